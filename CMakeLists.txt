@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(skerry VERSION 0.1.0 LANGUAGES CXX)
+
+option(SKERRY_CUDA "Build the CUDA back end where nvcc is found" ON)
+option(SKERRY_TESTS "Build the tests" ON)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Layers.cmake)
+
+# Each layer may use only those before it.
+add_subdirectory(src/base)
+add_subdirectory(src/portable)
+add_subdirectory(src/graph)
+add_subdirectory(src/plan)
+add_subdirectory(src/backends)
+add_subdirectory(src/check)
+add_subdirectory(src/files)
+add_subdirectory(src/text)
+add_subdirectory(src/models)
+add_subdirectory(src/engine)
+add_subdirectory(src/cli)
+
+if(SKERRY_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

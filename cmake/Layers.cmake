@@ -1,0 +1,28 @@
+# skerry_layer(NAME [USES layer...] [PUBLIC library...] [PRIVATE library...] [EXCLUDE regex])
+#
+# Makes the static library skerry_NAME from the sources under the current folder. A layer sees its own headers and
+# those of the layers that it uses, so an include that reaches past the layering does not compile.
+function(skerry_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCLUDE" "USES;PUBLIC;PRIVATE")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+  if(arg_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX "${arg_EXCLUDE}")
+  endif()
+  list(TRANSFORM arg_USES PREPEND skerry_)
+  if(sources)
+    add_library(skerry_${name} STATIC ${sources})
+    target_link_libraries(skerry_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+    set(scope PUBLIC)
+  else()
+    add_library(skerry_${name} INTERFACE)
+    target_link_libraries(skerry_${name} INTERFACE ${arg_USES} ${arg_PUBLIC})
+    set(scope INTERFACE)
+  endif()
+
+  set(root "${PROJECT_BINARY_DIR}/layers/${name}")
+  file(RELATIVE_PATH folder "${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}")
+  cmake_path(GET folder PARENT_PATH parent)
+  file(MAKE_DIRECTORY "${root}/${parent}")
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}" "${root}/${folder}" SYMBOLIC)
+  target_include_directories(skerry_${name} ${scope} "${root}")
+endfunction()

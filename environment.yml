@@ -1,0 +1,35 @@
+# Everything Skerry takes from conda-forge. scripts/setup_env.py installs each
+# "# group:" into its own prefix under .env/, so that the libraries that tools
+# and test oracles bring along never reach the product's link line.
+name: skerry
+channels:
+  - conda-forge
+dependencies:
+  # group: tools
+  - ccache=4.14
+  - cmake=4.4.4
+  - ninja=1.13.2
+  # group: libs
+  - cli11=2.7.2
+  - fmt=12.2.0
+  - gtest=1.18.0
+  - indicators=2.3
+  - libedit=3.1
+  - libhwy=1.4.0
+  - libutf8proc=2.11.3
+  - nlohmann_json=3.12.0
+  - pcre2=10.47
+  # group: lint
+  - clang-format=19.1.7
+  - clang-tools=19.1.7
+  - mypy=2.3.0
+  - ruff=0.16.9
+  # group: oracles
+  - gguf=0.17.1
+  - llama.cpp=9222=cpu*
+  - pytest=9.1.1
+  - python=3.12
+  - pytorch-cpu=2.13.0
+  - sentencepiece=0.2.1
+  - tokenizers=0.23.3
+  - transformers=5.17.0

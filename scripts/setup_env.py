@@ -1,0 +1,69 @@
+#!/usr/bin/env python3
+"""Install groups of environment.yml into .env/GROUP, with a conda client from PATH or else py-rattler."""
+
+import argparse
+import asyncio
+import importlib
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ENVIRONMENTS = ROOT / ".env"
+CHANNEL = "conda-forge"
+GROUP_MARK = "# group:"
+
+
+def read_groups() -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    specs: list[str] = []
+    for line in map(str.strip, (ROOT / "environment.yml").read_text(encoding="utf-8").splitlines()):
+        if line.startswith(GROUP_MARK):
+            specs = groups[line.removeprefix(GROUP_MARK).strip()] = []
+        elif line.startswith("- "):
+            specs.append(line.removeprefix("- "))
+    return groups
+
+
+def install_with_rattler(prefix: Path, specs: list[str]) -> None:
+    site = ENVIRONMENTS / "rattler"
+    if not site.exists():
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", site, "py-rattler"], check=True)
+    sys.path.insert(0, str(site))
+    rattler = importlib.import_module("rattler")
+
+    async def solve_and_install() -> None:
+        records = await rattler.solve([CHANNEL], specs, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
+
+    asyncio.run(solve_and_install())
+
+
+def install(group: str, specs: list[str]) -> None:
+    prefix = ENVIRONMENTS / group
+    stamp = prefix / "specs.txt"
+    wanted = "\n".join(specs)
+    if stamp.exists() and stamp.read_text(encoding="utf-8") == wanted:
+        return
+    print(f"Installing {group} into {prefix}", file=sys.stderr)
+    shutil.rmtree(prefix, ignore_errors=True)
+    client = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if client:
+        command = [client, "create", "-y", "-p", str(prefix), "--override-channels", "-c", CHANNEL, *specs]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+    else:
+        install_with_rattler(prefix, specs)
+    stamp.write_text(wanted, encoding="utf-8")
+
+
+def main() -> None:
+    groups = read_groups()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("group", nargs="+", choices=groups)
+    for group in parser.parse_args().group:
+        install(group, groups[group])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "graph/device.h"
+
+namespace skerry {
+
+struct DeviceOptions {
+  int threads = 0;  // for the CPU; 0 follows the cores that the process may use
+};
+
+// `name` is auto, cpu, cuda, cuda:N or reference. auto takes the first GPU, or else the CPU. A device that was asked
+// for by name and cannot be used is an Error that says why.
+std::shared_ptr<Device> open_device(std::string_view name, const DeviceOptions& options = {});
+
+// The devices that auto chooses among, best first.
+std::vector<DeviceInfo> list_devices();
+
+// What a kind of device fuses, for planning where it is absent.
+Fusions device_fusions(std::string_view name);
+
+}  // namespace skerry

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+namespace skerry {
+
+// The cores that this process may use: physical ones, within its affinity and its container's quota.
+int usable_cores();
+
+// Persistent threads, the caller among them. They spin briefly between jobs and then sleep.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads = 0);  // 0 for usable_cores()
+  ~ThreadPool();
+
+  int size() const;
+
+  // Calls task(index, thread) for each index below `count`, claimed dynamically, and returns when all are done.
+  // The first exception is rethrown here.
+  void for_each(int64_t count, const std::function<void(int64_t index, int thread)>& task);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace skerry

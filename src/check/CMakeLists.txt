@@ -1,0 +1,1 @@
+skerry_layer(check USES plan reference)

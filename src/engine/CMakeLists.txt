@@ -1,0 +1,1 @@
+skerry_layer(engine USES plan backends models text)

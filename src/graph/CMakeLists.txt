@@ -1,0 +1,1 @@
+skerry_layer(graph USES base portable)

@@ -1,0 +1,63 @@
+// The interface that a back end implements.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/step.h"
+
+namespace skerry {
+
+// A variable's memory. Each back end derives its own.
+class Buffer {
+ public:
+  virtual ~Buffer() = default;
+};
+
+// The optional fields of steps that a back end's kernels implement. The planner leaves the others unset.
+struct Fusions {
+  bool matmul = false;     // MatmulStep's norm, bias, gate, residual and several parts
+  bool attention = false;  // AttentionStep's norms and rotation
+};
+
+struct DeviceInfo {
+  std::string name;         // as --device takes it: "cpu", "cuda:0"
+  std::string description;  // the hardware, and the kernels chosen for it
+  size_t total_bytes = 0, free_bytes = 0;
+};
+
+// A schedule made ready to run many times. Running it allocates nothing and builds nothing.
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  // Host memory for Region::inputs and Region::outputs. Inputs keep their values between runs.
+  virtual std::span<std::byte> inputs() = 0;
+  virtual std::span<const std::byte> outputs() = 0;
+
+  // Returns once the outputs can be read.
+  virtual void run() = 0;
+
+  // Runs once, and gives the seconds that each step of the schedule took.
+  virtual std::vector<double> profile() = 0;
+};
+
+// A device's programs run one at a time, and may share their scratch memory. Buffers and programs keep alive what
+// they need of it.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual DeviceInfo info() const = 0;
+  virtual Fusions fusions() const = 0;
+
+  // Gives the variable's memory, filled from its source or with zeros. Running out of memory is an Error.
+  virtual std::shared_ptr<Buffer> load(const Variable& variable) = 0;
+
+  // Every variable in the schedule has been loaded by this device.
+  virtual std::unique_ptr<Program> compile(const Schedule& schedule) = 0;
+};
+
+}  // namespace skerry

@@ -1,0 +1,124 @@
+// What a planner hands to a back end. Values are F32 and indices I32 unless a field says otherwise. Outputs are
+// dense, never empty, and overlap no input of their step.
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "graph/portable_op.h"
+#include "graph/variable.h"
+
+namespace skerry {
+
+// The memory that a program works in. The host writes `inputs` before a run and reads `outputs` after it.
+enum class Region { none, inputs, outputs, scratch, variable };
+
+struct Operand {
+  Region region = Region::none;        // none: an optional operand that is absent
+  std::shared_ptr<Variable> variable;  // for Region::variable
+  size_t offset = 0;                   // in bytes. Tensors start at multiples of kTensorAlignment; views may not
+  Type type = Type::F32;
+  Shape shape;
+  Strides strides;
+
+  explicit operator bool() const { return region != Region::none; }
+};
+
+inline constexpr size_t kTensorAlignment = 256;
+
+// Inputs have the output's shape, with any strides: 0 where they broadcast.
+struct MapStep {
+  MapOp op;
+  std::vector<Operand> inputs;
+  Operand out;
+};
+
+// Inputs are F32 or I32, with any strides.
+struct IndexStep {
+  IndexOp op;
+  std::vector<Operand> inputs;
+  Operand out;
+};
+
+struct RowStep {
+  RowOp op;
+  Operand x;  // dense
+  Operand out;
+};
+
+// An index outside the table gives a row of zeros.
+struct GetRowsStep {
+  Operand table;    // [rows, columns] in any weight format: dense, or a Use::matmul variable
+  Operand indices;  // [count], dense
+  Operand out;      // [count, columns]
+};
+
+// rms_norm along the last axis, times a weight.
+struct FusedNorm {
+  Operand weight;  // dense, one for each element of that axis; absent where there is no norm
+  float epsilon = 0;
+};
+
+// Each part computes norm(x) * weights^T + bias + residual. Every operand is dense.
+struct MatmulStep {
+  static constexpr size_t kMaxParts = 3;
+  struct Part {
+    Operand weights;  // [rows, columns], a Use::matmul variable
+    Operand bias;     // [rows], optional
+    Operand out;      // [tokens, rows]
+  };
+
+  Operand x;  // [tokens, columns]
+  FusedNorm norm;
+  std::vector<Part> parts;
+  // With a gate (Silu or GeluTanh) there are two parts of one type and shape, and only the first has an `out`,
+  // which gets gate(first) * second.
+  std::optional<MapOp> gate;
+  Operand residual;  // [tokens, rows], optional; only with a single part
+};
+
+// Stores each token's key and value in the cache, then attends over its sequence up to and including its own
+// position. Position p of sequence s is slot p % page size of page page_table[s][p / page size]. A sequence's
+// tokens are adjacent in the batch, at consecutive positions. A token at position -1 is padding: it stores nothing
+// and its output is zeros. Slots that no token has written may hold anything, NaN included.
+struct AttentionStep {
+  // Heads are dense, but tokens may be any multiple of four elements apart. `size` is a multiple of 8, up to 256.
+  Operand q;     // [tokens, heads, size]
+  Operand k, v;  // [tokens, kv heads, size]
+
+  Operand keys, values;  // F16 Use::cache variables. The page size is a power of two, at least 16
+  Operand positions;     // [tokens], dense
+  Operand sequences;     // [tokens], dense: rows of the page table
+  Operand page_table;    // [sequences, pages], dense
+  float scale = 1;
+  int32_t window = 0;  // a token sees only this many positions, its own included; 0 for all
+
+  // Applied to q and k first: each head's norm, then the rotation.
+  FusedNorm q_norm, k_norm;
+  Operand rope_table;  // [tokens, pairs, 2], dense, optional
+  portable::Rope rope;
+
+  Operand out;  // [tokens, heads, size]
+};
+
+// See portable/sampling.h. Every operand is dense.
+struct SampleStep {
+  Operand logits;       // [rows, vocabulary]
+  Operand options;      // I32 [rows, 6], holding a SamplingRow for each
+  Operand adjustments;  // I32 [rows, count, 3], holding LogitAdjustments
+  Operand out;          // I32 [rows]
+};
+
+using Step = std::variant<MapStep, IndexStep, RowStep, GetRowsStep, MatmulStep, AttentionStep, SampleStep>;
+
+// Steps in the order in which they must seem to run, and the bytes of each region.
+struct Schedule {
+  std::vector<Step> steps;
+  size_t input_bytes = 0, output_bytes = 0, scratch_bytes = 0;
+};
+
+// A short label for plans and profiles, such as "norm+matmul q4_k+q4_k+q6_k". Steps of a kind share it.
+std::string label(const Step& step);
+
+}  // namespace skerry

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "base/error.h"
+#include "registry/formats.h"
+
+namespace skerry {
+
+// Element types: the weight formats, and I32 for indices. The values are GGUF's type ids.
+enum class Type : int32_t {
+#define SKERRY_ENTRY(Format) Format = portable::Format::kId,
+  SKERRY_FORMATS(SKERRY_ENTRY)
+#undef SKERRY_ENTRY
+      I32 = 26,
+};
+
+struct TypeInfo {
+  Type type;
+  std::string name;  // in lower case, such as "q4_k"
+  int64_t block_weights;
+  int64_t block_bytes;
+};
+
+std::span<const TypeInfo> all_types();
+const TypeInfo& info(Type type);
+std::optional<Type> type_from_id(int64_t id);
+std::string_view format_as(Type type);
+
+// Bytes that `count` elements take. `count` is a multiple of the block.
+size_t byte_size(Type type, int64_t count);
+
+// Widens whole blocks of a weight format, one float for each element of `out`.
+void unpack(Type type, const void* blocks, std::span<float> out);
+
+// Calls visitor(portable::Q4_K{}) for Type::Q4_K, and so on.
+template <class Visitor>
+decltype(auto) visit_format(Type type, Visitor&& visitor) {
+  switch (type) {
+#define SKERRY_ENTRY(Format) \
+  case Type::Format:         \
+    return visitor(portable::Format{});
+    SKERRY_FORMATS(SKERRY_ENTRY)
+#undef SKERRY_ENTRY
+    default:
+      fail("expected a weight format, got {}", format_as(type));
+  }
+}
+
+}  // namespace skerry

@@ -1,0 +1,1 @@
+skerry_layer(models USES graph files)

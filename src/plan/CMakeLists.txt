@@ -1,0 +1,1 @@
+skerry_layer(plan USES graph)
