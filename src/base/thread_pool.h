@@ -18,7 +18,10 @@ class ThreadPool {
   int size() const;
 
   // Calls task(index, thread) for each index below `count`, claimed dynamically, and returns when all are done.
-  // The first exception is rethrown here.
+  // The first exception is rethrown here, and skips the tasks not yet begun. A task must not call its own pool.
+  //
+  // This is also the barrier between the stages of a computation. It waits for the tasks and never for the threads, so
+  // a thread that is asleep or descheduled holds up nothing, and back-to-back calls make no system call.
   void for_each(int64_t count, const std::function<void(int64_t index, int thread)>& task);
 
  private:
