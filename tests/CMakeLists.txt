@@ -24,3 +24,13 @@ skerry_tests(files files)
 skerry_tests(tokenizer text)
 skerry_tests(chat text)
 skerry_tests(engine engine)
+
+# Each folder's test_*.py files make one test, FOLDER_oracle.
+file(GLOB oracle_folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */test_*.py)
+list(TRANSFORM oracle_folders REPLACE "/.*" "")
+list(REMOVE_DUPLICATES oracle_folders)
+foreach(folder IN LISTS oracle_folders)
+  add_test(NAME ${folder}_oracle WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+           COMMAND "${PROJECT_SOURCE_DIR}/.env/oracles/bin/python" -m pytest -q -rs -m "not slow" tests/${folder})
+  set_tests_properties(${folder}_oracle PROPERTIES ENVIRONMENT "SKERRY_BUILD=${PROJECT_BINARY_DIR}" LABELS oracle)
+endforeach()

@@ -1,3 +1,10 @@
 find_package(CLI11 REQUIRED)
 find_package(indicators REQUIRED)
 skerry_layer(cli USES engine check PRIVATE CLI11::CLI11 indicators::indicators EXCLUDE "main.cpp$")
+# Optimising CLI11 doubles its build time, to parse a dozen arguments.
+set_source_files_properties(command.cpp PROPERTIES COMPILE_OPTIONS -O0
+                            COMPILE_DEFINITIONS "SKERRY_VERSION=\"${PROJECT_VERSION}\"")
+
+# Nothing refers to a command, since it registers itself.
+add_executable(skerry main.cpp)
+target_link_libraries(skerry PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,skerry_cli>")

@@ -1,0 +1,117 @@
+#include "cli/command.h"
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <map>
+#include <new>
+
+#include "base/overloaded.h"
+
+namespace skerry::cli {
+namespace {
+
+constexpr int kFailure = 1, kUsageFailure = 2;
+
+struct Entry {
+  CommandInfo info;
+  std::unique_ptr<Command> command;
+};
+
+std::map<std::string, Entry>& commands() {
+  static std::map<std::string, Entry> by_name;
+  return by_name;
+}
+
+int report(std::string_view message, int status) {
+  std::fflush(stdout);
+  fmt::print(stderr, "skerry: {}\n", message);
+  return status;
+}
+
+int report_usage(const CLI::App& app, std::string_view message) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  const std::string command = chosen.empty() ? "" : chosen.front()->get_name() + " ";
+  return report(fmt::format("{}\nSee 'skerry {}--help'.", message, command), kUsageFailure);
+}
+
+void declare_commands(CLI::App& app) {
+  app.set_version_flag("--version", "skerry " SKERRY_VERSION);
+  app.allow_non_standard_option_names();  // for llama.cpp's -ub and its like
+  app.require_subcommand(0, 1);
+  app.get_formatter()->enable_footer_formatting(false);
+  for (auto& [name, entry] : commands()) {
+    CLI::App* command = app.add_subcommand(name, entry.info.summary)->group("COMMANDS");
+    command->footer("EXAMPLE:\n  " + CLI::detail::find_and_replace(entry.info.example, "\n", "\n  "));
+    Options options(*command);
+    entry.command->declare(options);
+  }
+  app.footer("EXAMPLE:\n  skerry run HuggingFaceTB/SmolLM2-135M-Instruct \"What is a skerry?\"");
+}
+
+}  // namespace
+
+Option Option::required() const { return Option(*option_->required()); }
+
+Option Option::range(double lowest, double highest) const {
+  return Option(*option_->check([=](const std::string& text) {
+    double value = 0;
+    const bool within = CLI::detail::lexical_cast(text, value) && value >= lowest && value <= highest;
+    return within ? std::string() : fmt::format("expected a number from {} to {}, got '{}'", lowest, highest, text);
+  }));
+}
+
+Option Option::choices(const std::vector<std::string>& allowed) const {
+  return Option(*option_->check(CLI::IsMember(allowed)));
+}
+
+Option Option::value_name(const std::string& name) const { return Option(*option_->type_name(name)); }
+
+Option Options::add_target(const std::string& names, Target target, const std::string& help) {
+  const Overloaded add{
+      [&](bool* flag) { return app_->add_flag(names, *flag, help); },
+      [&](std::vector<int>* list) {
+        CLI::Option* option = app_->add_option(names, *list, help)->delimiter(',')->allow_extra_args(false);
+        return list->empty() ? option : option->capture_default_str();
+      },
+      [&](std::vector<std::string>* list) { return app_->add_option(names, *list, help)->allow_extra_args(false); },
+      [&]<class T>(std::optional<T>* value) { return app_->add_option(names, *value, help); },
+      [&](auto* value) { return app_->add_option(names, *value, help)->capture_default_str(); },
+  };
+  return Option(*std::visit(add, target));
+}
+
+void register_command(const CommandInfo& info, std::unique_ptr<Command> command) {
+  commands()[info.name] = {info, std::move(command)};
+}
+
+int run_program(int argc, char** argv) {
+  CLI::App app("Runs language models on the CPU or a GPU.", "skerry");
+  try {
+    declare_commands(app);
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) {
+      fmt::print(stderr, "{}", app.help());
+      return kUsageFailure;
+    }
+    commands().at(app.get_subcommands().front()->get_name()).command->run();
+    if (std::fflush(stdout) != 0) fail("cannot write to standard output: {}", std::strerror(errno));
+    return 0;
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    return report_usage(app, error.what());
+  } catch (const UsageError& error) {
+    return report_usage(app, error.what());
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", kFailure);
+  } catch (const std::exception& error) {
+    return report(error.what(), kFailure);
+  }
+}
+
+}  // namespace skerry::cli

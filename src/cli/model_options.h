@@ -1,0 +1,37 @@
+// The options that commands share.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cli/command.h"
+#include "engine/engine.h"
+
+namespace skerry::cli {
+
+// --device and -t.
+struct DeviceChoice {
+  std::string name = "auto";
+  int threads = 0;
+
+  void declare(Options& options);
+  std::shared_ptr<Device> open() const;
+};
+
+// Opens a path or a hub name, which it downloads if need be.
+ModelFile open_model(const std::string& model);
+
+// MODEL, the device, -c and -b.
+struct ModelChoice {
+  std::string model;
+  DeviceChoice device;
+  EngineOptions engine;
+
+  void declare(Options& options);
+  std::unique_ptr<Engine> load() const;
+};
+
+// --temp, --top-k, --top-p, --min-p, --seed, the penalties and --ignore-eos.
+void declare_sampling(Options& options, SamplingOptions& sampling);
+
+}  // namespace skerry::cli

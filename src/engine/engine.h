@@ -1,0 +1,57 @@
+// Runs requests in ragged batches over a paged cache. One thread at a time may use an engine.
+#pragma once
+
+#include <memory>
+
+#include "engine/request.h"
+#include "files/model_file.h"
+#include "graph/device.h"
+
+namespace skerry {
+
+class Plan;
+class Tokenizer;
+
+struct EngineOptions {
+  int context = 0;          // the longest sequence; 0 for the model's own, or as much of it as fits
+  int cache_tokens = 0;     // for all sequences together; 0 for one context
+  int batch_tokens = 0;     // the most in one step; 0 for 512 on the CPU and 2,048 on a GPU
+  int max_sequences = 256;  // further requests wait
+};
+
+using RequestId = int64_t;
+
+class Engine {
+ public:
+  Engine(ModelFile file, std::shared_ptr<Device> device, const EngineOptions& options = {});
+  ~Engine();
+
+  // Queues a request. A bad one is an Error, such as a prompt that is longer than the context. Whatever start the
+  // prompt shares with an earlier request's prompt and answer is not computed again.
+  RequestId add(Request request);
+
+  // The request runs no further, and finishes in the next step(). One that has finished is ignored.
+  void cancel(RequestId id);
+
+  // Runs one batch, and says whether any request is left.
+  bool step();
+
+  // Adds a request, and steps until it has finished.
+  Completion complete(Request request);
+
+  const ModelFile& file() const;
+  const Tokenizer& tokenizer() const;  // an Error if the file has none
+  const Device& device() const;
+  const EngineOptions& options() const;  // with every 0 resolved
+  int vocabulary_size() const;
+  size_t weight_bytes() const;
+
+  // The plan that the latest step ran, with its inputs still in place, for profiling.
+  Plan& last_plan();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace skerry

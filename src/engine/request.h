@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace skerry {
+
+// An option that is unset takes the file's general.sampling.* value, or else the default in its comment.
+struct SamplingOptions {
+  std::optional<float> temperature;     // 0.8; 0 picks the likeliest token
+  std::optional<int> top_k;             // 40; 0 keeps all
+  std::optional<float> top_p;           // 0.95
+  std::optional<float> min_p;           // 0.05
+  std::optional<float> repeat_penalty;  // 1
+  std::optional<int> repeat_last_n;     // 64: the latest tokens that all three penalties count; -1 for all
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::optional<int64_t> seed;          // random if unset or -1
+  std::map<int32_t, float> logit_bias;  // by token; -infinity bans one
+  bool ignore_eos = false;              // bans the tokens that end an answer
+};
+
+enum class FinishReason { end_token, stop_string, max_tokens, context_full, cancelled };
+
+struct Completion {
+  FinishReason reason = FinishReason::cancelled;
+  int prompt_tokens = 0;
+  int reused_tokens = 0;          // those of the prompt that were found in the cache
+  std::vector<int32_t> tokens;    // all that were drawn, an end token included
+  double prompt_seconds = 0;      // from add() to the first token
+  double generation_seconds = 0;  // from the first token to the last
+};
+
+struct Request {
+  std::vector<int32_t> prompt;
+  int max_tokens = std::numeric_limits<int>::max();  // 0 only reads the prompt
+  SamplingOptions sampling;
+  std::vector<std::string> stop;  // the answer ends before any of these
+
+  // Callbacks are optional, and are called from Engine::step(). They may add and cancel requests.
+  std::function<void(int32_t token)> on_token;
+  std::function<void(std::string_view text)> on_text;  // whole characters, and never a part of a stop string
+  std::function<void(const Completion& completion)> on_finish;
+
+  // Gets the logits that follow each position from `logits_from` on, in order, before any penalty.
+  std::function<void(int position, std::span<const float> logits)> on_logits;
+  int logits_from = 0;
+};
+
+}  // namespace skerry
