@@ -21,6 +21,7 @@ class Metadata {
                               bool, std::string>;
 
   void set(std::string key, Value value);
+  void erase(std::string_view key);
   bool contains(std::string_view key) const;
   const std::map<std::string, Value, std::less<>>& entries() const { return entries_; }
 

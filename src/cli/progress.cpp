@@ -1,0 +1,70 @@
+#include "cli/progress.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <indicators/progress_bar.hpp>
+#include <memory>
+#include <optional>
+
+namespace skerry {
+namespace {
+
+class TerminalBar {
+ public:
+  explicit TerminalBar(ProgressUnit unit) : unit_(unit) {}
+  ~TerminalBar() { finish(); }
+
+  void update(std::string_view label, int64_t done, int64_t total) {
+    using namespace std::chrono_literals;
+    if (!bar_ || label != label_) start(label);
+    const auto now = std::chrono::steady_clock::now();
+    if (bar_->is_completed() || (done < total && now - drawn_ < 100ms)) return;
+    drawn_ = now;
+    bar_->set_option(indicators::option::PostfixText(fmt::format("{} of {}", amount(done), amount(total))));
+    bar_->set_progress(done >= total ? 100 : done * 100 / total);
+  }
+
+ private:
+  void start(std::string_view label) {
+    namespace option = indicators::option;
+    finish();
+    label_ = label;
+    drawn_ = {};
+    bar_.emplace(option::BarWidth(20), option::PrefixText(fmt::format("{:<24.24} ", label)),
+                 option::ShowPercentage(true), option::Stream(std::cerr));
+  }
+
+  void finish() {
+    if (bar_ && !bar_->is_completed()) std::cerr << '\n';
+  }
+
+  std::string amount(int64_t count) const {
+    return unit_ == ProgressUnit::bytes ? format_bytes(count) : std::to_string(count);
+  }
+
+  ProgressUnit unit_;
+  std::string label_;
+  std::optional<indicators::ProgressBar> bar_;
+  std::chrono::steady_clock::time_point drawn_;
+};
+
+}  // namespace
+
+Progress progress_bar(ProgressUnit unit) {
+  if (isatty(STDERR_FILENO) == 0) return [](std::string_view, int64_t, int64_t) {};
+  return std::bind_front(&TerminalBar::update, std::make_shared<TerminalBar>(unit));
+}
+
+std::string format_bytes(int64_t bytes) {
+  auto value = static_cast<double>(bytes);
+  for (const char* unit : {"B", "kB", "MB", "GB"}) {
+    if (value < 999.5) return fmt::format("{:.3g} {}", value, unit);
+    value /= 1000;
+  }
+  return fmt::format("{:.2f} TB", value);
+}
+
+}  // namespace skerry
