@@ -1,6 +1,7 @@
 // The interface that a back end implements.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <span>
 #include <string>
@@ -22,10 +23,19 @@ struct Fusions {
   bool attention = false;  // AttentionStep's norms and rotation
 };
 
+// How coarsely a device's kernels may round the operands of products. The conformance suite's bounds follow from it.
+struct Rounding {
+  // Against quantised weights, activations become int8 with one scale for at most this many columns. 0: they do not.
+  int32_t int8_group = 0;
+  // Other operands of matmul and attention may keep only the digits of an f16, or of a bf16 against BF16 weights.
+  bool half = false;
+};
+
 struct DeviceInfo {
   std::string name;         // as --device takes it: "cpu", "cuda:0"
   std::string description;  // the hardware, and the kernels chosen for it
   size_t total_bytes = 0, free_bytes = 0;
+  Rounding rounding;
 };
 
 // A schedule made ready to run many times. Running it allocates nothing and builds nothing.
@@ -58,6 +68,13 @@ class Device {
 
   // Every variable in the schedule has been loaded by this device.
   virtual std::unique_ptr<Program> compile(const Schedule& schedule) = 0;
+
+  // Unlike an address, it is never used again for another device.
+  uint64_t id() const { return id_; }
+
+ private:
+  static inline std::atomic<uint64_t> last_id_;
+  uint64_t id_ = ++last_id_;
 };
 
 }  // namespace skerry

@@ -18,6 +18,7 @@ class Tensor {
       : graph_(&graph), node_(node), type_(type), shape_(shape), strides_(strides), offset_(offset) {}
 
   explicit operator bool() const { return graph_ != nullptr; }
+  bool operator==(const Tensor&) const = default;  // the same view of the same node
   Graph& graph() const { return *graph_; }
   int node() const { return node_; }
   Type type() const { return type_; }

@@ -121,4 +121,16 @@ struct Schedule {
 // A short label for plans and profiles, such as "norm+matmul q4_k+q4_k+q6_k". Steps of a kind share it.
 std::string label(const Step& step);
 
+// The operands that are present in a step. Caches are among the inputs, although attention also writes them.
+template <class OperandType>
+struct StepOperands {
+  std::vector<OperandType*> inputs, outputs;
+};
+
+StepOperands<const Operand> operands(const Step& step);
+StepOperands<Operand> operands(Step& step);
+
+// Each variable that the steps use, once, in the order of first use.
+std::vector<std::shared_ptr<Variable>> variables(const Schedule& schedule);
+
 }  // namespace skerry

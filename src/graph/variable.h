@@ -25,6 +25,7 @@ struct Variable {
   Use use = Use::plain;
   std::function<HostTensor()> source;  // empty for a variable that starts as zeros
   std::shared_ptr<Buffer> buffer;      // set by the first plan that uses it, on that plan's device
+  uint64_t device_id = 0;              // that device's id()
 };
 
 }  // namespace skerry

@@ -11,11 +11,19 @@ namespace skerry {
 
 // A graph's steps after fusion, with their memory assigned. Making one needs no device and loads nothing.
 struct PlannedGraph {
+  struct Place {
+    Region region;
+    size_t offset;
+  };
+
   Schedule schedule;
-  std::vector<size_t> host_offsets;  // by node: where an input or output lies in its region
+  std::vector<Place> host_places;  // by node: where an input or output lies
 };
 
 PlannedGraph plan_graph(const Graph& graph, const Fusions& fusions);
+
+// Gives a variable its memory unless it has some. It is an Error if that is on another device.
+void load_variable(Variable& variable, Device& device);
 
 // A graph compiled for a device, to be run many times. It loads the variables that are not yet there. The graph may
 // be destroyed afterwards, and its tensors still name the plan's inputs and outputs.

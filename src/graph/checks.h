@@ -1,0 +1,27 @@
+// The checks that ops share. Their messages read "op: role must be ..., got ...".
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string_view>
+
+#include "graph/graph.h"
+
+namespace skerry {
+
+// No size is negative, and the bytes can be counted without overflow.
+void check_sizes(std::string_view op, const Shape& shape);
+
+void check_present(std::string_view op, std::string_view role, const Tensor& tensor);
+
+// It has this type, and the layout that the host would give it.
+void check_values(std::string_view op, std::string_view role, const Tensor& tensor, Type type = Type::F32);
+
+inline constexpr int64_t kAnySize = -1;
+
+void check_shape(std::string_view op, std::string_view role, const Tensor& tensor, const Shape& pattern);
+
+// Both of the checks above.
+void check_tensor(std::string_view op, std::string_view role, const Tensor& tensor, Type type, const Shape& pattern);
+
+}  // namespace skerry

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "graph/ops.h"
+
+namespace skerry {
+
+// One recorded op. Its result is dense, and its inputs are views of earlier nodes.
+struct Node {
+  struct Input {};
+  struct GetRows {};                       // table, indices
+  struct Matmul {};                        // x, weights
+  struct Attention : AttentionOptions {};  // q, k, v, keys, values, positions, sequences, page table
+  struct Sample {};                        // logits, options, adjustments
+  using Op = std::variant<Input, std::shared_ptr<Variable>, MapOp, IndexOp, RowOp, GetRows, Matmul, Attention, Sample>;
+
+  Op op;
+  std::vector<Tensor> inputs;
+  Type type = Type::F32;
+  Shape shape;
+  bool is_output = false;
+
+  template <class Kind>
+  bool is() const {
+    return std::holds_alternative<Kind>(op);
+  }
+  bool is_leaf() const { return is<Input>() || is<std::shared_ptr<Variable>>(); }
+
+  // The portable op, if it is this one: node.portable_op<MapOp, portable::Add>().
+  template <class Family, class PortableOp>
+  const PortableOp* portable_op() const {
+    return std::get_if<PortableOp>(std::get_if<Family>(&op));
+  }
+};
+
+const Node& node_of(const Tensor& tensor);
+
+// How the variable behind a tensor is used. Any other tensor is plain.
+Use use_of(const Tensor& tensor);
+
+// The elements lie in order, with no gaps.
+bool is_dense(const Tensor& tensor);
+
+// It is all of its node's result, at most reshaped.
+bool is_whole(const Tensor& tensor);
+
+// [tokens, heads, size], laid out as AttentionStep takes it.
+bool has_dense_heads(const Tensor& tensor);
+
+}  // namespace skerry

@@ -1,0 +1,26 @@
+// The ops that read a matrix in any weight format.
+#include "graph/checks.h"
+#include "graph/node.h"
+
+namespace skerry {
+
+Tensor get_rows(const Tensor& table, const Tensor& indices) {
+  check_shape("get_rows", "the table", table, {kAnySize, kAnySize});
+  require(table.type() != Type::I32 && use_of(table) != Use::cache,
+          "get_rows: the table must hold weights or values, got {} {}", table.type(), table.shape());
+  check_tensor("get_rows", "indices", indices, Type::I32, {kAnySize});
+  const Shape shape{indices.shape()[0], table.shape()[1]};
+  return table.graph().add({Node::GetRows{}, {dense(table), dense(indices)}, Type::F32, shape});
+}
+
+Tensor matmul(const Tensor& x, const Tensor& weights) {
+  check_shape("matmul", "weights", weights, {kAnySize, kAnySize});
+  require(use_of(weights) == Use::matmul && weights.type() != Type::I32,
+          "matmul: weights must be a Use::matmul variable in a weight format, got {} {}", weights.type(),
+          weights.shape());
+  require(weights.shape()[1] > 0, "matmul: weights must have a column, got {}", weights.shape());
+  check_tensor("matmul", "x", x, Type::F32, {kAnySize, weights.shape()[1]});
+  return x.graph().add({Node::Matmul{}, {dense(x), weights}, Type::F32, {x.shape()[0], weights.shape()[0]}});
+}
+
+}  // namespace skerry

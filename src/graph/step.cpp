@@ -1,0 +1,90 @@
+#include "graph/step.h"
+
+#include <unordered_set>
+
+#include "base/overloaded.h"
+
+namespace skerry {
+namespace {
+
+std::string matmul_label(const MatmulStep& step) {
+  std::string types;
+  bool has_bias = false;
+  for (const MatmulStep::Part& part : step.parts) {
+    types += types.empty() ? ' ' : '+';
+    types += format_as(part.weights.type);
+    has_bias = has_bias || part.bias;
+  }
+  std::string text = step.norm.weight ? "norm+matmul" : "matmul";
+  if (has_bias) text += "+bias";
+  if (step.gate) text.append("+").append(op_name(*step.gate));
+  if (step.residual) text += "+residual";
+  return text + types;
+}
+
+std::string attention_label(const AttentionStep& step) {
+  std::string text = step.q_norm.weight || step.k_norm.weight ? "norm+" : "";
+  return text + (step.rope_table ? "rope+attention" : "attention");
+}
+
+}  // namespace
+
+std::string label(const Step& step) {
+  return std::visit(Overloaded{
+                        [](const GetRowsStep& s) { return "get_rows " + info(s.table.type).name; },
+                        [](const MatmulStep& s) { return matmul_label(s); },
+                        [](const AttentionStep& s) { return attention_label(s); },
+                        [](const SampleStep&) { return std::string("sample"); },
+                        [](const auto& s) { return std::string(op_name(s.op)); },
+                    },
+                    step);
+}
+
+StepOperands<Operand> operands(Step& step) {
+  StepOperands<Operand> all;
+  std::visit(Overloaded{
+                 [&](RowStep& s) { all = {{&s.x}, {&s.out}}; },
+                 [&](GetRowsStep& s) { all = {{&s.table, &s.indices}, {&s.out}}; },
+                 [&](MatmulStep& s) {
+                   all.inputs = {&s.x, &s.norm.weight};
+                   for (MatmulStep::Part& part : s.parts) {
+                     all.inputs.insert(all.inputs.end(), {&part.weights, &part.bias});
+                     all.outputs.push_back(&part.out);
+                   }
+                   all.inputs.push_back(&s.residual);
+                 },
+                 [&](AttentionStep& s) {
+                   all = {{&s.q, &s.k, &s.v, &s.keys, &s.values, &s.positions, &s.sequences, &s.page_table,
+                           &s.q_norm.weight, &s.k_norm.weight, &s.rope_table},
+                          {&s.out}};
+                 },
+                 [&](SampleStep& s) { all = {{&s.logits, &s.options, &s.adjustments}, {&s.out}}; },
+                 [&](auto& map_or_index) {
+                   for (Operand& input : map_or_index.inputs) all.inputs.push_back(&input);
+                   all.outputs = {&map_or_index.out};
+                 },
+             },
+             step);
+  const auto absent = [](const Operand* operand) { return !*operand; };
+  std::erase_if(all.inputs, absent);
+  std::erase_if(all.outputs, absent);
+  return all;
+}
+
+StepOperands<const Operand> operands(const Step& step) {
+  const StepOperands<Operand> all = operands(const_cast<Step&>(step));
+  return {{all.inputs.begin(), all.inputs.end()}, {all.outputs.begin(), all.outputs.end()}};
+}
+
+std::vector<std::shared_ptr<Variable>> variables(const Schedule& schedule) {
+  std::vector<std::shared_ptr<Variable>> found;
+  std::unordered_set<const Variable*> seen;
+  for (const Step& step : schedule.steps) {
+    for (const Operand* input : operands(step).inputs) {
+      if (input->variable && seen.insert(input->variable.get()).second) found.push_back(input->variable);
+    }
+  }
+  return found;
+}
+
+}  // namespace skerry

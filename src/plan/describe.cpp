@@ -1,0 +1,38 @@
+#include "plan/describe.h"
+
+#include <fmt/format.h>
+
+namespace skerry {
+namespace {
+
+std::string describe(const Operand& operand) {
+  if (operand.variable) return operand.variable->name;
+  const char* region = operand.region == Region::inputs ? "in" : operand.region == Region::outputs ? "out" : "scratch";
+  return fmt::format("{}@{}{}", region, operand.offset, operand.shape);
+}
+
+}  // namespace
+
+Footprint footprint(const Schedule& schedule) {
+  Footprint bytes{.scratch = schedule.input_bytes + schedule.output_bytes + schedule.scratch_bytes};
+  for (const std::shared_ptr<Variable>& variable : variables(schedule)) {
+    (variable->use == Use::cache ? bytes.caches : bytes.weights) +=
+        byte_size(variable->type, variable->shape.elements());
+  }
+  return bytes;
+}
+
+std::string describe(const Schedule& schedule) {
+  std::string text;
+  for (const Step& step : schedule.steps) {
+    const StepOperands<const Operand> all = operands(step);
+    text += label(step) + ":";
+    for (const Operand* input : all.inputs) text += " " + describe(*input);
+    text += " ->";
+    for (const Operand* output : all.outputs) text += " " + describe(*output);
+    text += "\n";
+  }
+  return text;
+}
+
+}  // namespace skerry

@@ -1,0 +1,30 @@
+#include "plan/fuse_norm.h"
+
+namespace skerry {
+
+FusedNorm absorb_norm(Draft& draft, Tensor& x, size_t reads, bool (*step_takes)(const Tensor&)) {
+  const Node& product = node_of(x);
+  if (product.portable_op<MapOp, portable::Multiply>() == nullptr) return {};
+  if (!is_whole(x) || !draft.is_pending(x.node()) || !draft.can_absorb(x.node(), reads)) return {};
+
+  const int64_t width = x.shape()[-1];
+  const auto has_width = [&](const Shape& shape) { return shape.rank() > 0 && shape[-1] == width; };
+  for (const int side : {0, 1}) {
+    const Tensor &normed = product.inputs[side], &weight = product.inputs[1 - side];
+    const Node& norm = node_of(normed);
+    const auto* op = norm.portable_op<RowOp, portable::RmsNorm>();
+    if (op == nullptr || !is_whole(normed) || !draft.can_absorb(normed.node())) continue;
+    if (!has_width(norm.shape) || !has_width(normed.shape())) continue;
+    if (!has_width(weight.shape()) || weight.shape().elements() != width || !is_dense(weight)) continue;
+    const Tensor source = reshape(norm.inputs[0], x.shape());
+    if (!step_takes(source)) continue;
+
+    draft.cover(x.node());
+    draft.cover(normed.node());
+    x = source;
+    return {draft.operand(reshape(weight, {width})), op->epsilon};
+  }
+  return {};
+}
+
+}  // namespace skerry

@@ -1,0 +1,67 @@
+#include "base/overloaded.h"
+#include "plan/passes.h"
+
+namespace skerry {
+namespace {
+
+Operand broadcast_to(const Shape& shape, Operand operand) {
+  Strides strides = shape;
+  for (int axis = -shape.rank(); axis < 0; ++axis) {
+    const bool spans_axis = axis >= -operand.shape.rank() && operand.shape[axis] == shape[axis];
+    strides[axis] = spans_axis ? operand.strides[axis] : 0;
+  }
+  if (operand.shape.elements() == shape.elements() && operand.strides == dense_strides(operand.shape)) {
+    strides = dense_strides(shape);
+  }
+  operand.shape = shape;
+  operand.strides = strides;
+  return operand;
+}
+
+}  // namespace
+
+Step lower(const Draft& draft, int id) {
+  const Node& node = draft.node(id);
+  const Operand out = draft.result(id);
+  std::vector<Operand> in;
+  in.reserve(node.inputs.size());
+  for (const Tensor& input : node.inputs) in.push_back(draft.operand(input));
+
+  return std::visit(Overloaded{
+                        [&](const MapOp& op) -> Step {
+                          for (Operand& input : in) input = broadcast_to(node.shape, input);
+                          return MapStep{op, in, out};
+                        },
+                        [&](const IndexOp& op) -> Step { return IndexStep{op, in, out}; },
+                        [&](const RowOp& op) -> Step { return RowStep{op, in[0], out}; },
+                        [&](Node::GetRows) -> Step { return GetRowsStep{in[0], in[1], out}; },
+                        [&](Node::Matmul) -> Step { return MatmulStep{.x = in[0], .parts = {{in[1], {}, out}}}; },
+                        [&](const Node::Attention& options) -> Step {
+                          return AttentionStep{.q = in[0],
+                                               .k = in[1],
+                                               .v = in[2],
+                                               .keys = in[3],
+                                               .values = in[4],
+                                               .positions = in[5],
+                                               .sequences = in[6],
+                                               .page_table = in[7],
+                                               .scale = options.scale,
+                                               .window = options.window,
+                                               .out = out};
+                        },
+                        [&](Node::Sample) -> Step { return SampleStep{in[0], in[1], in[2], out}; },
+                        [](Node::Input) -> Step { fail("an input is not a step"); },
+                        [](const std::shared_ptr<Variable>&) -> Step { fail("a variable is not a step"); },
+                    },
+                    node.op);
+}
+
+void lower_rest(Draft& draft) {
+  for (int id = 0; id < draft.size(); ++id) {
+    if (!draft.is_pending(id)) continue;
+    draft.place(id, lower(draft, id));
+    draft.cover(id);
+  }
+}
+
+}  // namespace skerry
