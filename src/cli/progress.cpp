@@ -3,13 +3,14 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <chrono>
 #include <indicators/progress_bar.hpp>
 #include <memory>
 #include <optional>
 
-namespace skerry {
+#include "cli/table.h"
+
+namespace skerry::cli {
 namespace {
 
 class TerminalBar {
@@ -58,13 +59,4 @@ Progress progress_bar(ProgressUnit unit) {
   return std::bind_front(&TerminalBar::update, std::make_shared<TerminalBar>(unit));
 }
 
-std::string format_bytes(int64_t bytes) {
-  auto value = static_cast<double>(bytes);
-  for (const char* unit : {"B", "kB", "MB", "GB"}) {
-    if (value < 999.5) return fmt::format("{:.3g} {}", value, unit);
-    value /= 1000;
-  }
-  return fmt::format("{:.2f} TB", value);
-}
-
-}  // namespace skerry
+}  // namespace skerry::cli

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "files/gguf/reader.h"
+#include "files/safetensors/checkpoint.h"
 
 namespace skerry {
 
@@ -11,6 +12,8 @@ const FileTensor* ModelFile::find(std::string_view name) const {
   return tensor == tensors.end() ? nullptr : &*tensor;
 }
 
-ModelFile open_model_file(const std::filesystem::path& path) { return gguf::open(path); }
+ModelFile open_model_file(const std::filesystem::path& path) {
+  return std::filesystem::is_directory(path) ? safetensors::open_checkpoint(path) : gguf::open(path);
+}
 
 }  // namespace skerry

@@ -146,6 +146,10 @@ ModelFile open_one(const std::filesystem::path& path) {
       cursor.enter(fmt::format("the name of metadata key {}", i));
       auto key = cursor.read<std::string>();
       if (model.metadata.contains(key)) fail("the key {} appears twice", in_quotes(key));
+      // Such weights have ordinary types and shapes, and would give nonsense unless the activations were rotated too.
+      if (key.find(".hadamard.") != std::string::npos) {
+        fail("the key {} declares a Hadamard transform of the weights, which is not supported", in_quotes(key));
+      }
       cursor.enter("the value of " + in_quotes(key));
       model.metadata.set(std::move(key), cursor.read_value());
     }

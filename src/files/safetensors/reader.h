@@ -1,0 +1,33 @@
+// The files of a Hugging Face folder, as they are stored.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "files/model_file.h"
+
+namespace skerry::safetensors {
+
+inline constexpr const char* kSingleFile = "model.safetensors";
+inline constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+// A JSON file of settings. The members of an object have keys like "rope_scaling.factor", and the object itself is
+// `true`. Arrays are kept only if they hold strings.
+struct Config : Metadata {
+  std::set<std::string, std::less<>> nulls;  // keys that are given as null, which are otherwise missing
+};
+
+Config read_config(const std::filesystem::path& path);
+
+// The names of the files that an index lists.
+std::set<std::string> read_index(const std::filesystem::path& path);
+
+// The tensors of one file that are wanted. The others may be of any type.
+std::vector<FileTensor> read_tensors(const std::filesystem::path& path,
+                                     const std::function<bool(std::string_view name)>& wanted);
+
+}  // namespace skerry::safetensors
