@@ -11,7 +11,7 @@
 namespace skerry {
 
 struct TextStreamOptions {
-  // The text ends before the first of these to be completed. Empty strings are ignored.
+  // The text ends before the first of these to be completed, or at a hidden control token that spells one.
   std::vector<std::string> stop;
   // Whether the tokens begin a text, as a chat answer does, so that the space SentencePiece puts first is dropped.
   // Leave it false when they continue a prompt.
@@ -23,7 +23,7 @@ struct TextStreamOptions {
 // into tokens: the tokens' bytes, with U+FFFD for each invalid sequence, up to the first stop string.
 class TextStream {
  public:
-  explicit TextStream(const Tokenizer& tokenizer, TextStreamOptions options = {});
+  explicit TextStream(const Tokenizer& tokenizer, const TextStreamOptions& options = {});
 
   // The text that this token settles. Part of a character, or of a possible stop string, is held back.
   std::string push(Token token);
@@ -46,6 +46,7 @@ class TextStream {
     size_t matched = 0;
   };
 
+  std::string pass_hidden(std::string_view spelling);
   std::string release(std::string_view text);
 
   Tokenizer tokenizer_;
