@@ -1,0 +1,72 @@
+#include <fmt/base.h>
+
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+
+#include "cli/command.h"
+#include "cli/model_options.h"
+#include "files/file_checks.h"
+#include "files/hf_tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace skerry::cli {
+namespace {
+
+// A folder needs no weights, nor an architecture that we know.
+Tokenizer open_tokenizer(const std::string& model) {
+  Metadata metadata;
+  if (std::filesystem::is_directory(model)) {
+    add_tokenizer_metadata(model, 0, metadata);
+  } else {
+    metadata = open_model(model).metadata;
+  }
+  return naming_file(model, [&] { return Tokenizer(metadata); });
+}
+
+// A stream, so that a pipe will do too.
+std::string read_text(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  require(file && !std::filesystem::is_directory(path), "{}: cannot be read as a file", path);
+  return std::string(without_byte_order_mark(std::string(std::istreambuf_iterator(file), {})));
+}
+
+class Tokenize : public Command {
+ public:
+  void declare(Options& options) override {
+    options.add("MODEL", model_, "A model, a vocabulary-only GGUF file, or a folder with a tokenizer.json").required();
+    options.add("-f,--file", files_, "A text to tokenize; repeat it for a line of output each").value_name("TEXT");
+    options.add("-p,--prompt", prompt_, "The text itself, in place of a file").value_name("TEXT");
+    options.add("--add-special", add_special_, "Add the BOS and EOS that the model asks for");
+    options.add("--no-parse-special", plain_, "Read the spellings of control tokens as plain text");
+  }
+
+  void run() override {
+    if (files_.empty() == !prompt_) throw UsageError("give either --file or --prompt");
+    const Tokenizer tokenizer = open_tokenizer(model_);
+    if (prompt_) print(tokenizer, *prompt_);
+    for (const std::string& file : files_) print(tokenizer, read_text(file));
+  }
+
+ private:
+  void print(const Tokenizer& tokenizer, std::string_view text) const {
+    std::string ids;
+    for (const Token token : tokenizer.encode(text, {.add_special = add_special_, .parse_control = !plain_})) {
+      ids.append(ids.empty() ? "" : ", ").append(std::to_string(token));
+    }
+    fmt::println("[{}]", ids);
+  }
+
+  std::string model_;
+  std::vector<std::string> files_;
+  std::optional<std::string> prompt_;
+  bool add_special_ = false;
+  bool plain_ = false;
+};
+
+const Registration<Tokenize> registration({.name = "tokenize",
+                                           .summary = "Print a text's token ids as a JSON array",
+                                           .example = "skerry tokenize model.gguf --file prompt.txt"});
+
+}  // namespace
+}  // namespace skerry::cli
