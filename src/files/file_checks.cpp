@@ -19,10 +19,13 @@ std::string in_quotes(std::string_view text) {
   return fmt::format("{:?}{}", text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
 }
 
+std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
+
 void refuse_lookalike(std::string_view content) {
   require(!content.empty(), "the file is empty");
-  std::string_view start = content.substr(0, 256);
-  if (start.starts_with("\xEF\xBB\xBF")) start.remove_prefix(3);
+  std::string_view start = without_byte_order_mark(content.substr(0, 256));
   start.remove_prefix(std::min(start.find_first_not_of(" \t\r\n"), start.size()));
   require(!start.starts_with("version https://git-lfs"),
           "this is a Git LFS pointer, not the file that it points to; run `git lfs pull`");

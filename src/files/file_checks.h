@@ -30,6 +30,9 @@ auto naming_file(const std::filesystem::path& path, const Work& work) {
 // Text from a file, in quotes, shortened and with control characters escaped, fit for a message.
 std::string in_quotes(std::string_view text);
 
+// Editors on Windows put one before UTF-8 text.
+std::string_view without_byte_order_mark(std::string_view text);
+
 // Throws if the content is one of the things that end up in a model's place, such as a Git LFS pointer.
 void refuse_lookalike(std::string_view content);
 

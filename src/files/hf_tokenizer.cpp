@@ -38,8 +38,10 @@ json read_if_present(const fs::path& path) { return fs::exists(path) ? read_json
 class TokenList {
  public:
   // A `size` of 0 lets the tokens decide it.
-  TokenList(const json& vocabulary, int64_t size) : limit_(size > 0 ? size : kMaxVocabularySize), vocabulary_(vocabulary) {
-    require(limit_ <= kMaxVocabularySize, "a vocabulary of {} tokens is past the limit of {}", size, kMaxVocabularySize);
+  TokenList(const json& vocabulary, int64_t size)
+      : limit_(size > 0 ? size : kMaxVocabularySize), vocabulary_(vocabulary) {
+    require(limit_ <= kMaxVocabularySize, "a vocabulary of {} tokens is past the limit of {}", size,
+            kMaxVocabularySize);
     grow(size);
     for (const auto& [spelling, value] : vocabulary.get_ref<const json::object_t&>()) {
       const auto id = value.get<int64_t>();
@@ -144,8 +146,8 @@ void set_id(const char* key, std::optional<uint32_t> id, Metadata& metadata) {
 
 void add_named_roles(const json& config, const TokenList& tokens, Metadata& metadata) {
   constexpr std::pair<const char*, const char*> kRoles[] = {
-      {"bos_token", keys::kBos},        {"eos_token", keys::kEos},       {"unk_token", keys::kUnknown},
-      {"pad_token", keys::kPadding},    {"sep_token", keys::kSeparator}, {"mask_token", keys::kMask},
+      {"bos_token", keys::kBos},       {"eos_token", keys::kEos},       {"unk_token", keys::kUnknown},
+      {"pad_token", keys::kPadding},   {"sep_token", keys::kSeparator}, {"mask_token", keys::kMask},
       {"cls_token", keys::kClassifier}};
   for (const auto& [name, key] : kRoles) set_id(key, tokens.find(json_member(config, name)), metadata);
 }
@@ -184,8 +186,10 @@ void add_framing(const json& post_processor, TokenizerFamily family, const Token
     const auto frame = [&](const std::vector<std::optional<uint32_t>>& side, const char* id_key, const char* add_key) {
       if (side.size() == 1 && !metadata.contains(id_key)) set_id(id_key, side[0], metadata);
       const bool adds = side.size() == 1 && side[0] && metadata.find<int64_t>(id_key) == *side[0];
-      if (!adds && !side.empty()) log(LogLevel::warn, "the tokenizer frames a text with more than BOS and EOS; "
-                                                      "a prompt must spell those tokens itself");
+      if (!adds && !side.empty())
+        log(LogLevel::warn,
+            "the tokenizer frames a text with more than BOS and EOS; "
+            "a prompt must spell those tokens itself");
       metadata.set(add_key, adds);
     };
     frame(before, keys::kBos, keys::kAddBos);
@@ -207,7 +211,7 @@ void add_chat_templates(const fs::path& folder, const json& config, Metadata& me
     templates["default"] = without_byte_order_mark(MappedFile(file).text());
   }
   if (const fs::path more = folder / "additional_chat_templates"; fs::is_directory(more)) {
-    for (const fs::path file : fs::directory_iterator(more)) {
+    for (const fs::path& file : fs::directory_iterator(more)) {
       if (file.extension() == ".jinja") templates[file.stem()] = without_byte_order_mark(MappedFile(file).text());
     }
   }
@@ -243,8 +247,10 @@ void add_tokenizer_metadata(const fs::path& folder, int64_t vocabulary_size, Met
   const fs::path path = folder / "tokenizer.json";
   if (!fs::exists(path)) {
     for (const char* name : {"tokenizer.model", "vocab.json", "vocab.txt"}) {
-      require(!fs::exists(folder / name), "{} is missing, and {} cannot stand in for it; `transformers` writes it with "
-              "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)", path.string(), name);
+      require(!fs::exists(folder / name),
+              "{} is missing, and {} cannot stand in for it; `transformers` writes it with "
+              "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+              path.string(), name);
     }
     return;
   }

@@ -1,6 +1,6 @@
 #include "text/tokenizer/merges.h"
 
-#include "base/error.h"
+#include "files/file_checks.h"
 
 namespace skerry {
 
@@ -9,12 +9,10 @@ MergeTable::MergeTable(std::span<const std::string> merges, const Vocabulary& vo
   for (uint32_t rank = 0; rank < merges.size(); ++rank) {
     const std::string_view merge = merges[rank];
     const size_t space = merge.find(' ', 1);
-    require(space != std::string_view::npos, "merge {} should be two tokens and a space between them, but is '{:.80}'",
-            rank, merge);
+    if (space == std::string_view::npos) fail("merge {} should be two tokens, but is {}", rank, in_quotes(merge));
     const auto find = [&](std::string_view spelling) {
       const Token token = vocabulary.find(spelling);
-      require(token != kNoToken, "merge {}, '{:.80}', needs the token '{:.80}', which is not in the vocabulary", rank,
-              merge, spelling);
+      if (token == kNoToken) fail("merge {} needs {}, which is not in the vocabulary", rank, in_quotes(spelling));
       return token;
     };
     const std::string_view left = merge.substr(0, space);

@@ -6,7 +6,7 @@
 #include <bitset>
 #include <cmath>
 
-#include "base/error.h"
+#include "files/file_checks.h"
 #include "text/tokenizer/merges.h"
 #include "text/tokenizer/scheme.h"
 #include "text/tokenizer/utf8.h"
@@ -25,7 +25,8 @@ Dialect read_dialect(const Metadata& metadata) {
   if (!scheme) return Dialect::legacy;
   if (scheme == "first") return Dialect::first;
   if (scheme == "always") return Dialect::always;
-  require(scheme == "never", "{} should be first, always or never, but is '{}'", keys::kPrependScheme, *scheme);
+  require(scheme == "never", "{} should be first, always or never, but is {}", keys::kPrependScheme,
+          in_quotes(*scheme));
   return Dialect::never;
 }
 

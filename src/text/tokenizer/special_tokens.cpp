@@ -11,9 +11,10 @@ namespace keys = tokenizer_keys;
 // No vocabulary learns these from text, so they count whatever their kind.
 constexpr std::string_view kTurnOpeners[] = {"<|im_start|>", "<start_of_turn>"};
 constexpr std::string_view kTurnEnders[] = {
-    "<|im_end|>",    "<|eot_id|>", "<|eom_id|>",         "<|eot|>",    "<|eom|>",  "<|EOT|>",
-    "<|endoftext|>", "<|end|>",    "<|end_of_text|>",    "<|return|>", "<|call|>", "<|END_OF_TURN_TOKEN|>",
-    "<end_of_turn>", "<turn|>",    "<end_of_utterance>", "<｜end▁of▁sentence｜>"};
+    "<|im_end|>",      "<|eot_id|>", "<|eom_id|>",         "<|eot|>",
+    "<|eom|>",         "<|EOT|>",    "<|endoftext|>",      "<|end|>",
+    "<|end_of_text|>", "<|return|>", "<|call|>",           "<|END_OF_TURN_TOKEN|>",
+    "<end_of_turn>",   "<turn|>",    "<end_of_utterance>", "<｜end▁of▁sentence｜>"};
 
 // These count only as added tokens: Qwen learnt "</s>" from web pages.
 constexpr std::string_view kAddedTurnOpeners[] = {"<s>",     "<bos>",           "<|turn>",         "[INST]",

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "files/file_checks.h"
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/scheme.h"
 #include "text/tokenizer/special_tokens.h"
@@ -21,7 +21,8 @@ auto find_scheme(const Metadata& metadata) {
   const auto name = metadata.get<std::string>(keys::kModel);
   if (name == "gpt2") return make_byte_level;
   if (name == "llama") return make_sentencepiece;
-  require(name == "bert", "the tokenizer '{}' is not supported; {} should be gpt2, llama or bert", name, keys::kModel);
+  require(name == "bert", "the tokenizer {} is not supported; {} should be gpt2, llama or bert", in_quotes(name),
+          keys::kModel);
   return make_wordpiece;
 }
 

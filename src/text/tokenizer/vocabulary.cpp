@@ -38,8 +38,8 @@ auto Vocabulary::spelled(std::string_view spelling, uint32_t hash) const {
 
 Vocabulary::Vocabulary(const Metadata& metadata) {
   const std::span<const std::string> spellings = metadata.strings(keys::kTokens);
-  require(!spellings.empty() && std::ssize(spellings) <= kMaxVocabularySize, "{} should have 1 to {} tokens, but has {}",
-          keys::kTokens, kMaxVocabularySize, spellings.size());
+  require(!spellings.empty() && std::ssize(spellings) <= kMaxVocabularySize,
+          "{} should have 1 to {} tokens, but has {}", keys::kTokens, kMaxVocabularySize, spellings.size());
   kinds_ = read_kinds(metadata, spellings.size());
   spellings_.offsets.reserve(spellings.size() + 1);
   for (const std::string& spelling : spellings) {
@@ -63,7 +63,8 @@ Token Vocabulary::find(std::string_view spelling) const {
 
 Token Vocabulary::find_text(std::string_view spelling) const {
   const Token token = find(spelling);
-  const bool is_text = token != kNoToken && (kind(token) == TokenKind::normal || kind(token) == TokenKind::user_defined);
+  const bool is_text =
+      token != kNoToken && (kind(token) == TokenKind::normal || kind(token) == TokenKind::user_defined);
   return is_text ? token : kNoToken;
 }
 

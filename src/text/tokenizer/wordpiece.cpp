@@ -115,9 +115,9 @@ class WordPiece : public Scheme {
       size_t size = std::min(word.size(), longest_spelling_);
       Token token = kNoToken;
       for (; size > 0; --size) {
- token = find_piece(word.substr(0, size), begins_word);
- if (token != kNoToken) break;
-}
+        token = find_piece(word.substr(0, size), begins_word);
+        if (token != kNoToken) break;
+      }
       if (size == 0) return false;
       tokens.push_back(token);
       word.remove_prefix(size);
