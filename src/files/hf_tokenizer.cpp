@@ -153,14 +153,16 @@ void add_named_roles(const json& config, const TokenList& tokens, Metadata& meta
 }
 
 // The ids of config.json or generation_config.json. They fill in BOS and EOS, and every EOS among them ends an answer.
-void add_numbered_roles(const json& config, const TokenList& tokens, std::vector<int32_t>& enders, Metadata& metadata) {
+void add_numbered_roles(const json& config, const TokenList& tokens, Metadata& metadata) {
+  std::vector<int32_t> enders;
   for (const auto& [name, key] : {std::pair("bos_token_id", keys::kBos), std::pair("eos_token_id", keys::kEos)}) {
     for (const json& value : json_member(config, name)) {  // null, one id or a list
       if (!tokens.has(value.get<int64_t>())) continue;
       if (!metadata.contains(key)) metadata.set(key, value.get<uint32_t>());
-      if (key == keys::kEos) enders.push_back(value.get<int32_t>());
+      if (std::string_view(key) == keys::kEos) enders.push_back(value.get<int32_t>());
     }
   }
+  if (!enders.empty() && !metadata.contains(keys::kEosList)) metadata.set(keys::kEosList, std::move(enders));
 }
 
 // What the post-processor puts round a text. Where there is one, it outranks tokenizer_config.json.
@@ -233,12 +235,10 @@ void add_configured_roles(const fs::path& folder, const json& config, const Toke
     metadata.set(keys::kAddEos, json_member(config, "add_eos_token") == true);
   });
 
-  std::vector<int32_t> enders;
   for (const char* name : {"generation_config.json", "config.json"}) {
     const json numbered = read_if_present(folder / name);
-    if (enders.empty()) interpret(folder / name, [&] { add_numbered_roles(numbered, tokens, enders, metadata); });
+    interpret(folder / name, [&] { add_numbered_roles(numbered, tokens, metadata); });
   }
-  if (!enders.empty()) metadata.set(keys::kEosList, std::move(enders));
 }
 
 }  // namespace

@@ -26,9 +26,9 @@ TEST(ControlTokens, PiecesMergeAcrossTheirEnds) {
 
 TEST(ControlTokens, TurnMarkersAreBlockedWhateverTheirKind) {
   const std::pair<std::string, TokenKind> markers[] = {
-      {"<|im_end|>", TokenKind::normal},      {"<start_of_turn>", TokenKind::normal},
+      {"<|im_end|>", TokenKind::normal},       {"<start_of_turn>", TokenKind::normal},
       {"<｜User｜>", TokenKind::user_defined}, {"<|assistant|>", TokenKind::user_defined},
-      {"[/INST]", TokenKind::user_defined},   {"</s>", TokenKind::user_defined}};
+      {"[/INST]", TokenKind::user_defined},    {"</s>", TokenKind::user_defined}};
   for (const auto& [spelling, kind] : markers) {
     Metadata metadata = byte_level_metadata();
     const Token token = add_token(metadata, spelling, kind);

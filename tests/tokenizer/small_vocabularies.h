@@ -46,7 +46,8 @@ inline Metadata sentencepiece_metadata(const Strings& pieces) {
   Strings spellings;
   const char* digits = "0123456789ABCDEF";
   spellings.reserve(256);
-  for (int byte = 0; byte < 256; ++byte) spellings.push_back({'<', '0', 'x', digits[byte / 16], digits[byte % 16], '>'});
+  for (int byte = 0; byte < 256; ++byte)
+    spellings.push_back({'<', '0', 'x', digits[byte / 16], digits[byte % 16], '>'});
   Metadata metadata;
   metadata.set(keys::kModel, std::string("llama"));
   metadata.set(keys::kTokens, spellings);
