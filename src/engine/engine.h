@@ -9,7 +9,7 @@
 
 namespace skerry {
 
-class Plan;
+class StepPlan;
 class Tokenizer;
 
 struct EngineOptions {
@@ -18,8 +18,6 @@ struct EngineOptions {
   int batch_tokens = 0;     // the most in one step; 0 for 512 on the CPU and 2,048 on a GPU
   int max_sequences = 256;  // further requests wait
 };
-
-using RequestId = int64_t;
 
 class Engine {
  public:
@@ -47,10 +45,10 @@ class Engine {
   size_t weight_bytes() const;
 
   // The plan that the latest step ran, with its inputs still in place, for profiling.
-  Plan& last_plan();
+  StepPlan& last_plan();
 
  private:
-  class State;
+  struct State;
   std::unique_ptr<State> state_;
 };
 

@@ -27,6 +27,8 @@ struct SamplingOptions {
   bool ignore_eos = false;              // bans the tokens that end an answer
 };
 
+using RequestId = int64_t;
+
 enum class FinishReason { end_token, stop_string, max_tokens, context_full, cancelled };
 
 struct Completion {
@@ -43,6 +45,7 @@ struct Request {
   int max_tokens = std::numeric_limits<int>::max();  // 0 only reads the prompt
   SamplingOptions sampling;
   std::vector<std::string> stop;  // the answer ends before any of these
+  bool starts_text = false;  // the answer begins a text, as in a chat, and does not continue the prompt
 
   // Callbacks are optional, and are called from Engine::step(). They may add and cancel requests.
   std::function<void(int32_t token)> on_token;

@@ -1,0 +1,207 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <future>
+
+#include "base/math.h"
+#include "engine/fit.h"
+#include "engine/scheduler.h"
+#include "engine/step_plan.h"
+
+namespace skerry {
+namespace {
+
+double seconds(Sequence::Clock::duration duration) { return std::chrono::duration<double>(duration).count(); }
+
+bool has_tokenizer(const ModelFile& file) { return !file.metadata.strings("tokenizer.ggml.tokens").empty(); }
+
+Tokenizer read_tokenizer(const ModelFile& file) {
+  try {
+    require(has_tokenizer(file), "the model has no tokenizer");
+    return Tokenizer(file.metadata);
+  } catch (const Error& error) {
+    fail("{}: {}", file.path.string(), error.what());
+  }
+}
+
+void send_text(const Sequence& sequence, std::string_view text) {
+  if (!text.empty() && sequence.request.on_text) sequence.request.on_text(text);
+}
+
+void report_finish(Sequence& sequence) {
+  if (sequence.text) send_text(sequence, sequence.text->finish());
+  if (!sequence.request.on_finish) return;
+  sequence.request.on_finish({
+      .reason = *sequence.finished,
+      .prompt_tokens = static_cast<int>(sequence.request.prompt.size()),
+      .reused_tokens = sequence.reused,
+      .tokens = {sequence.tokens.end() - sequence.drawn(), sequence.tokens.end()},
+      .prompt_seconds = seconds(sequence.first_token - sequence.added),
+      .generation_seconds = seconds(sequence.last_token - sequence.first_token),
+  });
+}
+
+}  // namespace
+
+struct Engine::State {
+  State(ModelFile model_file, std::shared_ptr<Device> chosen_device, const EngineOptions& options)
+      : file(std::move(model_file)),
+        device(std::move(chosen_device)),
+        model(read_model(file)),
+        tokenizer(std::async(std::launch::async, read_tokenizer, std::cref(file))),
+        fit(fit_model(*model, device->info(), device->fusions(), options)),
+        cache(model->spec(), fit.options),
+        plans(*model, cache, *device),
+        scheduler(fit.options) {
+    for (const auto* variables : {&model->spec().weights, &cache.variables()}) {
+      for (const Weight& variable : *variables) variable->buffer = device->load(*variable);
+    }
+  }
+
+  void check(const Request& request) const;
+  std::unique_ptr<Sequence> start(Request request);
+  void deliver(const Chunk& chunk, StepPlan& plan, int end_row);
+  void accept(Sequence& sequence, int32_t token);
+  void report_finished();
+
+  ModelFile file;
+  std::shared_ptr<Device> device;
+  std::unique_ptr<Model> model;
+  std::shared_future<Tokenizer> tokenizer;  // built while the weights load
+  Fit fit;
+  Cache cache;
+  PlanCache plans;
+  Scheduler scheduler;
+  RequestId last_id = 0;
+};
+
+void Engine::State::check(const Request& request) const {
+  require(!request.prompt.empty(), "the prompt has no tokens");
+  require(std::ssize(request.prompt) <= fit.options.context, "the prompt has {} tokens, but the context holds only {}",
+          request.prompt.size(), fit.options.context);
+  const int vocabulary = model->spec().vocabulary;
+  for (const int32_t token : request.prompt) {
+    require(token >= 0 && token < vocabulary, "a token should be from 0 to {}, but is {}", vocabulary - 1, token);
+  }
+  require(request.max_tokens >= 0, "max_tokens should be at least 0, but is {}", request.max_tokens);
+  require(request.logits_from >= 0, "logits_from should be at least 0, but is {}", request.logits_from);
+}
+
+std::unique_ptr<Sequence> Engine::State::start(Request request) {
+  auto sequence = std::make_unique<Sequence>();
+  sequence->id = ++last_id;
+  sequence->added = sequence->first_token = sequence->last_token = Sequence::Clock::now();
+  // The last token that is drawn needs no place in the context.
+  const int longest = std::min<int64_t>(std::ssize(request.prompt) + request.max_tokens, fit.options.context + 1);
+  sequence->tokens.reserve(longest);
+  sequence->tokens.assign(request.prompt.begin(), request.prompt.end());
+  sequence->pages.reserve(divide_up(longest, kPageTokens));
+  sequence->next_logits = request.on_logits ? request.logits_from : std::numeric_limits<int>::max();
+  if (request.max_tokens > 0) {
+    if (has_tokenizer(file)) sequence->end_tokens = tokenizer.get().end_of_generation_tokens();
+    sequence->sampler.emplace(request.sampling, file.metadata,
+                              Sampler::Limits{model->spec().vocabulary, longest, sequence->end_tokens});
+    sequence->sampler->observe(sequence->tokens);
+    if (request.on_text || !request.stop.empty()) {
+      sequence->text.emplace(tokenizer.get(), TextStreamOptions{request.stop, request.starts_text});
+    }
+  }
+  sequence->request = std::move(request);
+  return sequence;
+}
+
+// State changes come before the callbacks that tell of them. So if one throws, the chunks after it only run again.
+void Engine::State::deliver(const Chunk& chunk, StepPlan& plan, int end_row) {
+  Sequence& sequence = *chunk.sequence;
+  while (sequence.next_logits < chunk.end() && !sequence.finished) {
+    const int position = sequence.next_logits++;
+    sequence.request.on_logits(position, plan.logits(end_row - (chunk.end() - position)));
+  }
+  scheduler.advance(chunk);
+  if (sequence.finished || sequence.computed < sequence.length()) return;
+  sequence.last_token = Sequence::Clock::now();
+  if (sequence.drawn() == 0) sequence.first_token = sequence.last_token;
+  if (chunk.draws) {
+    accept(sequence, plan.drawn(end_row - 1));
+  } else {
+    scheduler.finish(sequence, FinishReason::max_tokens);
+  }
+}
+
+void Engine::State::accept(Sequence& sequence, int32_t token) {
+  sequence.tokens.push_back(token);
+  sequence.sampler->observe(sequence.tokens);
+  std::string text;
+  if (std::ranges::count(sequence.end_tokens, token) > 0) {
+    scheduler.finish(sequence, FinishReason::end_token);
+  } else if (sequence.text && token < tokenizer.get().size()) {  // a model's matrices may be padded past its tokens
+    text = sequence.text->push(token);
+    if (sequence.text->stopped()) scheduler.finish(sequence, FinishReason::stop_string);
+  }
+  if (sequence.drawn() == sequence.request.max_tokens) scheduler.finish(sequence, FinishReason::max_tokens);
+  if (sequence.length() > fit.options.context) scheduler.finish(sequence, FinishReason::context_full);
+  if (sequence.request.on_token) sequence.request.on_token(token);
+  send_text(sequence, text);
+}
+
+void Engine::State::report_finished() {
+  while (const std::unique_ptr<Sequence> sequence = scheduler.take_finished()) report_finish(*sequence);
+}
+
+Engine::Engine(ModelFile file, std::shared_ptr<Device> device, const EngineOptions& options)
+    : state_(std::make_unique<State>(std::move(file), std::move(device), options)) {}
+
+Engine::~Engine() = default;
+
+RequestId Engine::add(Request request) {
+  state_->check(request);
+  state_->scheduler.add(state_->start(std::move(request)));
+  return state_->last_id;
+}
+
+void Engine::cancel(RequestId id) {
+  if (Sequence* sequence = state_->scheduler.find(id)) state_->scheduler.finish(*sequence, FinishReason::cancelled);
+}
+
+bool Engine::step() {
+  state_->report_finished();
+  if (const std::span<const Chunk> chunks = state_->scheduler.next_batch(); !chunks.empty()) {
+    StepPlan& plan = state_->plans.get(Bucket::of(chunks));
+    plan.run(chunks);
+    int end_row = 0;
+    for (const Chunk& chunk : chunks) state_->deliver(chunk, plan, end_row += chunk.rows);
+    state_->report_finished();
+  }
+  return !state_->scheduler.empty();
+}
+
+Completion Engine::complete(Request request) {
+  std::optional<Completion> result;
+  request.on_finish = [&result, also = std::move(request.on_finish)](const Completion& completion) {
+    result = completion;
+    if (also) also(completion);
+  };
+  const RequestId id = add(std::move(request));
+  try {
+    while (!result) step();
+  } catch (...) {
+    // Its callbacks refer to frames that are about to be left.
+    if (Sequence* sequence = state_->scheduler.find(id)) {
+sequence->request.on_text = nullptr;
+sequence->request.on_finish = nullptr;
+}
+    cancel(id);
+    throw;
+  }
+  return std::move(*result);
+}
+
+const ModelFile& Engine::file() const { return state_->file; }
+const Tokenizer& Engine::tokenizer() const { return state_->tokenizer.get(); }
+const Device& Engine::device() const { return *state_->device; }
+const EngineOptions& Engine::options() const { return state_->fit.options; }
+int Engine::vocabulary_size() const { return state_->model->spec().vocabulary; }
+size_t Engine::weight_bytes() const { return state_->fit.weight_bytes; }
+StepPlan& Engine::last_plan() { return state_->plans.latest(); }
+
+}  // namespace skerry

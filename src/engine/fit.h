@@ -1,0 +1,20 @@
+// Decides an engine's sizes before anything is loaded.
+#pragma once
+
+#include "engine/engine.h"
+#include "models/model.h"
+
+namespace skerry {
+
+struct Fit {
+  EngineOptions options;  // with every 0 resolved
+  size_t weight_bytes = 0, cache_bytes = 0;
+  size_t working_bytes = 0;  // of the largest step
+
+  size_t bytes() const { return weight_bytes + cache_bytes + working_bytes; }
+};
+
+// A device whose total_bytes is 0 is taken to have room for anything.
+Fit fit_model(const Model& model, const DeviceInfo& device, const Fusions& fusions, const EngineOptions& asked);
+
+}  // namespace skerry

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "engine/engine.h"
+#include "engine/sequence.h"
+
+namespace skerry {
+
+// The most rows of logits that one step returns to the host, since each is as long as the vocabulary.
+inline constexpr int kMaxLogitRows = 256;
+
+// Decides which tokens run next. Requests start in order as room allows; when the cache is full the youngest gives
+// up its pages and waits again, so the oldest always finishes.
+class Scheduler {
+ public:
+  explicit Scheduler(const EngineOptions& options);
+
+  void add(std::unique_ptr<Sequence> sequence);
+  Sequence* find(RequestId id);
+  bool empty() const { return running_.empty() && waiting_.empty(); }
+
+  // Decoding sequences come first, and prompts fill the rest. Valid until the next call.
+  std::span<const Chunk> next_batch();
+
+  // Notes that the chunk has run.
+  void advance(const Chunk& chunk);
+
+  // Marks a sequence as finished, unless it is already.
+  void finish(Sequence& sequence, FinishReason reason);
+  // Removes and gives a sequence that is finished, or null.
+  std::unique_ptr<Sequence> take_finished();
+
+ private:
+  void make_room();
+  bool admit_next();
+  void add_chunk(Sequence& sequence);
+
+  EngineOptions options_;
+  PagePool pool_;
+  std::vector<std::unique_ptr<Sequence>> running_;  // oldest first
+  std::deque<std::unique_ptr<Sequence>> waiting_;
+  std::vector<Chunk> batch_;
+  int tokens_left_ = 0, logit_rows_left_ = 0;  // in the batch
+  int finished_ = 0;
+  int64_t admissions_ = 0;
+};
+
+}  // namespace skerry

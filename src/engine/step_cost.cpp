@@ -1,0 +1,72 @@
+#include "engine/step_cost.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/overloaded.h"
+
+namespace skerry {
+namespace {
+
+double bytes_of(const Operand& operand) { return operand ? byte_size(operand.type, operand.shape.elements()) : 0; }
+
+// An input that broadcasts is read once.
+double distinct_bytes(const Operand& operand) {
+  double bytes = sizeof(float);
+  for (int axis = 0; axis < operand.shape.rank(); ++axis) bytes *= operand.strides[axis] == 0 ? 1 : operand.shape[axis];
+  return bytes;
+}
+
+StepCost matmul_cost(const MatmulStep& step) {
+  StepCost cost{.bytes = bytes_of(step.x) + bytes_of(step.residual)};
+  int64_t rows = 0;
+  for (const MatmulStep::Part& part : step.parts) {
+    rows += part.weights.shape[0];
+    cost.bytes += bytes_of(part.weights) + bytes_of(part.out);
+  }
+  cost.shape = fmt::format("{} x [{}, {}]", format_as(step.x.shape), rows, step.x.shape[1]);
+  cost.flops = 2.0 * step.x.shape.elements() * rows;
+  return cost;
+}
+
+StepCost attention_cost(const AttentionStep& step, std::span<const Stretch> batch) {
+  const auto seen_from = [&](int position) { return step.window > 0 ? std::min(position + 1, step.window) : position + 1; };
+  double keys = 0, scores = 0;
+  for (const Stretch& stretch : batch) {
+    keys += seen_from(stretch.start) + stretch.count - 1;
+    for (int i = 0; i < stretch.count; ++i) scores += seen_from(stretch.start + i);
+  }
+  const double cached = 2 * keys * byte_size(step.keys.type, step.k.shape[1] * step.k.shape[2]);
+  return {.shape = format_as(step.q.shape),
+          .bytes = cached + bytes_of(step.q) + bytes_of(step.k) + bytes_of(step.v) + bytes_of(step.out),
+          .flops = 4 * scores * step.q.shape[1] * step.q.shape[2]};
+}
+
+StepCost streaming_cost(const Operand& out, double input_bytes) {
+  return {.shape = format_as(out.shape), .bytes = input_bytes + bytes_of(out)};
+}
+
+}  // namespace
+
+StepCost cost_of(const Step& step, std::span<const Stretch> batch) {
+  const Overloaded measure{
+      [](const MatmulStep& matmul) { return matmul_cost(matmul); },
+      [&](const AttentionStep& attention) { return attention_cost(attention, batch); },
+      [](const RowStep& rows) { return streaming_cost(rows.out, bytes_of(rows.x)); },
+      [](const SampleStep& sample) { return streaming_cost(sample.logits, 0); },
+      [](const GetRowsStep& rows) {
+        return streaming_cost(rows.out, byte_size(rows.table.type, rows.out.shape.elements()));
+      },
+      [](const auto& elementwise) {
+        double bytes = 0;
+        for (const Operand& input : elementwise.inputs) bytes += distinct_bytes(input);
+        return streaming_cost(elementwise.out, bytes);
+      },
+  };
+  StepCost cost = std::visit(measure, step);
+  cost.label = label(step);
+  return cost;
+}
+
+}  // namespace skerry

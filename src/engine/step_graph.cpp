@@ -1,0 +1,101 @@
+#include "engine/step_graph.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/math.h"
+#include "engine/sequence.h"
+
+namespace skerry {
+namespace {
+
+constexpr int kFewestAdjustments = 16;
+
+int round_to_power(int count) { return count == 0 ? 0 : std::bit_ceil(static_cast<unsigned>(count)); }
+
+Bucket padded(Bucket exact) {
+  Bucket bucket = exact;
+  bucket.tokens = round_to_bucket(exact.tokens);
+  // Beside a prompt, sequences and rows cost little, and fine steps in three sizes at once would make many plans.
+  const auto pad = [&](int count) {
+    return count == exact.tokens ? bucket.tokens : std::min(round_to_power(count), bucket.tokens);
+  };
+  bucket.sequences = pad(exact.sequences);
+  bucket.rows = pad(exact.rows);
+  bucket.selects_rows = exact.rows > 0 && exact.rows < exact.tokens;
+  bucket.adjustments = round_to_power(exact.adjustments);
+  return bucket;
+}
+
+template <class T>
+constexpr int64_t kWords = sizeof(T) / sizeof(int32_t);
+
+}  // namespace
+
+int round_to_bucket(int count) { return round_up(count, std::max(round_to_power(count) / 16, 1)); }
+
+Bucket Bucket::of(std::span<const Chunk> chunks) {
+  Bucket exact{.sequences = static_cast<int>(chunks.size())};
+  for (const Chunk& chunk : chunks) {
+    exact.tokens += chunk.count;
+    exact.rows += chunk.rows;
+    exact.returns_logits |= chunk.end() > chunk.sequence->next_logits;
+    if (chunk.draws) {
+      exact.adjustments =
+          std::max({exact.adjustments, kFewestAdjustments, chunk.sequence->sampler->adjustment_bound()});
+    }
+  }
+  return padded(exact);
+}
+
+Bucket Bucket::drawing(int tokens, int sequences) {
+  return padded({.tokens = tokens, .sequences = sequences, .rows = sequences, .adjustments = kFewestAdjustments});
+}
+
+Cache::Cache(const ModelSpec& spec, const EngineOptions& options)
+    : pages_per_sequence_(divide_up(options.context, kPageTokens)) {
+  for (size_t i = 0; i < spec.states.size(); ++i) {
+    const auto& state = std::get<AttentionState>(spec.states[i]);
+    const Shape shape{divide_up(options.cache_tokens, kPageTokens), state.heads, kPageTokens, state.head_size};
+    for (const char* name : {"cached keys ", "cached values "}) {
+      variables_.push_back(std::make_shared<Variable>(Variable{name + std::to_string(i), Type::F16, shape, Use::cache}));
+    }
+  }
+}
+
+size_t Cache::bytes_per_token(const ModelSpec& spec) {
+  return total_bytes(Cache(spec, {.cache_tokens = kPageTokens}).variables()) / kPageTokens;
+}
+
+std::vector<PagedCache> Cache::use(Graph& graph) const {
+  std::vector<PagedCache> caches;
+  for (size_t i = 0; i < variables_.size(); i += 2) {
+    caches.push_back({graph.variable(variables_[i]), graph.variable(variables_[i + 1])});
+  }
+  return caches;
+}
+
+StepTensors::StepTensors(Graph& graph, const Model& model, const Cache& cache, const Bucket& bucket) {
+  const auto input = [&](const Shape& shape) { return graph.input(Type::I32, shape); };
+  batch.tokens = input({bucket.tokens});
+  batch.paged = {input({bucket.tokens}), input({bucket.tokens}), input({bucket.sequences, cache.pages_per_sequence()})};
+  batch.caches = cache.use(graph);
+  if (bucket.selects_rows) batch.wanted = input({bucket.rows});
+
+  // With neither output, the planner leaves out all that follows the last write to the cache.
+  const Tensor result = model.logits(batch);
+  if (bucket.returns_logits) logits = graph.output(result);
+  if (bucket.adjustments > 0) {
+    sampling = input({bucket.rows, kWords<portable::SamplingRow>});
+    adjustments = input({bucket.rows, bucket.adjustments, kWords<portable::LogitAdjustment>});
+    drawn = graph.output(sample(result, sampling, adjustments));
+  }
+}
+
+size_t total_bytes(std::span<const Weight> variables) {
+  size_t bytes = 0;
+  for (const Weight& variable : variables) bytes += byte_size(variable->type, variable->shape.elements());
+  return bytes;
+}
+
+}  // namespace skerry

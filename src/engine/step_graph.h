@@ -1,0 +1,59 @@
+// The graph of one step, and the sizes that decide it.
+#pragma once
+
+#include <span>
+
+#include "engine/engine.h"
+#include "models/model.h"
+
+namespace skerry {
+
+struct Chunk;
+
+// Counts up to 16 stay as they are, and larger ones grow by at most an eighth.
+int round_to_bucket(int count);
+
+// The padded sizes of a step. Steps with the same bucket share a plan.
+struct Bucket {
+  int tokens = 0, sequences = 0;
+  int rows = 0;  // of logits
+  bool selects_rows = false;
+  int adjustments = 0;  // for each row; 0 where nothing is drawn
+  bool returns_logits = false;
+
+  bool operator==(const Bucket&) const = default;
+
+  static Bucket of(std::span<const Chunk> chunks);
+  // Of a step in which each of the sequences draws a token.
+  static Bucket drawing(int tokens, int sequences);
+};
+
+// The variables that hold all sequences' state.
+class Cache {
+ public:
+  // No option is 0 any more.
+  Cache(const ModelSpec& spec, const EngineOptions& options);
+
+  static size_t bytes_per_token(const ModelSpec& spec);
+
+  int pages_per_sequence() const { return pages_per_sequence_; }
+  const std::vector<Weight>& variables() const { return variables_; }
+  std::vector<PagedCache> use(Graph& graph) const;
+
+ private:
+  int pages_per_sequence_;
+  std::vector<Weight> variables_;  // the keys and then the values of each state
+};
+
+// The tensors that name a step's inputs and outputs. Those that the bucket does not need are absent.
+struct StepTensors {
+  StepTensors(Graph& graph, const Model& model, const Cache& cache, const Bucket& bucket);
+
+  Batch batch;
+  Tensor sampling, adjustments;
+  Tensor logits, drawn;
+};
+
+size_t total_bytes(std::span<const Weight> variables);
+
+}  // namespace skerry

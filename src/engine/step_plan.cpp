@@ -1,0 +1,109 @@
+#include "engine/step_plan.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/log.h"
+
+namespace skerry {
+
+StepPlan::StepPlan(Graph&& graph, const Model& model, const Cache& cache, Device& device, const Bucket& bucket)
+    : bucket_(bucket), tensors_(graph, model, cache, bucket), plan_(graph, device), table_rows_(bucket.sequences) {
+  std::ranges::fill(plan_.input<int32_t>(tensors_.batch.paged.page_table), 0);
+  stretches_.reserve(bucket.sequences);
+}
+
+void StepPlan::run(std::span<const Chunk> chunks) {
+  write_tokens(chunks);
+  write_page_table(chunks);
+  if (bucket_.selects_rows) write_wanted(chunks);
+  if (bucket_.adjustments > 0) write_sampling(chunks);
+  plan_.run();
+}
+
+void StepPlan::write_tokens(std::span<const Chunk> chunks) {
+  const auto tokens = plan_.input<int32_t>(tensors_.batch.tokens);
+  const auto positions = plan_.input<int32_t>(tensors_.batch.paged.positions);
+  const auto sequences = plan_.input<int32_t>(tensors_.batch.paged.sequences);
+  stretches_.clear();
+  int at = 0;
+  for (const Chunk& chunk : chunks) {
+    for (int position = chunk.start; position < chunk.end(); ++position, ++at) {
+      tokens[at] = chunk.sequence->tokens[position];
+      positions[at] = position;
+      sequences[at] = std::ssize(stretches_);
+    }
+    stretches_.push_back({chunk.start, chunk.count});
+  }
+  for (; at < bucket_.tokens; ++at) {
+    tokens[at] = sequences[at] = 0;
+    positions[at] = -1;
+  }
+}
+
+void StepPlan::write_page_table(std::span<const Chunk> chunks) {
+  const Tensor& tensor = tensors_.batch.paged.page_table;
+  const auto table = plan_.input<int32_t>(tensor);
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    const Sequence& sequence = *chunks[i].sequence;
+    const size_t known = table_rows_[i].admission == sequence.admission ? table_rows_[i].pages : 0;
+    std::ranges::copy(std::span(sequence.pages).subspan(known), table.begin() + i * tensor.shape()[1] + known);
+    table_rows_[i] = {sequence.admission, sequence.pages.size()};
+  }
+}
+
+void StepPlan::write_wanted(std::span<const Chunk> chunks) {
+  auto wanted = plan_.input<int32_t>(tensors_.batch.wanted);
+  int end = 0;
+  for (const Chunk& chunk : chunks) {
+    end += chunk.count;
+    std::iota(wanted.begin(), wanted.begin() + chunk.rows, end - chunk.rows);
+    wanted = wanted.subspan(chunk.rows);
+  }
+  std::ranges::fill(wanted, 0);
+}
+
+void StepPlan::write_sampling(std::span<const Chunk> chunks) {
+  const auto options = plan_.input<portable::SamplingRow>(tensors_.sampling);
+  const auto adjustments = plan_.input<portable::LogitAdjustment>(tensors_.adjustments);
+  const size_t width = bucket_.adjustments;
+  for (int row = 0; row < bucket_.rows; ++row) {  // rows that nobody reads take the cheapest path
+    options[row] = {.temperature = 0, .top_p = 1};
+    adjustments[row * width].token = -1;
+  }
+  int row = -1;
+  for (const Chunk& chunk : chunks) {
+    row += chunk.rows;
+    if (!chunk.draws) continue;
+    const Sequence& sequence = *chunk.sequence;
+    options[row] = sequence.sampler->row(sequence.drawn());
+    sequence.sampler->write_adjustments(adjustments.subspan(row * width, width));
+  }
+}
+
+std::span<const float> StepPlan::logits(int row) {
+  const int64_t vocabulary = tensors_.logits.shape()[1];
+  return plan_.output<float>(tensors_.logits).subspan(row * vocabulary, vocabulary);
+}
+
+StepPlan& PlanCache::get(const Bucket& bucket) {
+  if (const auto known = std::ranges::find(plans_, bucket, &StepPlan::bucket); known != plans_.end()) {
+    plans_.splice(plans_.begin(), plans_, known);
+    return plans_.front();
+  }
+  log(LogLevel::debug, "planning a step of {} tokens, {} sequences and {} rows", bucket.tokens, bucket.sequences,
+      bucket.rows);
+  host_bytes_ += plans_.emplace_front(model_, cache_, device_, bucket).host_bytes();
+  while (plans_.size() > kMaxPlans || (plans_.size() > 1 && host_bytes_ > kMaxHostBytes)) {
+    host_bytes_ -= plans_.back().host_bytes();
+    plans_.pop_back();
+  }
+  return plans_.front();
+}
+
+StepPlan& PlanCache::latest() {
+  require(!plans_.empty(), "no step has run yet");
+  return plans_.front();
+}
+
+}  // namespace skerry

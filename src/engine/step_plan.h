@@ -1,0 +1,68 @@
+#pragma once
+
+#include <list>
+
+#include "engine/sequence.h"
+#include "engine/step_cost.h"
+#include "engine/step_graph.h"
+#include "plan/plan.h"
+
+namespace skerry {
+
+// A bucket's plan. It runs any batch of that bucket, and allocates nothing to do so.
+class StepPlan {
+ public:
+  StepPlan(const Model& model, const Cache& cache, Device& device, const Bucket& bucket)
+      : StepPlan(Graph(), model, cache, device, bucket) {}
+
+  void run(std::span<const Chunk> chunks);
+
+  // Rows are numbered through the chunks in order.
+  std::span<const float> logits(int row);
+  int32_t drawn(int row) { return plan_.output<int32_t>(tensors_.drawn)[row]; }
+
+  const Bucket& bucket() const { return bucket_; }
+  size_t host_bytes() const { return plan_.schedule().input_bytes + plan_.schedule().output_bytes; }
+  Plan& plan() { return plan_; }
+  std::span<const Stretch> stretches() const { return stretches_; }
+
+ private:
+  StepPlan(Graph&& graph, const Model& model, const Cache& cache, Device& device, const Bucket& bucket);
+
+  void write_tokens(std::span<const Chunk> chunks);
+  void write_page_table(std::span<const Chunk> chunks);
+  void write_wanted(std::span<const Chunk> chunks);
+  void write_sampling(std::span<const Chunk> chunks);
+
+  // What a row of the page table holds from earlier runs.
+  struct TableRow {
+    int64_t admission = 0;
+    size_t pages = 0;
+  };
+
+  Bucket bucket_;
+  StepTensors tensors_;
+  Plan plan_;
+  std::vector<TableRow> table_rows_;
+  std::vector<Stretch> stretches_;
+};
+
+// The plans that were used last, within a bound on their number and their host memory.
+class PlanCache {
+ public:
+  static constexpr size_t kMaxPlans = 128, kMaxHostBytes = size_t{512} << 20;
+
+  PlanCache(const Model& model, const Cache& cache, Device& device) : model_(model), cache_(cache), device_(device) {}
+
+  StepPlan& get(const Bucket& bucket);
+  StepPlan& latest();
+
+ private:
+  const Model& model_;
+  const Cache& cache_;
+  Device& device_;
+  std::list<StepPlan> plans_;  // the latest first
+  size_t host_bytes_ = 0;
+};
+
+}  // namespace skerry

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "models/reader.h"
+
+namespace skerry {
+
+// Each value of general.architecture that Skerry runs. NAME.cpp defines read_NAME.
+#define SKERRY_ARCHITECTURES(X) X(gpt2) X(llama) X(qwen2) X(qwen3)
+
+#define SKERRY_ENTRY(name) std::unique_ptr<Model> read_##name(ModelReader& reader);
+SKERRY_ARCHITECTURES(SKERRY_ENTRY)
+#undef SKERRY_ENTRY
+
+}  // namespace skerry

@@ -1,0 +1,87 @@
+// The layers that architectures share. Each reads its weights when it is made, and adds its ops when it is called.
+#pragma once
+
+#include <string>
+
+#include "models/reader.h"
+
+namespace skerry {
+
+// The sizes that every transformer has.
+struct Dimensions {
+  explicit Dimensions(const ModelReader& reader);
+
+  int64_t layers, width, hidden;
+  int64_t heads, kv_heads, head_size;
+};
+
+std::string layer_prefix(int64_t layer);  // "blk.3."
+
+// NAME.weight, and NAME.bias if the file has it.
+class Linear {
+ public:
+  Linear(ModelReader& reader, const std::string& name, int64_t outputs, int64_t inputs);
+  Tensor operator()(const Batch& batch, const Tensor& x) const;
+
+ private:
+  Weight weight_, bias_;
+};
+
+class RmsNorm {
+ public:
+  RmsNorm(ModelReader& reader, const std::string& name, int64_t size);
+  Tensor operator()(const Batch& batch, const Tensor& x) const;
+
+ private:
+  Weight weight_;
+  float epsilon_;
+};
+
+class LayerNorm {
+ public:
+  LayerNorm(ModelReader& reader, const std::string& name, int64_t size);
+  Tensor operator()(const Batch& batch, const Tensor& x) const;
+
+ private:
+  Weight weight_, bias_;
+  float epsilon_;
+};
+
+// down(silu(gate(x)) * up(x))
+class GatedMlp {
+ public:
+  GatedMlp(ModelReader& reader, const std::string& prefix, int64_t width, int64_t hidden);
+  Tensor operator()(const Batch& batch, const Tensor& x) const;
+
+ private:
+  Linear gate_, up_, down_;
+};
+
+// From tokens to vectors and back. A file with no output matrix uses the embeddings both ways.
+class Vocabulary {
+ public:
+  Vocabulary(ModelReader& reader, int64_t width);
+  Tensor embed(const Batch& batch) const;
+  Tensor logits(const Batch& batch, const Tensor& x) const;
+
+ private:
+  Weight embeddings_, output_, output_bias_;
+};
+
+// Causal attention over a cache of its own.
+class CachedAttention {
+ public:
+  CachedAttention(ModelReader& reader, const Dimensions& dimensions, int32_t window = 0);
+
+  // [tokens, heads * size] -> [tokens, heads, size]
+  Tensor split_heads(const Tensor& x) const { return reshape(x, {x.shape()[0], -1, head_size_}); }
+  // q, k and v have split heads, and the result has them joined.
+  Tensor operator()(const Batch& batch, const Tensor& q, const Tensor& k, const Tensor& v) const;
+
+ private:
+  int64_t head_size_;
+  int state_;
+  AttentionOptions options_;
+};
+
+}  // namespace skerry

@@ -1,0 +1,36 @@
+#include "models/model.h"
+
+#include <map>
+
+#include "models/architectures.h"
+
+namespace skerry {
+namespace {
+
+using Architecture = std::unique_ptr<Model> (*)(ModelReader&);
+
+Architecture find_architecture(const std::string& name) {
+#define SKERRY_ENTRY(name) {#name, read_##name},
+  const std::map<std::string, Architecture> architectures = {SKERRY_ARCHITECTURES(SKERRY_ENTRY)};
+#undef SKERRY_ENTRY
+  if (architectures.contains(name)) return architectures.at(name);
+  std::string known;
+  for (const auto& entry : architectures) known += (known.empty() ? "" : ", ") + entry.first;
+  fail("the architecture '{}' is not supported; these are: {}", name, known);
+}
+
+}  // namespace
+
+std::unique_ptr<Model> read_model(const ModelFile& file) {
+  try {
+    const Architecture read = find_architecture(file.metadata.get<std::string>("general.architecture"));
+    ModelReader reader(file);
+    std::unique_ptr<Model> model = read(reader);
+    model->spec_ = reader.finish();
+    return model;
+  } catch (const Error& error) {
+    fail("{}: {}", file.path.string(), error.what());
+  }
+}
+
+}  // namespace skerry

@@ -1,0 +1,61 @@
+// A model builds the graph of one step. It names no device and loads nothing.
+#pragma once
+
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "files/model_file.h"
+#include "graph/ops.h"
+
+namespace skerry {
+
+using Weight = std::shared_ptr<Variable>;
+
+// Keys and values for each position. A window of 0 keeps them all.
+struct AttentionState {
+  int64_t heads = 0, head_size = 0;
+  int32_t window = 0;
+};
+
+// Something that a model remembers of each sequence. Layers refer to states by index, so several may share one.
+using StateSpec = std::variant<AttentionState>;
+
+struct ModelSpec {
+  int vocabulary = 0;
+  int context = 0;               // the length that it was trained for
+  bool context_is_hard = false;  // later positions have no meaning at all
+  std::vector<StateSpec> states;
+  std::vector<Weight> weights;
+};
+
+// The inputs of one step.
+struct Batch {
+  Tensor tokens;  // I32 [tokens]
+  PagedBatch paged;
+  std::vector<PagedCache> caches;  // one for each state
+  Tensor wanted;                   // I32 [rows]: the tokens whose logits are wanted; absent for all
+
+  Tensor use(const Weight& weight) const { return tokens.graph().variable(weight); }
+  Tensor keep_wanted(const Tensor& x) const { return wanted ? get_rows(x, wanted) : x; }
+};
+
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  // [wanted rows, vocabulary]
+  virtual Tensor logits(const Batch& batch) const = 0;
+
+  const ModelSpec& spec() const { return spec_; }
+
+ private:
+  friend std::unique_ptr<Model> read_model(const ModelFile& file);
+
+  ModelSpec spec_;
+};
+
+// Any fault in the file's description of its model is an Error that names the file.
+std::unique_ptr<Model> read_model(const ModelFile& file);
+
+}  // namespace skerry
