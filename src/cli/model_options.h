@@ -27,7 +27,8 @@ struct ModelChoice {
   DeviceChoice device;
   EngineOptions engine;
 
-  void declare(Options& options);
+  void declare(Options& options,
+               const std::string& context_help = "The context in tokens; 0 for the model's own, as far as it fits");
   std::unique_ptr<Engine> load() const;
 };
 

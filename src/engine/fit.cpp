@@ -5,13 +5,11 @@
 #include "base/log.h"
 #include "base/math.h"
 #include "engine/page_pool.h"
-#include "engine/step_graph.h"
+#include "plan/describe.h"
 #include "plan/plan.h"
 
 namespace skerry {
 namespace {
-
-constexpr int kMaxContext = 1 << 24, kMaxCacheTokens = 1 << 28, kMaxBatchTokens = 1 << 16, kMaxSequences = 1 << 12;
 
 // For what a back end needs beside the plans: kernels, workspaces and the rounding of allocations.
 constexpr size_t kReserveBytes = size_t{1} << 30;
@@ -23,10 +21,10 @@ void check(const ModelSpec& spec, const EngineOptions& asked) {
   const auto check_range = [](const char* name, int value, int lowest, int highest) {
     require(value >= lowest && value <= highest, "{} should be from {} to {}, but is {}", name, lowest, highest, value);
   };
-  check_range("the context", asked.context, 0, kMaxContext);
-  check_range("the cache's size in tokens", asked.cache_tokens, 0, kMaxCacheTokens);
-  check_range("the batch size", asked.batch_tokens, 0, kMaxBatchTokens);
-  check_range("the number of sequences", asked.max_sequences, 1, kMaxSequences);
+  check_range("the context", asked.context, 0, EngineOptions::kMaxContext);
+  check_range("the cache's size in tokens", asked.cache_tokens, 0, EngineOptions::kMaxCacheTokens);
+  check_range("the batch size", asked.batch_tokens, 0, EngineOptions::kMaxBatchTokens);
+  check_range("the number of sequences", asked.max_sequences, 1, EngineOptions::kMaxSequences);
   require(asked.cache_tokens == 0 || asked.cache_tokens >= asked.context,
           "a cache of {} tokens cannot hold a context of {}", asked.cache_tokens, asked.context);
   if (asked.context <= spec.context) return;
@@ -36,26 +34,26 @@ void check(const ModelSpec& spec, const EngineOptions& asked) {
       spec.context);
 }
 
-size_t working_bytes(const Model& model, const Fusions& fusions, const EngineOptions& options) {
-  Graph graph;
-  const Bucket largest = Bucket::drawing(options.batch_tokens, std::min(options.batch_tokens, options.max_sequences));
-  const StepTensors tensors(graph, model, Cache(model.spec(), options), largest);
-  const Schedule schedule = plan_graph(graph, fusions).schedule;
-  return schedule.input_bytes + schedule.output_bytes + schedule.scratch_bytes;
-}
-
 }  // namespace
+
+Schedule plan_step(const Model& model, const Fusions& fusions, const EngineOptions& options, const Bucket& bucket) {
+  Graph graph;
+  const StepTensors tensors(graph, model, Cache(model.spec(), options), bucket);
+  return plan_graph(graph, fusions).schedule;
+}
 
 Fit fit_model(const Model& model, const DeviceInfo& device, const Fusions& fusions, const EngineOptions& asked) {
   const ModelSpec& spec = model.spec();
   check(spec, asked);
   Fit fit{.options = asked, .weight_bytes = total_bytes(spec.weights)};
   EngineOptions& options = fit.options;
-  if (asked.context == 0) options.context = std::min(spec.context, asked.cache_tokens > 0 ? asked.cache_tokens : kMaxContext);
+  if (asked.context == 0) options.context = spec.context;
   if (asked.cache_tokens == 0) options.cache_tokens = options.context;
+  options.context = std::min(options.context, options.cache_tokens);
   if (asked.batch_tokens == 0) options.batch_tokens = device.name == "cpu" || device.name == "reference" ? 512 : 2048;
   options.batch_tokens = std::min(options.batch_tokens, options.cache_tokens);
-  fit.working_bytes = working_bytes(model, fusions, options);
+  const Bucket largest = Bucket::drawing(options.batch_tokens, std::min(options.batch_tokens, options.max_sequences));
+  fit.working_bytes = footprint(plan_step(model, fusions, options, largest)).scratch;
 
   const size_t token_bytes = Cache::bytes_per_token(spec);
   if (asked.context == 0 && asked.cache_tokens == 0 && device.total_bytes > 0) {

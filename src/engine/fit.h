@@ -1,8 +1,7 @@
 // Decides an engine's sizes before anything is loaded.
 #pragma once
 
-#include "engine/engine.h"
-#include "models/model.h"
+#include "engine/step_graph.h"
 
 namespace skerry {
 
@@ -13,6 +12,9 @@ struct Fit {
 
   size_t bytes() const { return weight_bytes + cache_bytes + working_bytes; }
 };
+
+// Needs no device, and loads nothing. No option is 0 any more.
+Schedule plan_step(const Model& model, const Fusions& fusions, const EngineOptions& options, const Bucket& bucket);
 
 // A device whose total_bytes is 0 is taken to have room for anything.
 Fit fit_model(const Model& model, const DeviceInfo& device, const Fusions& fusions, const EngineOptions& asked);

@@ -1,0 +1,57 @@
+#include "cli/model_options.h"
+
+#include <future>
+
+#include "backends/devices.h"
+#include "cli/progress.h"
+#include "files/hub.h"
+
+namespace skerry::cli {
+
+void DeviceChoice::declare(Options& options) {
+  options.add("--device", name, "auto, cpu, cuda, cuda:N or reference").value_name("NAME");
+  options.add("-t,--threads", threads, "CPU threads; 0 for one on each core").range(0, 1024);
+}
+
+std::shared_ptr<Device> DeviceChoice::open() const { return open_device(name, {.threads = threads}); }
+
+ModelFile open_model(const std::string& model) { return open_model_file(resolve_model(model, progress_bar())); }
+
+void ModelChoice::declare(Options& options, const std::string& context_help) {
+  options.add("MODEL", model, "A GGUF file, a folder of safetensors, or a hub name: owner/repo[:quant]").required();
+  device.declare(options);
+  options.add("-c,--ctx-size", engine.context, context_help).range(0, EngineOptions::kMaxContext);
+  options
+      .add("-b,-ub,--batch-size,--ubatch-size", engine.batch_tokens,
+           "The most tokens in one step; 0 for 512 on the CPU and 2048 on a GPU")
+      .range(0, EngineOptions::kMaxBatchTokens);
+}
+
+std::unique_ptr<Engine> ModelChoice::load() const {
+  // A GPU's driver takes a good part of a second to start, so read the file's header meanwhile.
+  std::future<ModelFile> file = std::async(std::launch::async, open_model_file, resolve_model(model, progress_bar()));
+  std::shared_ptr<Device> opened = device.open();
+  return std::make_unique<Engine>(file.get(), std::move(opened), engine);
+}
+
+void declare_sampling(Options& options, SamplingOptions& sampling) {
+  constexpr int kMaxInt = std::numeric_limits<int>::max();
+  options.add("--temp", sampling.temperature, "Temperature; 0 picks the likeliest token [the file's, or 0.8]")
+      .range(0, 1000);
+  options.add("--top-k", sampling.top_k, "Keep this many tokens; 0 keeps all [the file's, or 40]").range(-1, kMaxInt);
+  options.add("--top-p", sampling.top_p, "Keep this share of the probability [the file's, or 0.95]").range(0, 1);
+  options.add("--min-p", sampling.min_p, "Drop tokens under this share of the likeliest [the file's, or 0.05]")
+      .range(0, 1);
+  options.add("--repeat-penalty", sampling.repeat_penalty, "Divides the logits of recent tokens [the file's, or 1]")
+      .range(0.001, 1000);
+  options.add("--presence-penalty", sampling.presence_penalty, "Is taken from the logits of recent tokens")
+      .range(-100, 100);
+  options.add("--frequency-penalty", sampling.frequency_penalty, "Is taken from them once for each appearance")
+      .range(-100, 100);
+  options.add("--repeat-last-n", sampling.repeat_last_n, "Tokens that count as recent; -1 for all [the file's, or 64]")
+      .range(-1, kMaxInt);
+  options.add("-s,--seed", sampling.seed, "Makes the answer repeatable [random]");
+  options.add("--ignore-eos", sampling.ignore_eos, "Never draw a token that ends the answer");
+}
+
+}  // namespace skerry::cli
