@@ -29,8 +29,9 @@ class Devices : public Command {
   bool json_ = false;
 };
 
-const Registration<Devices> registration(
-    {.name = "devices", .summary = "List the devices that can run models, best first", .example = "skerry devices"});
+const Registration<Devices> registration({.name = "devices",
+                                          .summary = "List the devices that can run models, best first",
+                                          .example = "skerry devices"});
 
 }  // namespace
 }  // namespace skerry::cli

@@ -187,9 +187,9 @@ Completion Engine::complete(Request request) {
   } catch (...) {
     // Its callbacks refer to frames that are about to be left.
     if (Sequence* sequence = state_->scheduler.find(id)) {
-sequence->request.on_text = nullptr;
-sequence->request.on_finish = nullptr;
-}
+      sequence->request.on_text = nullptr;
+      sequence->request.on_finish = nullptr;
+    }
     cancel(id);
     throw;
   }

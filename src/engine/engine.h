@@ -13,7 +13,8 @@ class StepPlan;
 class Tokenizer;
 
 struct EngineOptions {
-  static constexpr int kMaxContext = 1 << 24, kMaxCacheTokens = 1 << 28, kMaxBatchTokens = 1 << 16, kMaxSequences = 4096;
+  static constexpr int kMaxContext = 1 << 24, kMaxCacheTokens = 1 << 28, kMaxBatchTokens = 1 << 16,
+                       kMaxSequences = 4096;
 
   int context = 0;          // the longest sequence; 0 for the model's own, or as much of it as fits
   int cache_tokens = 0;     // for all sequences together; 0 for one context

@@ -45,7 +45,7 @@ struct Request {
   int max_tokens = std::numeric_limits<int>::max();  // 0 only reads the prompt
   SamplingOptions sampling;
   std::vector<std::string> stop;  // the answer ends before any of these
-  bool starts_text = false;  // the answer begins a text, as in a chat, and does not continue the prompt
+  bool starts_text = false;       // the answer begins a text, as in a chat, and does not continue the prompt
 
   // Callbacks are optional, and are called from Engine::step(). They may add and cancel requests.
   std::function<void(int32_t token)> on_token;

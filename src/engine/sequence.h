@@ -16,7 +16,7 @@ struct Sequence {
 
   RequestId id = 0;
   Request request;
-  std::vector<int32_t> tokens;  // the prompt, and then what has been drawn
+  std::vector<int32_t> tokens;     // the prompt, and then what has been drawn
   std::optional<Sampler> sampler;  // absent where nothing is to be drawn
   std::span<const int32_t> end_tokens;
   std::optional<TextStream> text;

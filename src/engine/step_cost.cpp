@@ -31,7 +31,9 @@ StepCost matmul_cost(const MatmulStep& step) {
 }
 
 StepCost attention_cost(const AttentionStep& step, std::span<const Stretch> batch) {
-  const auto seen_from = [&](int position) { return step.window > 0 ? std::min(position + 1, step.window) : position + 1; };
+  const auto seen_from = [&](int position) {
+    return step.window > 0 ? std::min(position + 1, step.window) : position + 1;
+  };
   double keys = 0, scores = 0;
   for (const Stretch& stretch : batch) {
     keys += seen_from(stretch.start) + stretch.count - 1;

@@ -58,7 +58,8 @@ Cache::Cache(const ModelSpec& spec, const EngineOptions& options)
     const auto& state = std::get<AttentionState>(spec.states[i]);
     const Shape shape{divide_up(options.cache_tokens, kPageTokens), state.heads, kPageTokens, state.head_size};
     for (const char* name : {"cached keys ", "cached values "}) {
-      variables_.push_back(std::make_shared<Variable>(Variable{name + std::to_string(i), Type::F16, shape, Use::cache}));
+      variables_.push_back(
+          std::make_shared<Variable>(Variable{name + std::to_string(i), Type::F16, shape, Use::cache}));
     }
   }
 }

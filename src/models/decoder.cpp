@@ -6,6 +6,11 @@
 namespace skerry {
 namespace {
 
+int32_t read_window(const ModelReader& reader) {
+  const std::string key = "attention.sliding_window";
+  return reader.find<int64_t>(key).value_or(0) == 0 ? 0 : reader.size(key);
+}
+
 class Layer {
  public:
   Layer(ModelReader& reader, const std::string& prefix, const Dimensions& size, const DecoderOptions& options)
@@ -14,7 +19,7 @@ class Layer {
         k_(reader, prefix + "attn_k", size.kv_heads * size.head_size, size.width),
         v_(reader, prefix + "attn_v", size.kv_heads * size.head_size, size.width),
         rope_pairs_(options.rope_pairs),
-        attention_(reader, size, options.window),
+        attention_(reader, size, read_window(reader)),
         out_(reader, prefix + "attn_output", size.width, size.heads * size.head_size),
         mlp_norm_(reader, prefix + "ffn_norm", size.width),
         mlp_(reader, prefix, size.width, size.hidden) {

@@ -27,7 +27,7 @@ class ModelReader {
 
   bool has(const std::string& tensor) const { return unread_.contains(tensor); }
   Weight matrix(const std::string& name, int64_t rows, int64_t columns, Use use = Use::matmul);
-  Weight vector(const std::string& name, int64_t size);  // F32, whatever it is stored as
+  Weight vector(const std::string& name, int64_t size);              // F32, whatever it is stored as
   std::vector<float> values(const std::string& name, int64_t size);  // read at once
   Weight constant(const std::string& name, std::vector<float> values);
 

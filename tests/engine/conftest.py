@@ -1,0 +1,68 @@
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def relative_error():
+    """The worst row's distance from the expected logits, against their spread."""
+
+    def measure(actual, expected):
+        assert actual.shape == expected.shape
+        return (np.sqrt(np.mean((actual - expected) ** 2, axis=1)) / expected.std(axis=1)).max()
+
+    return measure
+
+
+@pytest.fixture
+def logits(skerry, device, tmp_path):
+    def run(model, ids, batch=0, device=device):
+        out = tmp_path / "logits.f32"
+        skerry("logits", model, "--ids", ",".join(map(str, ids)), "-o", out, "--batch", batch, "--device", device)
+        return np.fromfile(out, "<f4").reshape(len(ids), -1)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def peer_logits(tmp_path_factory):
+    """The same from llama.cpp, which is installed beside this Python."""
+    folder, prefix = tmp_path_factory.mktemp("peer"), sys.prefix
+    libraries = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lllama"]
+    compiler = os.environ.get("CXX", "c++")
+    subprocess.run([compiler, HERE / "peer" / "peer_logits.cpp", *libraries, "-o", folder / "peer"], check=True)
+
+    def run(model, ids, batch=0):
+        arguments = [model, ",".join(map(str, ids)), str(batch or len(ids)), folder / "logits.f32"]
+        result = subprocess.run([folder / "peer", *arguments], capture_output=True, text=True, errors="replace")
+        assert result.returncode == 0, result.stderr
+        return np.fromfile(folder / "logits.f32", "<f4").reshape(len(ids), -1)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def synthetic(tmp_path_factory):
+    """Writes a GGUF file of two layers with random weights."""
+    spec = importlib.util.spec_from_file_location("synth_gguf", HERE.parent.parent / "scripts" / "synth_gguf.py")
+    synth = sys.modules["synth_gguf"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(synth)
+    synth.POOL_WEIGHTS = 1 << 22
+
+    def write(mix, architecture="llama", width=512, heads=8, head_size=64, hidden=1024, tied=False):
+        synth.rng = np.random.default_rng(1)
+        synth.pool.cache_clear()
+        model = synth.Model(architecture, mix, 2, width, 1024)
+        synth.dense(model, heads, heads // 4, head_size, hidden, tied)
+        path = tmp_path_factory.mktemp("synthetic") / f"{architecture} {mix}.gguf"
+        synth.write(str(path), architecture, model)
+        return path
+
+    return write

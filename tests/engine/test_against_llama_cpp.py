@@ -1,0 +1,53 @@
+"""Quantised files mean the same here as in llama.cpp, and are computed no less exactly."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+# Under 32 tokens llama.cpp uses the kernels that users get; from there up this build hands over to BLAS in f32.
+IDS = np.random.default_rng(0).integers(0, 1024, 40).tolist()
+FEW = 28
+
+FILES = [pytest.param(mix, {}, id=mix) for mix in ["f16", "bf16", "q8_0", "q4_0", "q4_k_m", "q5_k_m", "q6_k"]] + [
+    pytest.param("q4_k_m", dict(width=352, hidden=736), id="q5_0"),  # rows that 256 does not divide
+    pytest.param("q4_k_m", dict(architecture="qwen3", head_size=128, tied=True), id="qwen3"),
+    pytest.param("q8_0", dict(architecture="qwen2"), id="qwen2"),
+    pytest.param("q4_k_m", dict(width=4096, heads=32, head_size=128, hidden=14336), id="8b", marks=pytest.mark.slow),
+]
+
+
+def root_mean_square(values):
+    return np.sqrt(np.mean(values**2))
+
+
+@pytest.mark.parametrize(("mix", "shape"), FILES)
+def test_synthetic_file(mix, shape, synthetic, logits, peer_logits, relative_error):
+    model = synthetic(mix, **shape)
+    exact = logits(model, IDS, device="reference")
+    assert relative_error(exact, peer_logits(model, IDS)) < 5e-3
+    for batch in [1, 5, 0]:
+        ours = root_mean_square(logits(model, IDS[:FEW], batch) - exact[:FEW])
+        theirs = root_mean_square(peer_logits(model, IDS[:FEW], batch) - exact[:FEW])
+        print(f"batch {batch}: error {ours:.5f}, llama.cpp's {theirs:.5f}")
+        assert ours <= theirs, batch
+
+
+def test_perplexity(skerry, device, distilgpt2, tmp_path):
+    model, text = tmp_path / "model.gguf", Path(__file__).parent.parent.parent / "LICENSE"
+    skerry("convert", distilgpt2, "-o", model, "--type", "f16")
+    arguments = ["--file", text, "-c", "64", "--chunks", "3"]
+    peer = subprocess.run(
+        [Path(sys.prefix) / "bin" / "llama-perplexity", "-m", model, "-b", "64", "-t", "1", *arguments],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    value, error = map(float, re.search(r"PPL = ([\d.]+) \+/- ([\d.]+)", peer.stdout + peer.stderr).groups())
+    ours = json.loads(skerry("perplexity", model, *arguments, "--json", "--device", device).stdout)
+    assert ours["perplexity"] == pytest.approx(value, rel=5e-3)
+    assert ours["perplexity_error"] == pytest.approx(error, rel=1e-2)
