@@ -141,6 +141,7 @@ ModelFile open_checkpoint(const fs::path& folder) {
   model.metadata.set(std::string(description.family->architecture) + ".vocab_size",
                      static_cast<uint32_t>(vocabulary_size));
   add_sampling_defaults(folder / "generation_config.json", model.metadata);
+  add_tokenizer_metadata(folder, vocabulary_size, model.metadata);
   return model;
 }
 

@@ -65,31 +65,30 @@ void decoder(Translation& t, DecoderFallbacks fallback) {
   translate_rope(t, head_size, context);
 }
 
-// The layers from `first` on see only a window, unless layer_types says which do.
-void sliding_window(Translation& t, int64_t first) {
-  if (t.config.nulls.contains("sliding_window")) return;
+// How many layers see only a window: those from `first` on, unless layer_types says otherwise.
+int64_t sliding_layers(const Translation& t, int64_t first) {
+  if (t.config.nulls.contains("sliding_window")) return 0;
   const int64_t layers = t.count("num_hidden_layers");
   const std::span<const std::string> kinds = t.config.strings("layer_types");
-  const int64_t sliding =
-      kinds.empty() ? layers - std::clamp<int64_t>(first, 0, layers) : std::ranges::count(kinds, "sliding_attention");
-  if (sliding == 0) return;
-  require(sliding == layers, "a sliding_window in only {} of {} layers (layer_types) is not supported", sliding,
-          layers);
-  t.set("attention.sliding_window", t.count("sliding_window", 4096));
+  return kinds.empty() ? layers - std::clamp<int64_t>(first, 0, layers)
+                       : std::ranges::count(kinds, "sliding_attention");
 }
 
 void llama(Translation& t) { decoder(t, {.context = 2048}); }
 
 void mistral(Translation& t) {
   decoder(t, {.context = 131072, .kv_heads = 8});
-  sliding_window(t, 0);
+  const int64_t sliding = sliding_layers(t, 0);
+  if (sliding == 0) return;
+  require(sliding == t.count("num_hidden_layers"), "layer_types of more than one kind are not supported");
+  t.set("attention.sliding_window", t.count("sliding_window", 4096));
 }
 
 template <int64_t kHeadSize>
 void qwen(Translation& t) {
   decoder(t, {.context = 32768, .kv_heads = 32, .head_size = kHeadSize});
-  if (t.config.find<bool>("use_sliding_window").value_or(false)) {
-    sliding_window(t, t.config.find<int64_t>("max_window_layers").value_or(28));
+  if (sliding_layers(t, t.config.find<int64_t>("max_window_layers").value_or(28)) > 0) {
+    t.allow_only("use_sliding_window", false);
   }
 }
 

@@ -30,8 +30,8 @@ void translate_yarn(Translation& t, const std::string& scaling, uint32_t context
   require(factor >= 1, "{}factor should be 1 or more, but is {}", scaling, factor);
   t.set("rope.scaling.factor", static_cast<float>(factor));
   t.set("rope.scaling.original_context_length", trained_context);
-  t.allow_only(scaling + "beta_fast", 32);
-  t.allow_only(scaling + "beta_slow", 1);
+  t.set("rope.scaling.yarn_beta_fast", static_cast<float>(t.number(scaling + "beta_fast", 32)));
+  t.set("rope.scaling.yarn_beta_slow", static_cast<float>(t.number(scaling + "beta_slow", 1)));
 
   // GGUF's attn_factor multiplies YaRN's usual magnitude, where a checkpoint's settings replace it.
   const auto magnitude = [&](double weight) { return 1 + 0.1 * weight * std::log(factor); };

@@ -1,0 +1,147 @@
+#include "files/convert/quantise.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "files/convert/scale_search.h"
+
+namespace skerry {
+namespace {
+
+using namespace portable;
+
+// The scales of one block of a TileFit.
+struct BlockFit {
+  uint16_t unit, min_unit;
+  const float *scales, *mins;
+};
+
+// The inverse of split_nibble().
+template <int kRun, size_t kBytes>
+void pack_nibbles(const uint8_t* __restrict codes, uint8_t (&nibbles)[kBytes]) {
+  for (size_t run = 0; run < kBytes; run += kRun) {
+    for (int i = 0; i < kRun; ++i) nibbles[run + i] = (codes[2 * run + i] & 15) | codes[2 * run + kRun + i] << 4;
+  }
+}
+
+void pack_header(const BlockFit& fit, SingleScale& header) { header.unit = fit.unit; }
+
+void pack_header(const BlockFit& fit, ScalesAndMins& header) {
+  header = {fit.unit, fit.min_unit, {}};
+  for (int i = 0; i < 4; ++i) {
+    const int late_scale = static_cast<int>(fit.scales[4 + i]), late_min = static_cast<int>(fit.mins[4 + i]);
+    header.packed[i] = static_cast<int>(fit.scales[i]) | (late_scale & 48) << 2;
+    header.packed[4 + i] = static_cast<int>(fit.mins[i]) | (late_min & 48) << 2;
+    header.packed[8 + i] = (late_scale & 15) | late_min << 4;
+  }
+}
+
+void pack_header(const BlockFit& fit, Q6_K::Header& header) {
+  header.unit = fit.unit;
+  for (int i = 0; i < 16; ++i) header.scales[i] = static_cast<int8_t>(fit.scales[i]);
+}
+
+// Each is the inverse of its format's code(), on a block that starts as zeros.
+void pack_codes(const uint8_t* codes, Q4_0::Block& block) { pack_nibbles<16>(codes, block.nibbles); }
+
+void pack_codes(const uint8_t* codes, Q4_K::Block& block) { pack_nibbles<32>(codes, block.nibbles); }
+
+void pack_codes(const uint8_t* codes, Q5_0::Block& block) {
+  pack_nibbles<16>(codes, block.nibbles);
+  for (int i = 0; i < 32; ++i) block.top_bits[i / 8] |= codes[i] >> 4 << (i % 8);
+}
+
+void pack_codes(const uint8_t* codes, Q5_K::Block& block) {
+  pack_nibbles<32>(codes, block.nibbles);
+  for (int run = 0; run < 8; ++run) {
+    for (int i = 0; i < 32; ++i) block.top_bits[i] |= codes[32 * run + i] >> 4 << run;
+  }
+}
+
+void pack_codes(const uint8_t* codes, Q6_K::Block& block) {
+  pack_nibbles<64>(codes, block.nibbles);
+  for (int run = 0; run < 8; ++run) {
+    for (int i = 0; i < 32; ++i) block.top_bits[run / 4 * 32 + i] |= codes[32 * run + i] >> 4 << (run % 4 * 2);
+  }
+}
+
+void pack_codes(const uint8_t* codes, Q8_0::Block& block) {
+  for (int i = 0; i < 32; ++i) block.levels[i] = static_cast<int8_t>(codes[i] - Q8_0::kZero);
+}
+
+template <class Format>
+constexpr Grid grid_of() {
+  constexpr int kGroups = Format::kWeights / Format::kGroup;
+  static_assert(kTileGroups % kGroups == 0 && Format::kGroup * kTileGroups <= kMaxTileWeights);
+  const int largest_scale = kGroups == 1 ? 1 : Format::kHasMin ? 63 : 127;
+  return {Format::kGroup, kGroups, 1 << Format::kBits, Format::kZero, largest_scale, Format::kHasMin};
+}
+
+// Throws unless every magnitude is below `limit`, which neither infinity nor NaN is.
+void require_below(float limit, std::span<const float> values, Type type) {
+  int outside = 0;
+  for (const float value : values) outside |= !(std::abs(value) < limit);
+  if (outside == 0) return;
+  const float value = *std::ranges::find_if_not(values, [&](float x) { return std::abs(x) < limit; });
+  fail("{} cannot hold the value {}", type, value);
+}
+
+template <class Format>
+void quantise_blocks(Type type, std::span<const float> rows, std::span<const float> importance, std::byte* out) {
+  constexpr Grid kGrid = grid_of<Format>();
+  constexpr size_t kTile = kGrid.group * kTileGroups;
+  // Leaves the search room to stretch a step, with the unit still finite in f16.
+  require_below(30000.0f * kGrid.largest_scale * (kGrid.has_min ? 1 : kGrid.zero), rows, type);
+  std::vector<float> repeated(importance.size() + kTile);  // a tile may run on into the next rows
+  for (size_t i = 0; i < repeated.size(); i += importance.size()) {
+    std::copy_n(importance.begin(), std::min(importance.size(), repeated.size() - i), &repeated[i]);
+  }
+  float last_tile[kTile] = {};
+  TileFit fit;
+  for (size_t start = 0; start < rows.size(); start += kTile) {
+    const size_t count = std::min(kTile, rows.size() - start);
+    if (count < kTile) std::copy_n(&rows[start], count, last_tile);
+    fit_tile(kGrid, count < kTile ? last_tile : &rows[start], &repeated[start % importance.size()], fit);
+    for (size_t group = 0; group * kGrid.group < count; group += kGrid.groups_per_block) {
+      typename Format::Block block{};
+      pack_header({to_f16(fit.unit[group]), to_f16(fit.min_unit[group]), fit.scale + group, fit.min + group},
+                  block.header);
+      pack_codes(fit.codes + group * kGrid.group, block);
+      std::memcpy(out, &block, sizeof block);
+      out += sizeof block;
+    }
+  }
+}
+
+template <auto kNarrow>
+void narrow(std::span<const float> values, std::byte* out) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const auto narrowed = kNarrow(values[i]);
+    std::memcpy(out + i * sizeof narrowed, &narrowed, sizeof narrowed);
+  }
+}
+
+}  // namespace
+
+void quantise(Type type, std::span<const float> rows, std::span<const float> importance, std::byte* out) {
+  visit_format(type, [&]<class Format>(Format) {
+    if constexpr (Format::kQuantised) {
+      quantise_blocks<Format>(type, rows, importance, out);
+    } else if constexpr (std::is_same_v<Format, F16>) {
+      require_below(65520, rows, type);
+      narrow<to_f16>(rows, out);
+    } else if constexpr (std::is_same_v<Format, BF16>) {
+      require_below(0x1.ffp127f, rows, type);
+      narrow<to_bf16>(rows, out);
+    } else {
+      static_assert(std::is_same_v<Format, F32>);
+      std::memcpy(out, rows.data(), rows.size_bytes());
+    }
+  });
+}
+
+}  // namespace skerry

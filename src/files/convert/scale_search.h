@@ -1,0 +1,30 @@
+// The search for scales that all quantised formats share. See portable/format.h for the terms.
+#pragma once
+
+#include <cstdint>
+
+namespace skerry {
+
+// The values that a format can take.
+struct Grid {
+  int group;             // weights in a group
+  int groups_per_block;  // that share a unit
+  int codes, zero;
+  int largest_scale;  // 1 where a group's step is the unit itself
+  bool has_min;       // then scales and mins are unsigned, and otherwise scales are signed
+};
+
+// Groups are fitted side by side, one in each SIMD lane. A tile is a whole number of blocks in every format.
+inline constexpr int kTileGroups = 16;
+inline constexpr int kMaxTileWeights = 32 * kTileGroups;
+
+// One entry for each group, and one code for each weight. The units are exact in f16.
+struct TileFit {
+  alignas(64) float unit[kTileGroups], scale[kTileGroups], min_unit[kTileGroups], min[kTileGroups];
+  alignas(64) uint8_t codes[kMaxTileWeights];
+};
+
+// Makes the sum of importance * error^2 small. `values` are finite, and `importance` is positive.
+void fit_tile(const Grid& grid, const float* values, const float* importance, TileFit& fit);
+
+}  // namespace skerry
