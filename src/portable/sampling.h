@@ -37,12 +37,16 @@ SKERRY_FN uint32_t scramble(uint32_t x) {
   return x ^ x >> 16;
 }
 
-// `below_max` is the token's logit less the row's largest. The noise is Gumbel, between -2.8 and 22.9.
-SKERRY_FN float race_score(SamplingRow row, int32_t token, float below_max) {
+// Small values win the race, and a float resolves those finely. The factor keeps the largest under 1.
+SKERRY_FN float race_uniform(SamplingRow row, int32_t token) {
   const uint32_t bits = scramble(scramble(uint32_t(token) ^ row.key[0]) + row.key[1]);
-  // Small values win the race, and a float resolves those finely. The factor keeps the largest under 1.
-  const float uniform = (float(bits) + 0.5f) * 0x1.fffffep-33f;
-  return below_max / row.temperature - logf(-log1pf(-uniform));
+  return (float(bits) + 0.5f) * 0x1.fffffep-33f;
+}
+
+// `below_max` is the token's logit less the row's largest. The noise is Gumbel, between -2.8 and 22.9, and never above
+// -log(race_uniform).
+SKERRY_FN float race_score(SamplingRow row, int32_t token, float below_max) {
+  return below_max / row.temperature - logf(-log1pf(-race_uniform(row, token)));
 }
 
 }  // namespace skerry::portable

@@ -1,0 +1,195 @@
+// Stores the new keys and values, then attends a tile of queries at a time. A query row is one head of one token, and a
+// tile's rows share a key head. Where tiles are too few to occupy many threads, each is split over positions as well.
+// The split follows the batch alone, so the result does not depend on the threads.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <vector>
+
+#include "backends/cpu/launch.h"
+
+namespace skerry::cpu {
+namespace {
+
+constexpr int kSplitTasks = 64, kSplitPositions = 512;
+
+struct ThreadMemory {
+  QueryTile tile;
+  Attended attended;
+};
+
+class Attention {
+ public:
+  explicit Attention(const AttentionStep& step)
+      : step_(step),
+        tokens_(step.q.shape[0]),
+        kv_heads_(step.k.shape[1]),
+        group_(step.q.shape[1] / kv_heads_),
+        page_size_(step.keys.shape[2]),
+        size_(static_cast<int>(step.q.shape[2])),
+        tiles_(tokens_ * divide_up(group_, QueryTile::kMaxRows)) {}
+
+  void operator()(const Frame& frame) {
+    find_tiles(frame);
+    constexpr int64_t kStoreCost = 32;  // an element of a key goes to a cache line of its own
+    frame.for_ranges(kv_heads_ * tokens_, kStoreCost * size_, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) store(frame, i % tokens_, i / tokens_);
+    });
+
+    // A head's tiles run together, for the cache's sake, and the last and longest first.
+    const int64_t count = tile_count_ * kv_heads_;
+    const auto tile = [&](int64_t i) { return tiles_[tile_count_ - 1 - i % tile_count_]; };
+    auto* partials = reinterpret_cast<Attended*>(frame.shared);
+    frame.for_each(count * splits_, [&](int64_t task, int thread) {
+      auto& [queries, attended] = *frame.thread_memory<ThreadMemory>(thread);
+      const int64_t i = task / splits_, head = i / tile_count_;
+      load(frame, tile(i), head, task % splits_, queries);
+      frame.kernels.attend(queries, splits_ > 1 ? partials[task] : attended);
+      if (splits_ == 1) finish(frame, tile(i), head, {&attended, 1});
+    });
+    if (splits_ == 1) return;
+    frame.for_each(count, [&](int64_t i, int) {
+      finish(frame, tile(i), i / tile_count_, std::span(partials + i * splits_, splits_));
+    });
+  }
+
+ private:
+  // Row r is head r % group of token r / group.
+  struct Tile {
+    int64_t first_row;
+    int rows;
+  };
+
+  int32_t position(const Frame& frame, int64_t token) const { return frame.at<int32_t>(step_.positions)[token]; }
+  int32_t first_seen(int32_t position) const { return step_.window > 0 ? std::max(0, position - step_.window + 1) : 0; }
+
+  const int32_t* pages(const Frame& frame, int64_t token) const {
+    return frame.at<int32_t>(step_.page_table) + frame.at<int32_t>(step_.sequences)[token] * step_.page_table.shape[1];
+  }
+
+  void check_pages(const Frame& frame, int64_t token, int32_t first, int64_t last) const {
+    const Shape& table = step_.page_table.shape;
+    const int32_t sequence = frame.at<int32_t>(step_.sequences)[token];
+    require(sequence >= 0 && sequence < table[0] && last / page_size_ < table[1],
+            "attention: position {} of sequence {} is outside the page table of {}", last, sequence, table);
+    for (const int32_t page :
+         std::span(pages(frame, token) + first / page_size_, pages(frame, token) + last / page_size_ + 1)) {
+      require(page >= 0 && page < step_.keys.shape[0], "attention: page {} is outside the cache of {}", page,
+              step_.keys.shape);
+    }
+  }
+
+  // Cuts each sequence's tokens into tiles, and gives padding its zeros.
+  void find_tiles(const Frame& frame) {
+    const int32_t* sequences = frame.at<int32_t>(step_.sequences);
+    int64_t longest = 0;
+    tile_count_ = 0;
+    for (int64_t token = 0, end = 0; token < tokens_; token = end) {
+      const int32_t start = position(frame, token);
+      end = token + 1;
+      if (start < 0) {
+        std::fill_n(out(frame, token * group_, 0), kv_heads_ * group_ * size_, 0.0f);
+        continue;
+      }
+      while (end < tokens_ && sequences[end] == sequences[token] && position(frame, end) == start + end - token) ++end;
+      check_pages(frame, token, first_seen(start), start + end - token - 1);
+      longest = std::max<int64_t>(longest, start - first_seen(start));
+      for (int64_t row = token * group_; row < end * group_; row += QueryTile::kMaxRows) {
+        tiles_[tile_count_++] = {row, static_cast<int>(std::min<int64_t>(QueryTile::kMaxRows, end * group_ - row))};
+      }
+    }
+    const int64_t tasks = std::max<int64_t>(1, tile_count_ * kv_heads_);
+    splits_ = std::max<int64_t>(1, std::min(kSplitTasks / tasks, longest / kSplitPositions));
+  }
+
+  const float* head_of(const Frame& frame, const Operand& x, int64_t token, int64_t head) const {
+    return frame.at(x) + token * x.strides[0] + head * size_;
+  }
+
+  float* out(const Frame& frame, int64_t row, int64_t kv_head) const {
+    return frame.at(step_.out) + ((row / group_ * kv_heads_ + kv_head) * group_ + row % group_) * size_;
+  }
+
+  void norm_and_rotate(const Frame& frame, const FusedNorm& norm, int64_t token, const float* x, float* out) const {
+    if (norm.weight) {
+      frame.normalise(norm, x, size_, out);
+    } else {
+      std::copy_n(x, size_, out);
+    }
+    if (!step_.rope_table) return;
+    const auto pairs = static_cast<int>(step_.rope_table.shape[1]);
+    frame.kernels.rotate(step_.rope, frame.at(step_.rope_table) + token * pairs * 2, pairs, out);
+  }
+
+  void store(const Frame& frame, int64_t token, int64_t head) const {
+    const int32_t at = position(frame, token), lanes = frame.kernels.lanes;
+    if (at < 0) return;
+    const int64_t slot = (pages(frame, token)[at / page_size_] * kv_heads_ + head) * page_size_ + at % page_size_;
+    frame.kernels.to_f16(head_of(frame, step_.v, token, head), size_, frame.at<uint16_t>(step_.values) + slot * size_);
+
+    float key[QueryTile::kMaxSize];
+    uint16_t narrow[QueryTile::kMaxSize];
+    norm_and_rotate(frame, step_.k_norm, token, head_of(frame, step_.k, token, head), key);
+    frame.kernels.to_f16(key, size_, narrow);
+    uint16_t* lane = frame.at<uint16_t>(step_.keys) + (slot - at % lanes) * size_ + at % lanes;
+    for (int i = 0; i < size_; ++i) lane[i * lanes] = narrow[i];
+  }
+
+  void load(const Frame& frame, Tile tile, int64_t kv_head, int64_t split, QueryTile& queries) const {
+    const int64_t head_elements = page_size_ * size_, first_token = tile.first_row / group_;
+    queries.rows = tile.rows;
+    queries.size = size_;
+    queries.keys = frame.at<uint16_t>(step_.keys) + kv_head * head_elements;
+    queries.values = frame.at<uint16_t>(step_.values) + kv_head * head_elements;
+    queries.pages = pages(frame, first_token);
+    queries.page_shift = std::countr_zero(static_cast<uint64_t>(page_size_));
+    queries.page_stride = kv_heads_ * head_elements;
+
+    const int64_t begin = first_seen(position(frame, first_token)) & -kSplitPositions;
+    const int64_t length = position(frame, (tile.first_row + tile.rows - 1) / group_) + 1 - begin;
+    const int64_t share = round_up(divide_up(length, splits_), 4 * kMaxLanes), low = begin + split * share;
+    for (int r = 0; r < tile.rows; ++r) {
+      const int64_t token = (tile.first_row + r) / group_, head = kv_head * group_ + (tile.first_row + r) % group_;
+      queries.begin[r] = static_cast<int32_t>(std::max<int64_t>(first_seen(position(frame, token)), low));
+      queries.end[r] = static_cast<int32_t>(std::min<int64_t>(position(frame, token) + 1, low + share));
+      float* q = queries.q[r];
+      norm_and_rotate(frame, step_.q_norm, token, head_of(frame, step_.q, token, head), q);
+      frame.kernels.map(portable::Scale{step_.scale}, &q, size_, q);
+    }
+  }
+
+  // Joins the splits in order, and divides.
+  void finish(const Frame& frame, Tile tile, int64_t kv_head, std::span<Attended> splits) const {
+    for (int r = 0; r < tile.rows; ++r) {
+      float largest = splits[0].largest[r], total = 0;
+      for (const Attended& split : splits) largest = std::max(largest, split.largest[r]);
+      for (const Attended& split : splits) total += split.total[r] * std::exp(split.largest[r] - largest);
+      float* result = out(frame, tile.first_row + r, kv_head);
+      for (Attended& split : splits) {
+        const portable::Scale share{std::exp(split.largest[r] - largest) / total};
+        const float* const both[] = {split.values[r], result};
+        const bool first = &split == splits.data();
+        frame.kernels.map(share, both, size_, first ? result : split.values[r]);
+        if (!first) frame.kernels.map(portable::Add{}, both, size_, result);
+      }
+    }
+  }
+
+  AttentionStep step_;
+  int64_t tokens_, kv_heads_, group_, page_size_;
+  int size_;
+
+  // Of the batch that is running.
+  std::vector<Tile> tiles_;
+  int64_t tile_count_ = 0, splits_ = 1;
+};
+
+}  // namespace
+
+Launch make_launch(const AttentionStep& step, const Machine&) {
+  return {Attention(step), kSplitTasks * sizeof(Attended), sizeof(ThreadMemory)};
+}
+
+}  // namespace skerry::cpu

@@ -1,0 +1,192 @@
+#include "backends/cpu/cpu.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <fstream>
+
+#include "backends/cpu/launch.h"
+#include "backends/cpu/packing.h"
+#include "base/settings.h"
+
+namespace skerry::cpu {
+namespace {
+
+// Memory that holds nothing between runs, and grows to fit the most demanding program.
+struct Workspace {
+  Bytes bytes;
+  size_t size = 0;
+
+  void reserve(size_t wanted) {
+    if (wanted <= size) return;
+    bytes = allocate(wanted);
+    size = wanted;
+  }
+};
+
+// What a device's programs share.
+struct Context {
+  Context(int threads, const Kernels& kernels) : pool(threads), kernels(kernels) {}
+
+  ThreadPool pool;
+  const Kernels& kernels;
+  Workspace scratch, shared, own;
+};
+
+class CpuProgram : public Program {
+ public:
+  CpuProgram(const Schedule& schedule, std::shared_ptr<Context> context)
+      : context_(std::move(context)),
+        inputs_(allocate(schedule.input_bytes)),
+        outputs_(allocate(schedule.output_bytes)),
+        input_bytes_(schedule.input_bytes),
+        output_bytes_(schedule.output_bytes) {
+    const Machine machine{context_->kernels, context_->pool.size()};
+    for (const Step& any : schedule.steps) {
+      launches_.push_back(std::visit([&](const auto& step) { return make_launch(step, machine); }, any));
+      context_->shared.reserve(launches_.back().shared_bytes);
+      thread_bytes_ = std::max(thread_bytes_, round_up(launches_.back().thread_bytes, kTensorAlignment));
+    }
+    context_->own.reserve(thread_bytes_ * machine.threads);
+    context_->scratch.reserve(schedule.scratch_bytes);
+  }
+
+  std::span<std::byte> inputs() override { return {inputs_.get(), input_bytes_}; }
+  std::span<const std::byte> outputs() override { return {outputs_.get(), output_bytes_}; }
+
+  void run() override {
+    const Frame here = frame();
+    for (const Launch& launch : launches_) launch.run(here);
+  }
+
+  std::vector<double> profile() override {
+    const Frame here = frame();
+    std::vector<double> seconds;
+    for (const Launch& launch : launches_) {
+      const auto start = std::chrono::steady_clock::now();
+      launch.run(here);
+      seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+    return seconds;
+  }
+
+ private:
+  Frame frame() const {
+    return {.pool = context_->pool,
+            .kernels = context_->kernels,
+            .inputs = inputs_.get(),
+            .outputs = outputs_.get(),
+            .scratch = context_->scratch.bytes.get(),
+            .shared = context_->shared.bytes.get(),
+            .own = context_->own.bytes.get(),
+            .own_stride = thread_bytes_};
+  }
+
+  std::shared_ptr<Context> context_;
+  Bytes inputs_, outputs_;
+  size_t input_bytes_, output_bytes_, thread_bytes_ = 0;
+  std::vector<Launch> launches_;
+};
+
+// What follows "key:" in a file of /proc, or nothing.
+std::string system_fact(const char* path, std::string_view key) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(key)) return line.substr(std::min(line.size(), line.find(':') + 2));
+  }
+  return "";
+}
+
+class CpuDevice : public Device {
+ public:
+  CpuDevice(int threads, const Kernels& kernels) : context_(std::make_shared<Context>(threads, kernels)) {}
+
+  DeviceInfo info() const override {
+    const std::string model = system_fact("/proc/cpuinfo", "model name");
+    const std::string available_kib = system_fact("/proc/meminfo", "MemAvailable");
+    const size_t total = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    const int threads = context_->pool.size();
+    return {.name = "cpu",
+            .description = fmt::format("{}, {} thread{}, {} kernels", model.empty() ? "CPU" : model, threads,
+                                       threads == 1 ? "" : "s", context_->kernels.name),
+            .total_bytes = total,
+            .free_bytes = available_kib.empty() ? total : std::stoull(available_kib) * 1024};
+  }
+
+  Fusions fusions() const override { return cpu_fusions(); }
+
+  std::shared_ptr<Buffer> load(const Variable& variable) override {
+    return std::make_shared<CpuBuffer>(variable.use == Use::matmul ? load_matrix(variable) : load_dense(variable));
+  }
+
+  std::unique_ptr<Program> compile(const Schedule& schedule) override {
+    return std::make_unique<CpuProgram>(schedule, context_);
+  }
+
+ private:
+  // A file's tensor is read where it lies, so the rows of an embedding that no token names cost no memory.
+  static Bytes load_dense(const Variable& variable) {
+    const HostTensor source = variable.source ? variable.source() : HostTensor{};
+    if (source.mapped && variable.use == Use::plain && reinterpret_cast<uintptr_t>(source.bytes.data()) % 4 == 0) {
+      return {source.owner, const_cast<std::byte*>(source.bytes.data())};
+    }
+    Bytes bytes = allocate(byte_size(variable.type, variable.shape.elements()));
+    std::ranges::copy(source.bytes, bytes.get());
+    return bytes;
+  }
+
+  Bytes load_matrix(const Variable& variable) {
+    const BandShape band{variable.type, context_->kernels.band_rows(), variable.shape[1]};
+    const int64_t rows = variable.shape[0], bands = divide_up(rows, band.rows);
+    Bytes packed = slabs_.allocate(bands * band.bytes());
+    if (!variable.source || band.bytes() == 0) return packed;
+
+    // A file's pages are dropped as the packing passes them, so that even a large matrix is never resident twice.
+    constexpr size_t kTaskBytes = size_t{1} << 20;
+    const HostTensor source = variable.source();
+    const size_t row_bytes = byte_size(band.type, band.columns);
+    const int64_t task_bands =
+        divide_up(std::min(kTaskBytes, bands * band.bytes() / (2 * context_->pool.size()) + 1), band.bytes());
+    context_->pool.for_each(divide_up(bands, task_bands), [&](int64_t task, int) {
+      const int64_t begin = task * task_bands * band.rows, end = std::min(rows, begin + task_bands * band.rows);
+      for (int64_t row = begin; row < end; row += band.rows) {
+        pack_band(band, &source.bytes[row * row_bytes], static_cast<int>(std::min<int64_t>(band.rows, end - row)),
+                  packed.get() + row / band.rows * band.bytes());
+      }
+      if (source.mapped) drop_pages(source.bytes.subspan(begin * row_bytes, (end - begin) * row_bytes));
+    });
+    if (source.mapped) drop_pages(source.bytes);  // a fault maps its neighbours too
+    return packed;
+  }
+
+  std::shared_ptr<Context> context_;
+  Slabs slabs_;
+};
+
+}  // namespace
+}  // namespace skerry::cpu
+
+namespace skerry {
+
+std::vector<std::string> cpu_targets() {
+  std::vector<std::string> names;
+  for (const cpu::Kernels& kernels : cpu::supported_kernels()) names.push_back(kernels.name);
+  return names;
+}
+
+std::shared_ptr<Device> open_cpu(int threads, std::string_view target) {
+  if (target.empty()) target = settings().cpu_target.text;
+  std::string offered;
+  for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
+    if (target.empty() || target == kernels.name) return std::make_shared<cpu::CpuDevice>(threads, kernels);
+    offered += (offered.empty() ? "" : ", ") + kernels.name;
+  }
+  fail("SKERRY_CPU_TARGET: expected one that this processor runs ({}), got \"{}\"", offered, target);
+}
+
+Fusions cpu_fusions() { return {.matmul = true, .attention = true}; }
+
+}  // namespace skerry

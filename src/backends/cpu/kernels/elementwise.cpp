@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <utility>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "portable/half.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/elementwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace skerry::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class Op, size_t... kInput>
+HWY_FLATTEN void map_with(Op op, const float* const* inputs, int64_t count, float* out,
+                          std::index_sequence<kInput...>) {
+  const float* const in[] = {inputs[kInput]...};
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) hn::StoreU(op(Simd(hn::LoadU(df, in[kInput] + i))...).v, df, out + i);
+  if (i < count) hn::StoreN(op(Simd(hn::LoadN(df, in[kInput] + i, count - i))...).v, df, out + i, count - i);
+}
+
+void map(const MapOp& any, const float* const* inputs, int64_t count, float* out) {
+  std::visit([&]<class Op>(Op op) { map_with(op, inputs, count, out, std::make_index_sequence<Op::kInputs>()); }, any);
+}
+
+HWY_INLINE Floats combine(portable::Fold fold, Floats a, Floats b) {
+  return fold == portable::Fold::sum ? a + b : hn::Max(a, b);
+}
+
+template <class Op>
+HWY_FLATTEN void map_row_with(Op op, const float* x, int64_t count, float* out) {
+  constexpr int64_t kStretch = 64 * kLanes;  // summed apart, so that a long row does not drift
+  const Simd length(static_cast<float>(count));
+  const int64_t whole = count / kLanes * kLanes;
+  const Simd tail(hn::LoadN(df, x + whole, count - whole));
+  portable::Folds<Simd> folds;
+  SKERRY_UNROLL for (int pass = 0; pass < Op::kPasses; ++pass) {
+    const portable::Fold fold = Op::fold(pass);
+    const Floats identity = hn::Set(df, fold == portable::Fold::sum ? 0.0f : -kInfinity);
+    Floats all = hn::IfThenElse(hn::FirstN(df, count - whole), op.term(pass, tail, folds, length).v, identity);
+    for (int64_t start = 0; start < whole; start += kStretch) {
+      Floats stretch = identity;
+      for (int64_t i = start; i < std::min(whole, start + kStretch); i += kLanes) {
+        stretch = combine(fold, stretch, op.term(pass, Simd(hn::LoadU(df, x + i)), folds, length).v);
+      }
+      all = combine(fold, all, stretch);
+    }
+    folds.of[pass].v = fold == portable::Fold::sum ? hn::SumOfLanes(df, all) : hn::MaxOfLanes(df, all);
+  }
+  for (int64_t i = 0; i < whole; i += kLanes) {
+    hn::StoreU(op.finish(Simd(hn::LoadU(df, x + i)), folds, length).v, df, out + i);
+  }
+  if (whole < count) hn::StoreN(op.finish(tail, folds, length).v, df, out + whole, count - whole);
+}
+
+void map_row(const RowOp& any, const float* x, int64_t count, float* out) {
+  std::visit([&](auto op) { map_row_with(op, x, count, out); }, any);
+}
+
+// Turns the pairs (first[i * kStep], second[i * kStep]). The compiler vectorises it.
+template <int kStep>
+void rotate_pairs(const float* HWY_RESTRICT table, int pairs, float* first, int second_offset) {
+  float* second = first + second_offset;
+  for (int i = 0; i < pairs; ++i) {
+    const float a = first[i * kStep], b = second[i * kStep], cosine = table[2 * i], sine = table[2 * i + 1];
+    first[i * kStep] = a * cosine - b * sine;
+    second[i * kStep] = b * cosine + a * sine;
+  }
+}
+
+void rotate(portable::Rope rope, const float* table, int pairs, float* head) {
+  if (rope.split_halves != 0) {
+    rotate_pairs<1>(table, pairs, head, pairs);
+  } else {
+    rotate_pairs<2>(table, pairs, head, 1);
+  }
+}
+
+void to_f16(const float* x, int64_t count, uint16_t* out) {
+  int64_t i = 0;
+  const hn::Rebind<uint16_t, decltype(df)> d16;
+  const hn::Rebind<hwy::float16_t, decltype(df)> half;
+  for (; kConvertsF16 && i + kLanes <= count; i += kLanes) {
+    hn::StoreU(hn::BitCast(d16, hn::DemoteTo(half, hn::LoadU(df, x + i))), d16, out + i);
+  }
+  for (; i < count; ++i) out[i] = portable::to_f16(x[i]);
+}
+
+}  // namespace
+
+void add_elementwise(Kernels& kernels) {
+  kernels.map = map;
+  kernels.map_row = map_row;
+  kernels.rotate = rotate;
+  kernels.to_f16 = to_f16;
+}
+
+}  // namespace skerry::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

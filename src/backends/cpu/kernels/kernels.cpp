@@ -1,0 +1,51 @@
+#include "backends/cpu/kernels/kernels.h"
+
+#include <map>
+#include <vector>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+namespace skerry::cpu::HWY_NAMESPACE {
+
+void add_elementwise(Kernels& kernels);
+void add_matmul(Kernels& kernels);
+void add_attention(Kernels& kernels);
+void add_sampling(Kernels& kernels);
+
+static Kernels gather_kernels() {
+  Kernels kernels{.name = HWY_TARGET == HWY_AVX3_DL            ? "avx512"
+                          : HWY_TARGET == HWY_AVX2             ? "avx2"
+                          : HWY_TARGET == HWY_SSE2             ? "sse2"
+                          : HWY_TARGET == HWY_NEON_BF16        ? "neon_dot"
+                          : HWY_TARGET == HWY_NEON_WITHOUT_AES ? "neon"
+                                                               : "plain",
+                  .lanes = HWY_LANES(float)};
+  for (const auto add : {add_elementwise, add_matmul, add_attention, add_sampling}) add(kernels);
+  return kernels;
+}
+
+}  // namespace skerry::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace skerry::cpu {
+
+std::span<const Kernels> supported_kernels() {
+  static const std::vector<Kernels> supported = [] {
+#define SKERRY_ENTRY(kTarget, Namespace) {kTarget, Namespace::gather_kernels},
+    const std::map<int64_t, Kernels (*)()> gatherers{HWY_VISIT_TARGETS(SKERRY_ENTRY)};
+#undef SKERRY_ENTRY
+    std::vector<Kernels> found;
+    // Highway gives better targets lower bits.
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+      found.push_back(gatherers.at(target)());
+    }
+    return found;
+  }();
+  return supported;
+}
+
+}  // namespace skerry::cpu
+#endif

@@ -1,0 +1,83 @@
+// The single-threaded kernels, compiled once for each instruction set. The launchers above them share out the work.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "graph/portable_op.h"
+#include "graph/type.h"
+#include "portable/sampling.h"
+
+namespace skerry::cpu {
+
+inline constexpr int kMaxLanes = 16;
+
+// Some bands of a matrix times some tokens.
+struct Product {
+  const std::byte* bands;
+  int band_count;
+  int64_t columns;
+  const std::byte* records;  // of the first token; see MatmulKernel
+  size_t chunk_stride;       // bytes from a token's record to its next
+  int tokens;
+  float* sums;  // [band_count, tokens, band rows], added to
+};
+
+// A token's activations are first encoded as one record for each chunk of columns, in the form that suits the format.
+struct MatmulKernel {
+  int chunk_columns;
+  size_t record_bytes;
+  void (*encode)(const float* x, int64_t columns, std::byte* records, size_t chunk_stride);
+  void (*multiply)(const Product& product);
+};
+
+// Queries of one sequence that share a key head. Within a page, values are [position, size], and keys are
+// [position / lanes, size, lanes], so that both products run along vectors.
+struct QueryTile {
+  static constexpr int kMaxRows = 48, kMaxSize = 256;
+  static constexpr int kStride = kMaxSize + kMaxLanes;  // not a power of two, to spread rows over the cache's sets
+
+  int rows, size;
+  const uint16_t *keys, *values;  // this head's part of page 0
+  const int32_t* pages;
+  int page_shift;
+  int64_t page_stride;
+  int32_t begin[kMaxRows], end[kMaxRows];  // the positions that each row sees; neither falls from a row to the next
+  alignas(64) float q[kMaxRows][kStride];  // scaled
+};
+
+// Attention before the division: sums of exp(score - largest), and of that times the values.
+struct Attended {
+  alignas(64) float values[QueryTile::kMaxRows][QueryTile::kStride];
+  float largest[QueryTile::kMaxRows], total[QueryTile::kMaxRows];
+};
+
+// Every array is dense. An output may be an input itself, but not overlap one otherwise.
+struct Kernels {
+  std::string name;
+  int lanes;  // floats in a vector
+
+  void (*map)(const MapOp& op, const float* const* inputs, int64_t count, float* out);
+  void (*map_row)(const RowOp& op, const float* x, int64_t count, float* out);
+  void (*rotate)(portable::Rope rope, const float* table, int pairs, float* head);
+  void (*to_f16)(const float* x, int64_t count, uint16_t* out);
+
+  MatmulKernel (*matmul)(Type type);
+  // Writes a Product's sums, plus the residual if there is one, as `rows` of each token, `stride` apart.
+  void (*store_sums)(const float* sums, int tokens, int rows, const float* residual, float* out, int64_t stride);
+
+  void (*attend)(const QueryTile& tile, Attended& out);
+
+  // `scratch` has room for 2 * (count + 2 * kMaxLanes) floats.
+  int32_t (*sample)(const float* logits, int32_t count, const portable::SamplingRow& row,
+                    std::span<const portable::LogitAdjustment> adjustments, float* scratch);
+
+  int band_rows() const { return 2 * lanes; }
+};
+
+// Those that this processor can run, best first.
+std::span<const Kernels> supported_kernels();
+
+}  // namespace skerry::cpu

@@ -1,0 +1,182 @@
+#include "backends/cpu/packing.h"
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/layout.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace skerry::cpu {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Rows are staged a piece at a time, and then interleaved.
+template <class T>
+struct Stage {
+  static constexpr int kLanes = 16 / sizeof(T), kColumns = 128;
+  alignas(64) T rows[kMaxBandRows][kColumns] = {};
+
+  // out[column][row] = rows[row][column]
+  void interleave(int row_count, int columns, T* HWY_RESTRICT out) const {
+    const hn::Full128<T> d;
+    for (int column = 0; column < columns; column += kLanes) {
+      for (int row = 0; row < row_count; row += kLanes) {
+        hn::Vec<decltype(d)> v[kLanes], next[kLanes];
+        for (int i = 0; i < kLanes; ++i) v[i] = hn::Load(d, &rows[row + i][column]);
+        for (int round = 1; round < kLanes; round *= 2) {
+          for (int i = 0; i < kLanes / 2; ++i) {
+            next[2 * i] = hn::InterleaveLower(d, v[i], v[i + kLanes / 2]);
+            next[2 * i + 1] = hn::InterleaveUpper(d, v[i], v[i + kLanes / 2]);
+          }
+          for (int i = 0; i < kLanes; ++i) v[i] = next[i];
+        }
+        for (int i = 0; i < kLanes; ++i) {
+          if (column + i < columns) hn::StoreU(v[i], d, out + (column + i) * row_count + row);
+        }
+      }
+    }
+  }
+};
+
+// Each plane is as many equal parts of the values as fit in a byte, laid over one another.
+template <class Planes, int kWidth = 8>
+HWY_INLINE void pack_planes(const uint8_t* HWY_RESTRICT values, uint32_t* HWY_RESTRICT words) {
+  if constexpr (Planes::has(kWidth)) {
+    constexpr int kWords = Planes::words(kWidth);
+    const hn::CappedTag<uint32_t, std::min(kWords, 4)> d;
+    const hn::Repartition<uint8_t, decltype(d)> bytes;
+    for (int word = 0; word < kWords; word += hn::MaxLanes(d)) {
+      auto packed = hn::Zero(d);
+#pragma GCC unroll 8
+      for (int quad = word; quad < Planes::kQuads; quad += kWords) {
+        const auto place = Planes::place(kWidth, quad);
+        const auto bits = hn::BitCast(d, hn::LoadU(bytes, values + 4 * quad)) & hn::Set(d, place.mask);
+        packed = packed | hn::ShiftLeftSame(hn::ShiftRightSame(bits, place.low), place.shift);
+      }
+      hn::StoreU(packed, d, words + Planes::first_word(kWidth) + word);
+    }
+  }
+  if constexpr (kWidth > 1) pack_planes<Planes, kWidth / 2>(values, words);
+}
+
+// Value i of one row, whose words are `stride` apart.
+template <class Planes>
+HWY_INLINE int read_planes(const uint32_t* words, int stride, int i) {
+  uint32_t quad = 0;
+  for (int width = 8; width > 0; width /= 2) {
+    const auto place = Planes::place(width, i / 4);
+    if (Planes::has(width)) quad |= words[place.word * stride] >> place.shift << place.low & place.mask;
+  }
+  return quad >> (i % 4 * 8) & 255;
+}
+
+template <class Format>
+HWY_INLINE void pack_block(const typename Format::Block& block, uint32_t* HWY_RESTRICT words,
+                           uint16_t* HWY_RESTRICT units, int stride) {
+  using Packed = PackedBlock<Format>;
+  const typename Format::Header header = Format::header(block);
+  units[0] = portable::to_f16(Format::scales(header, 0).unit);
+  if constexpr (Format::kHasMin) units[stride] = portable::to_f16(Format::scales(header, 0).min_unit);
+
+  uint8_t fields[4 * Packed::Fields::kQuads] = {};
+#pragma GCC unroll 16
+  for (int group = 0; group < Packed::kGroups; ++group) {
+    const portable::Scales scales = Format::scales(header, group);
+    fields[group] = scales.scale - Packed::kLowestScale;
+    if constexpr (Format::kHasMin) fields[Packed::kGroups + group] = scales.min;
+  }
+  pack_planes<typename Packed::Fields>(fields, words);
+
+  // Unrolled, code() is the same few operations on neighbouring bytes, which the compiler turns into vectors.
+  alignas(16) uint8_t codes[Format::kWeights];
+#pragma GCC unroll 256
+  for (int i = 0; i < Format::kWeights; ++i) codes[i] = Format::code(block, i);
+  asm volatile("" : : "r"(codes) : "memory");  // or it would skip the array, and assemble each vector from bytes
+  for (int run = 0; run < Packed::kRuns; ++run) {
+    pack_planes<typename Packed::Codes>(codes + run * kRun, words + Packed::first_code_word(run));
+  }
+}
+
+template <class Format>
+void pack_quantised(const BandShape& shape, const std::byte* source, int rows, std::byte* band) {
+  using Packed = PackedBlock<Format>;
+  static_assert(Packed::kWords <= Stage<uint32_t>::kColumns);
+  Stage<uint32_t> stage;
+  const int64_t blocks = shape.columns / Format::kWeights;
+  for (int64_t b = 0; b < blocks; ++b) {
+    auto* words = reinterpret_cast<uint32_t*>(band + b * Packed::kRowBytes * shape.rows);
+    auto* units = reinterpret_cast<uint16_t*>(words + Packed::kWords * shape.rows);
+    std::fill_n(units, Packed::kUnits * shape.rows, 0);
+    for (int row = 0; row < rows; ++row) {
+      typename Format::Block block;  // copied, since a file need not align it
+      std::memcpy(&block, source + (row * blocks + b) * sizeof block, sizeof block);
+      pack_block<Format>(block, stage.rows[row], units + row, shape.rows);
+    }
+    stage.interleave(shape.rows, Packed::kWords, words);
+  }
+}
+
+template <class T>
+void pack_floats(const BandShape& shape, const std::byte* source, int rows, std::byte* band) {
+  Stage<T> stage;
+  for (int64_t column = 0; column < shape.columns; column += stage.kColumns) {
+    const int count = std::min<int64_t>(stage.kColumns, shape.columns - column);
+    for (int row = 0; row < rows; ++row) {
+      std::memcpy(stage.rows[row], source + (row * shape.columns + column) * sizeof(T), count * sizeof(T));
+    }
+    stage.interleave(shape.rows, count, reinterpret_cast<T*>(band) + column * shape.rows);
+  }
+}
+
+template <class Format>
+void unpack_block(const std::byte* block, int stride, int row, float* out) {
+  using Packed = PackedBlock<Format>;
+  const uint32_t* words = reinterpret_cast<const uint32_t*>(block) + row;
+  const uint16_t* units = reinterpret_cast<const uint16_t*>(block) + 2 * Packed::kWords * stride + row;
+  const auto field = [&](int i, int lowest) {
+    return Packed::kFieldBits == 0 ? 1 : read_planes<typename Packed::Fields>(words, stride, i) + lowest;
+  };
+  for (int group = 0; group < Packed::kGroups; ++group) {
+    const float scale = portable::from_f16(units[0]) * field(group, Packed::kLowestScale);
+    const float min = Format::kHasMin ? portable::from_f16(units[stride]) * field(Packed::kGroups + group, 0) : 0.0f;
+    for (int i = group * Format::kGroup; i < (group + 1) * Format::kGroup; ++i) {
+      const uint32_t* run = words + Packed::first_code_word(i / kRun) * stride;
+      out[i] = scale * (read_planes<typename Packed::Codes>(run, stride, i % kRun) - Format::kZero) - min;
+    }
+  }
+}
+
+}  // namespace
+
+size_t BandShape::bytes() const {
+  return visit_format(type, [&]<class Format>(Format) { return packed_row_bytes<Format>(columns) * rows; });
+}
+
+void pack_band(const BandShape& shape, const std::byte* source, int rows, std::byte* band) {
+  visit_format(shape.type, [&]<class Format>(Format) {
+    if constexpr (Format::kQuantised) {
+      pack_quantised<Format>(shape, source, rows, band);
+    } else {
+      pack_floats<typename Format::Block>(shape, source, rows, band);
+    }
+  });
+}
+
+void unpack_row(const BandShape& shape, const std::byte* band, int row, float* out) {
+  visit_format(shape.type, [&]<class Format>(Format) {
+    for (int64_t column = 0; column < shape.columns; column += Format::kWeights) {
+      const std::byte* block = band + packed_row_bytes<Format>(column) * shape.rows;
+      if constexpr (Format::kQuantised) {
+        unpack_block<Format>(block, shape.rows, row, out + column);
+      } else {
+        out[column] = Format::value(reinterpret_cast<const typename Format::Block*>(block)[row]);
+      }
+    }
+  });
+}
+
+}  // namespace skerry::cpu
+HWY_AFTER_NAMESPACE();

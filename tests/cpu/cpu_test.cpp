@@ -1,0 +1,198 @@
+// What the CPU back end promises beyond the conformance suite.
+#include "backends/cpu/cpu.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "backends/reference/reference.h"
+#include "graph/ops.h"
+#include "plan/plan.h"
+#include "portable/sampling.h"
+
+namespace skerry {
+namespace {
+
+using Floats = std::vector<float>;
+
+Floats random_floats(int64_t count, unsigned seed) {
+  std::minstd_rand random(seed);
+  Floats values(count);
+  for (float& value : values) value = static_cast<float>(random()) * 0x1p-30f - 1;
+  return values;
+}
+
+// Random bytes, so that every code and scale occurs, drawn again where a block's weights are not moderate.
+HostTensor random_matrix(Type type, int64_t rows, int64_t columns) {
+  std::minstd_rand random(1);
+  std::vector<uint8_t> bytes(byte_size(type, rows * columns));
+  Floats weights(info(type).block_weights);
+  const int64_t size = info(type).block_bytes;
+  for (uint8_t* block = bytes.data(); block < bytes.data() + bytes.size(); block += size) {
+    do {
+      std::generate_n(block, size, [&] { return random() >> 8; });
+      unpack(type, block, weights);
+    } while (!std::ranges::all_of(weights, [](float weight) { return std::abs(weight) < 1000; }));
+  }
+  return HostTensor::from(type, {rows, columns}, std::move(bytes));
+}
+
+Tensor matrix(Graph& graph, const HostTensor& values) {
+  return graph.variable(
+      std::make_shared<Variable>("matrix", values.type, values.shape, Use::matmul, [=] { return values; }));
+}
+
+Floats multiply(Device& device, const HostTensor& weights, std::span<const float> x) {
+  Graph graph;
+  const Tensor in = graph.input(Type::F32, {std::ssize(x) / weights.shape[1], weights.shape[1]});
+  const Tensor out = graph.output(matmul(in, matrix(graph, weights)));
+  Plan plan(graph, device);
+  std::ranges::copy(x, plan.input<float>(in).begin());
+  plan.run();
+  return {plan.output<float>(out).begin(), plan.output<float>(out).end()};
+}
+
+// A prompt of `depth` tokens and then `tokens` more, whose outputs it gives. The last token's value is `last_value`.
+Floats attend(Device& device, int32_t depth, int32_t tokens, int32_t window, float last_value = 1) {
+  constexpr int64_t kSize = 24, kPage = 32;
+  const int64_t pages = (depth + tokens) / kPage + 1;
+  const auto cache = [&] {
+    return std::make_shared<Variable>("cache", Type::F16, Shape{pages, 1, kPage, kSize}, Use::cache);
+  };
+  const auto keys = cache(), values = cache();
+  Floats result;
+  for (const auto& [first, count, seen] : {std::tuple(0, depth, 1), std::tuple(depth, tokens, window)}) {
+    Graph graph;
+    const Tensor q = graph.input(Type::F32, {count, 3, kSize});
+    const Tensor k = graph.input(Type::F32, {count, 1, kSize}), v = graph.input(Type::F32, {count, 1, kSize});
+    const PagedBatch batch{graph.input(Type::I32, {count}), graph.input(Type::I32, {count}),
+                           graph.input(Type::I32, {1, pages})};
+    const Tensor out =
+        graph.output(attention(q, k, v, {graph.variable(keys), graph.variable(values)}, batch, {2, seen}));
+    Plan plan(graph, device);
+    for (const Tensor& x : {q, k, v}) {
+      std::ranges::copy(random_floats(x.shape().elements(), 1 + first + x.node()), plan.input<float>(x).begin());
+    }
+    if (first > 0) plan.input<float>(v).back() = last_value;
+    std::ranges::fill(plan.input<int32_t>(batch.sequences), 0);
+    std::iota(plan.input<int32_t>(batch.positions).begin(), plan.input<int32_t>(batch.positions).end(), first);
+    std::iota(plan.input<int32_t>(batch.page_table).rbegin(), plan.input<int32_t>(batch.page_table).rend(), 0);
+    plan.run();
+    result.assign(plan.output<float>(out).begin(), plan.output<float>(out).end());
+  }
+  return result;
+}
+
+std::vector<Type> weight_formats() {
+#define SKERRY_ENTRY(Format) Type::Format,
+  return {SKERRY_FORMATS(SKERRY_ENTRY)};
+#undef SKERRY_ENTRY
+}
+
+// Past one chunk, and not a whole number of them where the format allows.
+int64_t columns_for(Type type) { return (301 / info(type).block_weights + 1) * info(type).block_weights; }
+
+class Cpu : public testing::TestWithParam<std::string> {
+ protected:
+  std::shared_ptr<Device> one = open_cpu(1, GetParam()), many = open_cpu(5, GetParam());
+};
+
+TEST_P(Cpu, RepackingLosesNothing) {
+  for (const Type type : weight_formats()) {
+    const HostTensor weights = random_matrix(type, 37, columns_for(type));
+    Graph graph;
+    const Tensor rows = graph.input(Type::I32, {37}), out = graph.output(get_rows(matrix(graph, weights), rows));
+    Plan plan(graph, *many);
+    std::iota(plan.input<int32_t>(rows).begin(), plan.input<int32_t>(rows).end(), 0);
+    plan.run();
+    Floats expected(weights.shape.elements());
+    unpack(type, weights.bytes.data(), expected);
+    EXPECT_TRUE(std::ranges::equal(plan.output<float>(out), expected)) << format_as(type);
+  }
+}
+
+// Whole numbers with a 127 in every block survive the rounding to 8 bits, which leaves only the error of f32 sums.
+TEST_P(Cpu, ProductsOfBytesAreExact) {
+  for (const Type type : weight_formats()) {
+    const HostTensor weights = random_matrix(type, 37, columns_for(type));
+    Floats x = random_floats(2 * columns_for(type), 2);
+    for (int64_t i = 0; i < std::ssize(x); ++i)
+      x[i] = i % 32 == 0 || i >= columns_for(type) ? 127 : std::round(127 * x[i]);
+    const float tolerance = 0x1p-23f * 127 * 1000 * columns_for(type);
+    EXPECT_THAT(multiply(*many, weights, x),
+                testing::Pointwise(testing::FloatNear(tolerance), multiply(*open_reference(), weights, x)))
+        << format_as(type);
+  }
+}
+
+TEST_P(Cpu, ProductsDependOnNeitherThreadsNorBatch) {
+  for (const Type type : weight_formats()) {
+    const HostTensor weights = random_matrix(type, 150, columns_for(type));
+    const Floats x = random_floats(261 * columns_for(type), 3), all = multiply(*one, weights, x);
+    for (const int tokens : {1, 2, 3, 4, 5, 7, 11, 23, 261}) {
+      const Floats some = multiply(*many, weights, std::span(x).first(tokens * columns_for(type)));
+      EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin())) << format_as(type) << ", " << tokens << " tokens";
+    }
+  }
+}
+
+TEST_P(Cpu, NanActivationReachesItsTokenAlone) {
+  for (const Type type : weight_formats()) {
+    Floats x = random_floats(2 * columns_for(type), 4);
+    x[40] = NAN;
+    EXPECT_THAT(multiply(*one, random_matrix(type, 1, columns_for(type)), x),
+                testing::ElementsAre(testing::IsNan(), testing::Not(testing::IsNan())));
+  }
+}
+
+TEST_P(Cpu, SplitAttentionIsRightAndRepeatable) {
+  for (const auto& [tokens, window] : {std::pair(1, 0), {2, 1500}, {21, 0}, {21, 1100}, {70, 5}}) {
+    const Floats got = attend(*many, 2040, tokens, window);
+    EXPECT_THAT(got, testing::Pointwise(testing::FloatNear(1e-5f), attend(*open_reference(), 2040, tokens, window)));
+    EXPECT_EQ(got, attend(*one, 2040, tokens, window));
+  }
+}
+
+TEST_P(Cpu, InfiniteValueDoesNotReachEarlierTokens) {
+  const Floats got = attend(*one, 10, 4, 0, INFINITY), finite = attend(*one, 10, 4, 0);
+  EXPECT_TRUE(std::isinf(got.back()));
+  EXPECT_TRUE(std::equal(got.begin(), got.begin() + got.size() / 4 * 3, finite.begin()));
+}
+
+TEST_P(Cpu, DrawsTheReferencesTokens) {
+  constexpr int64_t kRows = 48, kVocabulary = 1003;
+  const auto draw = [](Device& device) {
+    Graph graph;
+    const Tensor logits = graph.input(Type::F32, {kRows, kVocabulary}), options = graph.input(Type::I32, {kRows, 6});
+    const Tensor adjustments = graph.input(Type::I32, {kRows, 1, 3}),
+                 out = graph.output(sample(logits, options, adjustments));
+    Plan plan(graph, device);
+    const auto with_ties = [](float x) { return std::round(200 * x) / 64; };
+    std::ranges::transform(random_floats(kRows * kVocabulary, 5), plan.input<float>(logits).begin(), with_ties);
+    for (uint32_t row = 0; row < kRows; ++row) {
+      plan.input<portable::SamplingRow>(options)[row] = {
+          row % 3 * 2.0f, row & 1 ? 9 : 0, row & 2 ? 0.3f : 1, row & 4 ? 0.9f : 0, {row, 7}};
+      plan.input<portable::LogitAdjustment>(adjustments)[row] = {5, 1, NAN};
+    }
+    plan.run();
+    return std::vector(plan.output<int32_t>(out).begin(), plan.output<int32_t>(out).end());
+  };
+  EXPECT_EQ(draw(*many), draw(*open_reference()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, Cpu, testing::ValuesIn(cpu_targets()), [](const auto& info) { return info.param; });
+
+TEST(CpuDevice, RefusesAnUnknownTarget) {
+  EXPECT_THAT([] { open_cpu(1, "abacus"); }, testing::ThrowsMessage<Error>(testing::HasSubstr(cpu_targets().front())));
+}
+
+TEST(CpuDevice, RunningOutOfMemoryIsAnError) {
+  const Variable huge{"huge", Type::F32, {int64_t{1} << 30, int64_t{1} << 28}};
+  EXPECT_THAT([&] { open_cpu(1)->load(huge); }, testing::ThrowsMessage<Error>(testing::HasSubstr("out of memory")));
+}
+
+}  // namespace
+}  // namespace skerry
