@@ -41,11 +41,11 @@ int report_usage(const CLI::App& app, std::string_view message) {
 
 void declare_commands(CLI::App& app) {
   app.set_version_flag("--version", "skerry " SKERRY_VERSION);
-  app.allow_non_standard_option_names();  // for llama.cpp's -ub and its like
   app.require_subcommand(0, 1);
   app.get_formatter()->enable_footer_formatting(false);
   for (auto& [name, entry] : commands()) {
     CLI::App* command = app.add_subcommand(name, entry.info.summary)->group("COMMANDS");
+    command->allow_non_standard_option_names();  // for llama.cpp's -ub and its like
     command->footer("EXAMPLE:\n  " + CLI::detail::find_and_replace(entry.info.example, "\n", "\n  "));
     Options options(*command);
     entry.command->declare(options);

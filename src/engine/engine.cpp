@@ -54,7 +54,7 @@ struct Engine::State {
         plans(*model, cache, *device),
         scheduler(fit.options) {
     for (const auto* variables : {&model->spec().weights, &cache.variables()}) {
-      for (const Weight& variable : *variables) variable->buffer = device->load(*variable);
+      for (const Weight& variable : *variables) load_variable(*variable, *device);
     }
   }
 
