@@ -85,7 +85,7 @@ class Bench : public Command {
     options.add("-p,--n-prompt", prompts_, "Prompt tokens; 0 skips the test").range(0, kMax);
     options.add("-n,--n-gen", decodes_, "Decoded tokens; 0 skips the test").range(0, kMax);
     options.add("-d,--n-depth", depths_, "Tokens in the context beforehand").range(0, kMax);
-    options.add("-np,--parallel", parallels_, "Sequences at once").range(1, EngineOptions::kMaxSequences);
+    options.add("--parallel", parallels_, "Sequences at once").range(1, EngineOptions::kMaxSequences);
     options.add("-r,--repetitions", repetitions_, "Timed runs of each test").range(1, 1e6);
     options.add("--profile", profile_, "Also time each kind of launch in a test's last step");
     add_json_flag(options, json_);

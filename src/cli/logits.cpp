@@ -1,7 +1,7 @@
 #include <bit>
-#include <fstream>
 
 #include "cli/model_options.h"
+#include "files/output_file.h"
 
 namespace skerry::cli {
 namespace {
@@ -20,11 +20,11 @@ class Logits : public Command {
   void run() override {
     if (model_.engine.context == 0) model_.engine.context = std::ssize(ids_);
     const std::unique_ptr<Engine> engine = model_.load();
-    std::ofstream file(output_, std::ios::binary);
+    OutputFile file(output_);
     engine->complete({.prompt = ids_, .max_tokens = 0, .on_logits = [&](int, std::span<const float> logits) {
-                        file.write(reinterpret_cast<const char*>(logits.data()), logits.size_bytes());
+                        file.write(std::as_bytes(logits));
                       }});
-    require(file.flush().good(), "cannot write {}", output_);
+    file.commit();
   }
 
  private:
