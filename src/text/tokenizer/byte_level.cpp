@@ -59,7 +59,8 @@ class ByteLevel : public Scheme {
       if (ignore_merges_) {
         spelling.clear();
         for (const uint8_t byte : word) spelling += alphabet_.spellings[byte];
-        if (const Token token = vocabulary_.find_text(spelling); token != kNoToken) return tokens.push_back(token);
+        const Token token = vocabulary_.find(spelling);
+        if (token != kNoToken && vocabulary_.kind(token) == TokenKind::normal) return tokens.push_back(token);
       }
       for (const uint8_t byte : word) {
         // Some vocabularies lack the bytes that their training text did, and their own tokenizers skip those.

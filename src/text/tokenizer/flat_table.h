@@ -19,7 +19,7 @@ class FlatTable {
   // The slot that `matches`, or else the empty one where it belongs.
   template <class Matches>
   const Slot& locate(uint64_t hash, Matches matches) const {
-    size_t index = hash * 0x9E3779B97F4A7C15 >> shift_;
+    size_t index = home(hash);
     while (!slots_[index].empty() && !matches(slots_[index])) index = (index + 1) & (slots_.size() - 1);
     return slots_[index];
   }
@@ -30,7 +30,11 @@ class FlatTable {
     slots_[&locate(hash, matches) - slots_.data()] = std::move(slot);
   }
 
+  void prefetch(uint64_t hash) const { __builtin_prefetch(&slots_[home(hash)]); }
+
  private:
+  size_t home(uint64_t hash) const { return hash * 0x9E3779B97F4A7C15 >> shift_; }
+
   std::vector<Slot> slots_;
   int shift_;
 };

@@ -66,13 +66,14 @@ bool is_word_character(char32_t code) {
 }
 
 bool is_punctuation(char32_t code) {
-  return in_categories(code, UTF8PROC_CATEGORY_PC, code < 0x80 ? UTF8PROC_CATEGORY_SO : UTF8PROC_CATEGORY_PO);
+  if (code >= 0x80) return in_categories(code, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
+  return (code >= '!' && code <= '/') || (code >= ':' && code <= '@') || (code >= '[' && code <= '`') ||
+         (code >= '{' && code <= '~');
 }
 
 bool is_invisible(char32_t code) { return in_categories(code, UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO); }
 
 std::string to_nfc(std::string_view text) {
-  const auto is_ascii = [](char byte) { return static_cast<uint8_t>(byte) < 0x80; };
   std::string result;
   result.reserve(text.size());
   for_each_utf8_run(text, [&](std::string_view run, bool is_valid) {

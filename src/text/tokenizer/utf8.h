@@ -9,6 +9,8 @@ namespace skerry {
 
 constexpr char32_t kReplacementCharacter = 0xFFFD;
 
+inline bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
+
 struct Utf8Character {
   enum Status : uint8_t { valid, invalid, cut_short };
 
@@ -21,8 +23,7 @@ Utf8Character first_multibyte_character(std::string_view text);
 
 // `text` must not be empty.
 inline Utf8Character first_character(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  return lead < 0x80 ? Utf8Character{.code = lead} : first_multibyte_character(text);
+  return is_ascii(text[0]) ? Utf8Character{.code = static_cast<char32_t>(text[0])} : first_multibyte_character(text);
 }
 
 // `text` must not be empty.

@@ -61,6 +61,18 @@ Token Vocabulary::find(std::string_view spelling) const {
   return index_.locate(hash, spelled(spelling, hash)).token;
 }
 
+void Vocabulary::find_all(std::span<const std::string_view> spellings, std::span<Token> tokens) const {
+  std::vector<uint32_t> hashes(spellings.size());
+  for (size_t i = 0; i < spellings.size(); ++i) index_.prefetch(hashes[i] = hash_of(spellings[i]));
+  for (size_t i = 0; i < spellings.size(); ++i) {
+    tokens[i] = index_.locate(hashes[i], [&](const Slot& slot) { return slot.hash == hashes[i]; }).token;
+    if (tokens[i] != kNoToken) __builtin_prefetch(spelling(tokens[i]).data());
+  }
+  for (size_t i = 0; i < spellings.size(); ++i) {
+    if (tokens[i] != kNoToken && spelling(tokens[i]) != spellings[i]) tokens[i] = find(spellings[i]);
+  }
+}
+
 Token Vocabulary::find_text(std::string_view spelling) const {
   const Token token = find(spelling);
   const bool is_text =

@@ -44,6 +44,9 @@ class Vocabulary {
   Token find(std::string_view spelling) const;
   Token find_text(std::string_view spelling) const;
 
+  // The same as find() for each, but several times faster, since their cache misses overlap.
+  void find_all(std::span<const std::string_view> spellings, std::span<Token> tokens) const;
+
   // The tokens that a key names, if it is there. An id outside the vocabulary is an Error.
   std::optional<Token> read_id(const Metadata& metadata, std::string_view key) const;
   std::vector<Token> read_ids(const Metadata& metadata, std::string_view key) const;

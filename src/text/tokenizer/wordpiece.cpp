@@ -41,6 +41,21 @@ std::u32string clean(std::string_view text) {
   return result;
 }
 
+// The bytes and characters of the word that begins the text. A punctuation mark is a word of its own.
+std::pair<size_t, size_t> measure_word(std::string_view text) {
+  size_t size = 0;
+  size_t characters = 0;
+  for (; size < text.size() && text[size] != ' '; ++characters) {
+    const Utf8Character character = first_character(text.substr(size));
+    if (is_punctuation(character.code)) {
+      if (size == 0) return {character.size, 1};
+      break;
+    }
+    size += character.size;
+  }
+  return {size, characters};
+}
+
 class WordPiece : public Scheme {
  public:
   WordPiece(const Metadata& metadata, const Vocabulary& vocabulary)
@@ -55,37 +70,38 @@ class WordPiece : public Scheme {
   }
 
   std::string normalize(std::string_view text) const override {
-    std::u32string characters = clean(text);
-    if (strip_accents_) characters = strip_accents(characters);
+    const auto is_printable_ascii = [](char byte) { return byte >= ' ' && byte <= '~'; };
     std::string result;
-    for (const char32_t code : characters) (lowercase_ ? append_lowercase : append_utf8)(code, result);
+    result.reserve(text.size());
+    for (auto done = text.begin(); done != text.end();) {
+      // Most text needs no look-up in Unicode's tables.
+      for (; done != text.end() && is_printable_ascii(*done); ++done) {
+        result += lowercase_ && *done >= 'A' && *done <= 'Z' ? static_cast<char>(*done - 'A' + 'a') : *done;
+      }
+      const auto end = std::find_if(done, text.end(), is_printable_ascii);
+      std::u32string characters = clean({done, end});
+      if (strip_accents_) characters = strip_accents(characters);
+      for (const char32_t code : characters) (lowercase_ ? append_lowercase : append_utf8)(code, result);
+      done = end;
+    }
     return result;
   }
 
   void encode(std::string_view text, bool /*at_start*/, std::vector<Token>& tokens) const override {
-    std::string word(kSpaceMark);
-    size_t length = 0;
-    const auto finish_word = [&] {
+    std::string word;
+    while (!text.empty()) {
+      if (text[0] == ' ') {
+        text.remove_prefix(1);
+        continue;
+      }
+      const auto [size, characters] = measure_word(text);
       const size_t start = tokens.size();
-      if (length > kMaxWordCharacters || (length > 0 && !encode_word(word, tokens))) {
+      if (characters > kMaxWordCharacters || !encode_word(word.assign(kSpaceMark).append(text, 0, size), tokens)) {
         tokens.resize(start);
         tokens.push_back(unknown_);
       }
-      word.resize(kSpaceMark.size());
-      length = 0;
-    };
-    while (!text.empty()) {
-      const Utf8Character character = first_character(text);
-      const bool stands_alone = is_punctuation(character.code);
-      if (stands_alone || character.code == ' ') finish_word();
-      if (character.code != ' ') {
-        word += text.substr(0, character.size);
-        ++length;
-      }
-      if (stands_alone) finish_word();
-      text.remove_prefix(character.size);
+      text.remove_prefix(size);
     }
-    finish_word();
   }
 
   void append_bytes(Token token, std::string& bytes) const override {
