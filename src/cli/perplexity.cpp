@@ -11,6 +11,7 @@
 #include "cli/model_options.h"
 #include "cli/progress.h"
 #include "cli/table.h"
+#include "files/file_checks.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace skerry::cli {
@@ -65,8 +66,7 @@ class Softmax {
 // The same text however an editor saved it: no byte order mark, no CR before LF, and no final line end.
 std::string read_text(const std::string& path) {
   const MappedFile file(path);
-  std::string_view saved = file.text();
-  if (saved.starts_with("\xEF\xBB\xBF")) saved.remove_prefix(3);
+  const std::string_view saved = without_byte_order_mark(file.text());
   std::string text;
   for (size_t i = 0; i < saved.size(); ++i) {
     if (!saved.substr(i).starts_with("\r\n")) text += saved[i];

@@ -7,7 +7,7 @@
 #include "text/tokenizer/unicode.h"
 #include "text/tokenizer/utf8.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 namespace {
 
 // The search costs up to this much at each byte of the text. Real ones have under 100 bytes.
@@ -84,4 +84,4 @@ std::vector<AddedTokens::Part> AddedTokens::split(std::string_view text, const C
   return parts;
 }
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

@@ -9,7 +9,7 @@
 
 #include "text/tokenizer/vocabulary.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 
 struct AddedToken {
   std::string spelling;
@@ -42,4 +42,4 @@ class AddedTokens {
   std::bitset<256> first_bytes_;
 };
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

@@ -8,7 +8,7 @@
 #include "text/tokenizer/utf8.h"
 #include "text/tokenizer/word_splitter.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 namespace {
 
 namespace keys = tokenizer_keys;
@@ -104,4 +104,4 @@ std::unique_ptr<Scheme> make_byte_level(const Metadata& metadata, const Vocabula
   return std::make_unique<ByteLevel>(metadata, vocabulary, read_pre_tokenizer(metadata));
 }
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

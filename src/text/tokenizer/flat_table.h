@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-namespace skerry {
+namespace skerry::tokenization {
 
 // A hash table of fixed capacity in one array. A vocabulary is built on the way to the first token, where a node for
 // each entry would cost more than everything else. A Slot has `bool empty() const`.
@@ -39,4 +39,4 @@ class FlatTable {
   int shift_;
 };
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

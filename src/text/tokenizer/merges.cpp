@@ -4,7 +4,7 @@
 
 #include "files/file_checks.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 
 // A batch at a time, because the work is nearly all waiting for memory.
 MergeTable::MergeTable(std::span<const std::string> merges, const Vocabulary& vocabulary) : table_(merges.size()) {
@@ -36,4 +36,4 @@ MergeTable::MergeTable(std::span<const std::string> merges, const Vocabulary& vo
   }
 }
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

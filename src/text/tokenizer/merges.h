@@ -11,7 +11,7 @@
 #include "text/tokenizer/flat_table.h"
 #include "text/tokenizer/vocabulary.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 
 // What two neighbours would become. The lowest rank merges first.
 struct Merge {
@@ -105,4 +105,4 @@ class WordMerger {
   std::vector<uint64_t> queue_;  // a heap of ranks, each with the index of its left node
 };
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

@@ -7,7 +7,7 @@
 
 #include "text/tokenizer/vocabulary.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 
 // What differs between the families of tokenizers: how the text between added tokens becomes tokens, and back.
 class Scheme {
@@ -31,4 +31,4 @@ std::unique_ptr<Scheme> make_byte_level(const Metadata& metadata, const Vocabula
 std::unique_ptr<Scheme> make_sentencepiece(const Metadata& metadata, const Vocabulary& vocabulary);
 std::unique_ptr<Scheme> make_wordpiece(const Metadata& metadata, const Vocabulary& vocabulary);
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

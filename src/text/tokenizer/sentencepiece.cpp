@@ -11,7 +11,7 @@
 #include "text/tokenizer/scheme.h"
 #include "text/tokenizer/utf8.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 namespace {
 
 namespace keys = tokenizer_keys;
@@ -152,4 +152,4 @@ std::unique_ptr<Scheme> make_sentencepiece(const Metadata& metadata, const Vocab
   return std::make_unique<SentencePiece>(metadata, vocabulary);
 }
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

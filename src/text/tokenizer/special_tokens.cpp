@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-namespace skerry {
+namespace skerry::tokenization {
 namespace {
 
 namespace keys = tokenizer_keys;
@@ -92,4 +92,4 @@ SpecialTokens settle_special_tokens(const Metadata& metadata, Vocabulary& vocabu
   return special;
 }
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

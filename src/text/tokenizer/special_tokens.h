@@ -5,7 +5,7 @@
 
 #include "text/tokenizer/vocabulary.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 
 // The tokens that have a role. For WordPiece, BOS and EOS are CLS and SEP.
 struct SpecialTokens {
@@ -17,4 +17,4 @@ struct SpecialTokens {
 // Also makes a control token of each that opens or closes a turn, since files often give those another kind.
 SpecialTokens settle_special_tokens(const Metadata& metadata, Vocabulary& vocabulary);
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

@@ -9,6 +9,9 @@
 #include "text/tokenizer/vocabulary.h"
 
 namespace skerry {
+
+using namespace tokenization;
+
 namespace {
 
 namespace keys = tokenizer_keys;

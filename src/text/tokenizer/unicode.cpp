@@ -8,7 +8,7 @@
 
 #include "text/tokenizer/utf8.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 namespace {
 
 using Codes = std::vector<utf8proc_int32_t>;
@@ -107,4 +107,4 @@ void append_lowercase(char32_t code, std::string& text) {
   if (code == U'\u0130') text += "\u0307";  // the one letter whose lower case is two characters
 }
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

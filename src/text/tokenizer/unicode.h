@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace skerry {
+namespace skerry::tokenization {
 
 bool is_white_space(char32_t code);
 bool is_word_character(char32_t code);
@@ -21,4 +21,4 @@ std::u32string strip_accents(std::u32string_view text);
 
 void append_lowercase(char32_t code, std::string& text);
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

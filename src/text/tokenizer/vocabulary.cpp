@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 namespace {
 
 namespace keys = tokenizer_keys;
@@ -98,4 +98,4 @@ std::vector<Token> Vocabulary::read_ids(const Metadata& metadata, std::string_vi
   return tokens;
 }
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

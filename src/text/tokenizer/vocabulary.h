@@ -11,7 +11,7 @@
 #include "text/tokenizer/flat_table.h"
 #include "text/tokenizer/tokenizer.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 
 constexpr Token kNoToken = -1;
 
@@ -67,4 +67,4 @@ class Vocabulary {
   FlatTable<Slot> index_;
 };
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

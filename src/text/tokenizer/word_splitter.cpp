@@ -14,7 +14,7 @@
 #include "base/error.h"
 #include "text/tokenizer/utf8.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 namespace {
 
 template <auto free>
@@ -103,4 +103,4 @@ void WordSplitter::split(std::string_view text, const Visit& visit) const {
   });
 }
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

@@ -6,7 +6,7 @@
 
 #include "files/pre_tokenizers.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 
 // Runs a pre-tokenizer's patterns.
 class WordSplitter {
@@ -26,4 +26,4 @@ class WordSplitter {
   std::vector<Pattern> patterns_;
 };
 
-}  // namespace skerry
+}  // namespace skerry::tokenization

@@ -8,7 +8,7 @@
 #include "text/tokenizer/unicode.h"
 #include "text/tokenizer/utf8.h"
 
-namespace skerry {
+namespace skerry::tokenization {
 namespace {
 
 namespace keys = tokenizer_keys;
@@ -154,4 +154,4 @@ std::unique_ptr<Scheme> make_wordpiece(const Metadata& metadata, const Vocabular
   return std::make_unique<WordPiece>(metadata, vocabulary);
 }
 
-}  // namespace skerry
+}  // namespace skerry::tokenization
