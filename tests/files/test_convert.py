@@ -1,0 +1,158 @@
+"""Conversion, against llama-quantize and the `gguf` package."""
+
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from file_tools import limit_file_size, read_gguf, write_gguf
+
+PEER = Path(sys.executable).parent
+QUANTISED = ["q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0"]
+
+
+def peer(name, *arguments):
+    result = subprocess.run([PEER / name, *map(str, arguments)], capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0, result.stderr
+    return result.stdout + result.stderr
+
+
+def types_in(path):
+    return {tensor.name: tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """Eight layers with heavy-tailed weights. The rows of ffn_down are not a multiple of 256."""
+    rng = np.random.default_rng(0)
+    shapes = {"token_embd": (64, 256), "output": (64, 256), "output_norm": 256}
+    layer = {"attn_norm": 256, "ffn_norm": 256, "attn_q": (32, 256), "attn_k": (32, 256), "attn_v": (32, 256)}
+    layer |= {"attn_output": (256, 32), "ffn_gate": (96, 256), "ffn_up": (96, 256), "ffn_down": (256, 96)}
+    shapes |= {f"blk.{i}.{name}": shape for i in range(8) for name, shape in layer.items()}
+    tensors = {
+        f"{name}.weight": (np.ones(shape) if "norm" in name else 0.02 * rng.standard_t(6, shape)).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+
+    def prepare(writer):
+        writer.add_block_count(8)
+        writer.add_context_length(64)
+        writer.add_embedding_length(256)
+        writer.add_feed_forward_length(96)
+        writer.add_head_count(1)
+        writer.add_key_length(32)
+        writer.add_value_length(32)
+        writer.add_layer_norm_rms_eps(1e-5)
+
+    return write_gguf(tmp_path_factory.mktemp("convert") / "source.gguf", tensors, prepare=prepare)
+
+
+@pytest.mark.parametrize("mix", QUANTISED)
+def test_same_types_and_less_error_than_llama_quantize(skerry, source, tmp_path, mix):
+    ours, theirs = tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
+    skerry("convert", source, "-o", ours, "--type", mix)
+    peer("llama-quantize", source, theirs, mix, 1)
+    assert types_in(ours) == {name: kind.replace("Q5_1", "Q8_0") for name, kind in types_in(theirs).items()}
+    exact, our_values, their_values = read_gguf(source), read_gguf(ours), read_gguf(theirs)
+    for name, values in exact.items():
+        if values.ndim == 1:
+            np.testing.assert_array_equal(our_values[name], values)
+        else:
+            assert np.square(our_values[name] - values).sum() < np.square(their_values[name] - values).sum(), name
+
+
+@pytest.mark.parametrize("mix", ["f16", "bf16"])
+def test_floats_round_as_the_gguf_package_does(skerry, source, tmp_path, mix):
+    skerry("convert", source, "-o", tmp_path / "m.gguf", "--type", mix)
+    kind = gguf.GGMLQuantizationType[mix.upper()]
+    expected = gguf.dequantize(gguf.quantize(read_gguf(source)["output.weight"], kind), kind)
+    np.testing.assert_array_equal(read_gguf(tmp_path / "m.gguf")["output.weight"], expected)
+
+
+@pytest.mark.parametrize(("mix", "bits"), [(mix, int(mix[1])) for mix in QUANTISED])
+def test_awkward_rows_stay_within_a_step(skerry, tmp_path, mix, bits):
+    noise = np.random.default_rng(1).standard_normal(256)
+    rows = [0 * noise, 0 * noise + 1, 0 * noise - 1, abs(noise), -abs(noise), noise + 50, noise - 50, np.sign(noise)]
+    rows += [np.eye(256)[7], noise * 1e4, noise * 1e-3, noise * 1e-30, noise * 1e-42, noise * np.logspace(-6, 0, 256)]
+    values = np.array([*rows, noise], np.float32)  # an odd number of blocks
+    skerry("convert", write_gguf(tmp_path / "a.gguf", {"w.weight": values}), "-o", tmp_path / "b.gguf", "--type", mix)
+    error = np.abs(read_gguf(tmp_path / "b.gguf")["w.weight"] - values).max(axis=1)
+    step = 2 * np.abs(values).max(axis=1) / (2**bits - 1)
+    np.testing.assert_array_less(error, 1.5 * step + 1e-20)
+
+
+def test_threads_do_not_change_the_file(skerry, tmp_path):
+    values = np.random.default_rng(2).standard_normal((300, 768), np.float32)
+    source = write_gguf(tmp_path / "a.gguf", {"w.weight": values})
+    for threads in (1, 3):
+        skerry("convert", source, "-o", tmp_path / f"{threads}.gguf", "-t", threads)
+    assert (tmp_path / "1.gguf").read_bytes() == (tmp_path / "3.gguf").read_bytes()
+
+
+@pytest.mark.parametrize(("mix", "value"), [("f16", 1e5), ("q4_0", 1e7), ("q4_k_m", np.nan), ("bf16", np.inf)])
+def test_a_value_that_does_not_fit_is_an_error(skerry, tmp_path, mix, value):
+    values = np.ones((2, 256), np.float32)
+    values[1, 9] = value
+    source = write_gguf(tmp_path / "a.gguf", {"w.weight": values})
+    message = skerry("convert", source, "-o", tmp_path / "b.gguf", "--type", mix, status=1).stderr
+    assert "w.weight" in message and "cannot hold" in message
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_a_full_disk_keeps_the_old_file(skerry, source, tmp_path):
+    output = tmp_path / "m.gguf"
+    output.write_text("old")
+    result = skerry("convert", source, "-o", output, status=1, preexec_fn=limit_file_size(100_000))
+    assert f"cannot write {output}" in result.stderr
+    assert list(tmp_path.iterdir()) == [output] and output.read_text() == "old"
+
+
+def test_the_source_is_never_replaced(skerry, source, tmp_path):
+    assert "would replace the source" in skerry("convert", source, "-o", source, status=1).stderr
+    assert "not a plain file" in skerry("convert", source, "-o", tmp_path, status=1).stderr
+    for name in ("m-00002-of-00002.gguf", "model.safetensors"):
+        assert "one whole GGUF file" in skerry("convert", source, "-o", tmp_path / name, status=1).stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_nothing(program, tmp_path, number):
+    source, folder = tmp_path / "zeros.gguf", tmp_path / "out"
+    folder.mkdir()
+    writer = gguf.GGUFWriter(source, "llama")
+    writer.add_tensor_info("w.weight", (1 << 18, 1 << 12), np.dtype(np.float16), 1 << 31)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.fout[0].truncate((1 << 31) + 4096)
+    writer.close()
+    command = [program, "convert", source, "-o", folder / "m.gguf", "-t", "1"]
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as process:
+        while process.poll() is None and not list(folder.iterdir()):
+            time.sleep(0.01)
+        process.send_signal(number)
+    assert process.returncode == 1 and not list(folder.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["smollm", "distilgpt2"])
+def test_llama_cpp_finds_our_file_closer_to_the_original(skerry, request, tmp_path, model):
+    from pydoc_data.topics import topics
+
+    exact, ours, theirs, text, logits = (tmp_path / name for name in ["f32", "ours", "theirs", "text", "logits"])
+    text.write_text(topics["types"])
+    skerry("convert", request.getfixturevalue(model), "-o", exact, "--type", "f32")
+    skerry("convert", request.getfixturevalue(model), "-o", ours, "--type", "q4_k_m")
+    peer("llama-quantize", exact, theirs, "q4_k_m", 1)
+    common = ["-c", 256, "-b", 256, "-t", 1, "--kl-divergence-base", logits]
+    peer("llama-perplexity", "-m", exact, "-f", text, "--chunks", 4, *common)
+
+    def divergence(path):
+        report = peer("llama-perplexity", "-m", path, "--kl-divergence", *common)
+        return float(re.search(r"Mean +KLD: +([\d.]+)", report)[1])
+
+    assert divergence(ours) < divergence(theirs)
