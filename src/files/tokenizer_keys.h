@@ -10,8 +10,8 @@ namespace skerry {
 // The values in tokenizer.ggml.token_type.
 enum class TokenKind : uint8_t { normal = 1, unknown = 2, control = 3, user_defined = 4, unused = 5, byte = 6 };
 
-// Sixty times the largest vocabulary in use.
-constexpr int64_t kMaxVocabularySize = int64_t{1} << 24;
+// Sixteen times the largest vocabulary in use.
+constexpr int64_t kMaxVocabularySize = int64_t{1} << 22;
 
 // U+2581, which stands for a space in SentencePiece tokens and begins a word in GGUF's WordPiece tokens.
 constexpr std::string_view kSpaceMark = "\xE2\x96\x81";

@@ -98,6 +98,16 @@ TEST(Encode, AddsOneBosWhenAsked) {
   EXPECT_EQ(tokenizer.decode(Tokens{256, 258, 257}, true), "<s> a</s>");
 }
 
+TEST(Decode, ReadsAnAddedTokenAsItsSchemeSpellsIt) {
+  Metadata byte_level = byte_level_metadata();
+  const Token word = add_token(byte_level, "für", TokenKind::user_defined);
+  EXPECT_EQ(Tokenizer(byte_level).bytes(word), "für");
+  Metadata sentencepiece = sentencepiece_metadata({});
+  const Token spaces = add_token(sentencepiece, "▁▁", TokenKind::user_defined);
+  sentencepiece.set(keys::kScores, std::vector<float>(spaces + 1));
+  EXPECT_EQ(Tokenizer(sentencepiece).bytes(spaces), "  ");
+}
+
 TEST(Encode, WordPieceFramesAndJoinsWords) {
   Metadata metadata;
   metadata.set(keys::kModel, std::string("bert"));

@@ -3,12 +3,16 @@
 import io
 import json
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import gguf
+import numpy as np
 import pytest
 import sentencepiece
 from huggingface_hub import snapshot_download
+from safetensors.numpy import save_file
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 ALPHABETS = [
@@ -246,6 +250,42 @@ def test_sentencepiece_dialects(dialect, sentencepiece_bpe, compare):
     oracle.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
     add_tokens(oracle)
     compare(oracle)
+
+
+def write_model(folder, vocabulary_size):
+    config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "vocab_size": vocabulary_size}
+    config |= {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1, "num_hidden_layers": 1}
+    config |= {"max_position_embeddings": 32, "rms_norm_eps": 1e-5, "tie_word_embeddings": True}
+    (folder / "config.json").write_text(json.dumps(config))
+    shapes = {"embed_tokens": (vocabulary_size, 32), "norm": 32}
+    shapes |= {f"layers.0.{name}_layernorm": 32 for name in ["input", "post_attention"]}
+    shapes |= {f"layers.0.self_attn.{name}_proj": (32, 32) for name in "qkvo"}
+    shapes |= {f"layers.0.mlp.{name}_proj": (32, 32) for name in ["gate", "up", "down"]}
+    tensors = {f"model.{name}.weight": np.ones(shape, np.float32) for name, shape in shapes.items()}
+    save_file(tensors, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize("family", ["llama3", "sentencepiece"])
+def test_converted_files_tokenize_alike_in_llama_cpp(
+    family, unsplit_bpe, sentencepiece_bpe, skerry, tokenize, tmp_path
+):
+    if family == "llama3":
+        oracle = Tokenizer.from_str(unsplit_bpe)
+        oracle.pre_tokenizer = pre_tokenizers.Sequence(BYTE_LEVEL[family][0])
+    else:
+        oracle = Tokenizer(models.BPE(*sentencepiece_bpe, unk_token="<unk>", byte_fallback=True))
+        oracle.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    oracle.add_special_tokens(["<|im_end|>"])
+    oracle.save(str(tmp_path / "tokenizer.json"))
+    write_model(tmp_path, oracle.get_vocab_size() + 9)
+    skerry("convert", tmp_path, "-o", tmp_path / "model.gguf", "--type", "f16")
+
+    text = "<|im_end|>".join(random_texts(2, 20)).replace("'ſ", "")  # llama.cpp does not fold ſ to s
+    expected = oracle.encode(text).ids
+    assert tokenize(tmp_path / "model.gguf", [text]) == [expected]
+    peer = [Path(sys.prefix, "bin", "llama-tokenize"), "-m", tmp_path / "model.gguf", "-f", tmp_path / "0.txt"]
+    result = subprocess.run([*peer, "--ids", "--no-bos", "--no-escape"], capture_output=True, check=True)
+    assert json.loads(result.stdout) == expected
 
 
 @pytest.mark.parametrize(

@@ -73,9 +73,10 @@ class ByteLevel : public Scheme {
 
   void append_bytes(Token token, std::string& bytes) const override {
     const size_t start = bytes.size();
+    const bool is_added = vocabulary_.is_added(token);
     for (std::string_view rest = vocabulary_.spelling(token); !rest.empty();) {
       const Utf8Character character = first_character(rest);
-      if (character.code >= alphabet_.bytes.size() || alphabet_.bytes[character.code] < 0) {
+      if (is_added || character.code >= alphabet_.bytes.size() || alphabet_.bytes[character.code] < 0) {
         bytes.replace(start, std::string::npos, vocabulary_.spelling(token));  // it is spelled as plain text
         return;
       }

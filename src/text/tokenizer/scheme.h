@@ -17,7 +17,7 @@ class Scheme {
   virtual std::string normalize(std::string_view text) const = 0;
   // `text` is normalized and not empty. `at_start` says that nothing comes before it, not even an added token.
   virtual void encode(std::string_view text, bool at_start, std::vector<Token>& tokens) const = 0;
-  // What a token that is not an added one stands for.
+  // What a token that is not a control token stands for.
   virtual void append_bytes(Token token, std::string& bytes) const = 0;
 
   virtual bool adds_space_prefix() const = 0;

@@ -76,7 +76,7 @@ struct Tokenizer::Parts {
   void collect_bytes() {
     bytes.offsets.reserve(vocabulary.size() + 1);
     for (Token token = 0; token < vocabulary.size(); ++token) {
-      if (vocabulary.is_added(token)) {
+      if (vocabulary.is_control(token)) {
         bytes.text += vocabulary.spelling(token);
       } else if (vocabulary.kind(token) != TokenKind::unused) {
         scheme->append_bytes(token, bytes.text);

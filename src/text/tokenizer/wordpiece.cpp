@@ -16,6 +16,8 @@ namespace keys = tokenizer_keys;
 // A longer word is unknown.
 constexpr size_t kMaxWordCharacters = 100;
 
+bool is_marked(std::string_view spelling) { return spelling.starts_with(kSpaceMark) && spelling != kSpaceMark; }
+
 // Each of these is a word of its own.
 bool is_ideograph(char32_t code) {
   constexpr std::pair<char32_t, char32_t> kRanges[] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},
@@ -105,12 +107,9 @@ class WordPiece : public Scheme {
   }
 
   void append_bytes(Token token, std::string& bytes) const override {
-    std::string_view spelling = vocabulary_.spelling(token);
-    if (spelling.starts_with(kSpaceMark) && spelling != kSpaceMark) {
-      bytes += ' ';
-      spelling.remove_prefix(kSpaceMark.size());
-    }
-    bytes += spelling;
+    const std::string_view spelling = vocabulary_.spelling(token);
+    if (is_marked(spelling) || vocabulary_.is_added(token)) bytes += ' ';
+    bytes += spelling.substr(is_marked(spelling) ? kSpaceMark.size() : 0);
   }
 
   bool adds_space_prefix() const override { return true; }
@@ -120,7 +119,7 @@ class WordPiece : public Scheme {
  private:
   Token find_piece(std::string_view piece, bool begins_word) const {
     // A mark that the text itself holds must not pass for the start of a word.
-    if (begins_word != (piece.starts_with(kSpaceMark) && piece != kSpaceMark)) return kNoToken;
+    if (begins_word != is_marked(piece)) return kNoToken;
     const Token token = vocabulary_.find_text(piece);
     return token == kNoToken || (!begins_word && vocabulary_.is_added(token)) ? kNoToken : token;
   }
