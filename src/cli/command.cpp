@@ -17,6 +17,13 @@ namespace {
 
 constexpr int kFailure = 1, kUsageFailure = 2;
 
+template <class T>
+constexpr bool kHoldsNumbers = std::is_arithmetic_v<T> && !std::is_same_v<T, bool>;
+template <class T>
+constexpr bool kHoldsNumbers<std::optional<T>> = kHoldsNumbers<T>;
+template <class T>
+constexpr bool kHoldsNumbers<std::vector<T>> = kHoldsNumbers<T>;
+
 struct Entry {
   CommandInfo info;
   std::unique_ptr<Command> command;
@@ -76,13 +83,18 @@ Option Options::add_target(const std::string& names, Target target, const std::s
       [&](bool* flag) { return app_->add_flag(names, *flag, help); },
       [&](std::vector<int>* list) {
         CLI::Option* option = app_->add_option(names, *list, help)->delimiter(',')->allow_extra_args(false);
-        return list->empty() ? option : option->capture_default_str();
+        return option->default_str(CLI::detail::join(*list, ","));
       },
       [&](std::vector<std::string>* list) { return app_->add_option(names, *list, help)->allow_extra_args(false); },
       [&]<class T>(std::optional<T>* value) { return app_->add_option(names, *value, help); },
       [&](auto* value) { return app_->add_option(names, *value, help)->capture_default_str(); },
   };
-  return Option(*std::visit(add, target));
+  CLI::Option* option = std::visit(add, target);
+  if (std::visit([](auto* value) { return kHoldsNumbers<std::remove_pointer_t<decltype(value)>>; }, target)) {
+    // CLI11 would read an empty value, as from an unset shell variable, as 0.
+    option->check([](const std::string& text) { return text.empty() ? "expected a number, got nothing" : ""; });
+  }
+  return Option(*option);
 }
 
 void register_command(const CommandInfo& info, std::unique_ptr<Command> command) {
@@ -103,6 +115,8 @@ int run_program(int argc, char** argv) {
     return 0;
   } catch (const CLI::Success& request) {
     return app.exit(request);
+  } catch (const CLI::ExtrasError&) {
+    return report_usage(app, fmt::format("unexpected argument: {}", CLI::detail::join(app.remaining(true), " ")));
   } catch (const CLI::ParseError& error) {
     return report_usage(app, error.what());
   } catch (const UsageError& error) {

@@ -54,13 +54,18 @@ def synthetic(tmp_path_factory):
     spec = importlib.util.spec_from_file_location("synth_gguf", HERE.parent.parent / "scripts" / "synth_gguf.py")
     synth = sys.modules["synth_gguf"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(synth)
-    synth.POOL_WEIGHTS = 1 << 22
+    synth.POOL_WEIGHTS = 1 << 21
 
-    def write(mix, architecture="llama", width=512, heads=8, head_size=64, hidden=1024, tied=False):
+    def write(
+        mix, architecture="llama", width=512, heads=8, head_size=64, hidden=1024, tied=False, keys=(), vectors=()
+    ):
         synth.rng = np.random.default_rng(1)
         synth.pool.cache_clear()
         model = synth.Model(architecture, mix, 2, width, 1024)
         synth.dense(model, heads, heads // 4, head_size, hidden, tied)
+        model.keys.update(keys)
+        for name, size in dict(vectors).items():
+            model.floats(name, size, mean=2.0, std=0.4)
         path = tmp_path_factory.mktemp("synthetic") / f"{architecture} {mix}.gguf"
         synth.write(str(path), architecture, model)
         return path

@@ -21,20 +21,40 @@ FILES = [pytest.param(mix, {}, id=mix) for mix in ["f16", "bf16", "q8_0", "q4_0"
 ]
 
 
-def root_mean_square(values):
-    return np.sqrt(np.mean(values**2))
-
-
 @pytest.mark.parametrize(("mix", "shape"), FILES)
 def test_synthetic_file(mix, shape, synthetic, logits, peer_logits, relative_error):
     model = synthetic(mix, **shape)
     exact = logits(model, IDS, device="reference")
     assert relative_error(exact, peer_logits(model, IDS)) < 5e-3
     for batch in [1, 5, 0]:
-        ours = root_mean_square(logits(model, IDS[:FEW], batch) - exact[:FEW])
-        theirs = root_mean_square(peer_logits(model, IDS[:FEW], batch) - exact[:FEW])
-        print(f"batch {batch}: error {ours:.5f}, llama.cpp's {theirs:.5f}")
-        assert ours <= theirs, batch
+        ours, theirs = (np.mean((run(model, IDS[:FEW], batch) - exact[:FEW]) ** 2, 1) for run in (logits, peer_logits))
+        print(f"batch {batch}: error {np.sqrt(ours.mean()):.5f}, llama.cpp's {np.sqrt(theirs.mean()):.5f}")
+        # Where both round activations to int8 the errors tie, so allow the noise of a mean over this many rows.
+        excess = ours - theirs
+        assert excess.mean() <= 3 * excess.std() / np.sqrt(FEW), batch
+
+
+YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.original_context_length": 32}
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        pytest.param(dict(keys={"rope.scaling.type": "linear", "rope.scaling.factor": 3.0}), id="linear"),
+        pytest.param(dict(keys={"rope.scale_linear": 3.0}), id="old-linear"),
+        pytest.param(dict(keys=YARN), id="yarn"),
+        pytest.param(dict(keys=YARN | {"rope.scaling.attn_factor": 1.2}, architecture="qwen3"), id="yarn-factor"),
+        pytest.param(dict(vectors={"rope_freqs.weight": 32}), id="factors"),
+        pytest.param(
+            dict(vectors={"blk.0.attn_q.bias": 512, "blk.1.attn_v.bias": 128}, architecture="qwen2"), id="bias"
+        ),
+    ],
+)
+def test_optional_feature(features, synthetic, logits, peer_logits, relative_error):
+    model, plain = synthetic("f16", **features), synthetic("f16", features.get("architecture", "llama"))
+    expected = peer_logits(model, IDS)
+    assert relative_error(logits(model, IDS), expected) < 1e-2
+    assert relative_error(logits(plain, IDS), expected) > 3e-2
 
 
 def test_perplexity(skerry, device, distilgpt2, tmp_path):

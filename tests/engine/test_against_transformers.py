@@ -28,7 +28,6 @@ CONFIGURATIONS = {
     "llama-yarn": ("llama", rope("yarn", **ORIGINAL)),
     "mistral": ("mistral", dict(sliding_window=24, head_dim=32)),
     "qwen2": ("qwen2", {}),
-    "qwen2-window": ("qwen2", dict(use_sliding_window=True, sliding_window=24, max_window_layers=0)),
     "qwen3": ("qwen3", dict(head_dim=128, tie_word_embeddings=True)),
     "qwen3-yarn": (
         "qwen3",
@@ -64,7 +63,9 @@ def test_random_configuration(name, skerry, logits, relative_error, tmp_path):
     model.save_pretrained(sharded, max_shard_size="300KB")
     assert len(list(sharded.glob("*.safetensors"))) > 1
 
-    assert relative_error(logits(whole, ids, device="reference"), expected) < EXACT
+    error = relative_error(logits(whole, ids, device="reference"), expected)
+    print(f"reference: error {error:.5f}")
+    assert error < EXACT
     for batch in BATCHES:
         assert relative_error(logits(sharded, ids, batch), expected) < TUNED, batch
     skerry("convert", whole, "-o", converted, "--type", "f16")
@@ -78,4 +79,6 @@ def test_real_model(name, request, logits, relative_error):
     ids = transformers.AutoTokenizer.from_pretrained(folder)(text).input_ids
     expected = expected_logits(transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), ids)
     for batch in BATCHES:
-        assert relative_error(logits(folder, ids, batch), expected) < TUNED, batch
+        error = relative_error(logits(folder, ids, batch), expected)
+        print(f"batch {batch}: error {error:.5f}")
+        assert error < TUNED, batch

@@ -7,6 +7,8 @@ import gguf
 import numpy as np
 import pytest
 
+CACHE_BYTES_PER_TOKEN = 2 * 2 * 128 * 2  # layers, keys and values, their width, f16
+
 
 @pytest.fixture(scope="module")
 def model(synthetic):
@@ -46,6 +48,10 @@ def test_other_failures_exit_1_with_one_line_and_keep_the_old_output(skerry, mod
     assert out.read_text() == "earlier"
 
 
+def test_an_empty_number_is_not_zero(skerry, model, tmp_path):
+    assert "--ids" in skerry("logits", model, "-o", tmp_path / "out", "--ids", "", status=2).stderr
+
+
 def test_learned_positions_bound_the_context(skerry, distilgpt2):
     assert "only 1024 positions" in skerry("plan", distilgpt2, "-c", 1025, status=1).stderr
 
@@ -68,13 +74,15 @@ def test_bench_measures_every_case_at_its_depth(skerry, model, device):
             flops = sum(row["flops"] for row in line["profile"] if "matmul" in row["step"])
             assert flops == 2 * line["parallel"] * sum(t.n_elements for t in matrices)
             step_bytes = 1e9 * line["gigabytes_per_second"] * line["parallel"] / line["tokens_per_second"]
-            assert 1 < step_bytes / sum(t.n_bytes for t in matrices) < 1.2
+            cached = line["parallel"] * (line["depth"] + 2) * CACHE_BYTES_PER_TOKEN
+            activations = step_bytes - cached - sum(t.n_bytes for t in matrices)
+            assert 0 < activations < 200_000 * line["parallel"]
 
 
 def test_plan_needs_no_device(skerry, model):
     plan = json.loads(skerry("plan", model, "--device", "cuda", "-c", 1024, "--json").stdout)
     assert (plan["launches"], plan["splits"]) == (2 * 5 + 4, 1)
-    assert plan["cache_bytes"] == 1024 * 2 * 2 * 128 * 2
+    assert plan["cache_bytes"] == 1024 * CACHE_BYTES_PER_TOKEN
     frequencies = 32 * 4
     assert plan["weight_bytes"] == sum(t.n_bytes for t in gguf.GGUFReader(model).tensors) + frequencies
     assert plan["bytes"] > plan["weight_bytes"] + plan["cache_bytes"]
@@ -98,7 +106,7 @@ def test_divergence_follows_from_the_logits(skerry, synthetic, model, logits, de
     q, p = log_probabilities(model), log_probabilities(other)
     assert result["tokens"] == 299
     assert result["kl_divergence"] == pytest.approx((np.exp(p) * (p - q)).sum(axis=1).mean(), rel=5e-3)
-    assert np.log(result["perplexity"]) == pytest.approx(-q[range(299), list(words[300:600])].mean(), abs=1e-2)
+    assert np.log(result["perplexity"]) == pytest.approx(-q[range(299), list(words[301:600])].mean(), abs=1e-2)
 
     text.write_bytes(b"\xef\xbb\xbf" + words.replace(b"\n", b"\r\n"))
     assert json.loads(skerry(*arguments).stdout) == result
