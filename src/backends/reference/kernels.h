@@ -13,6 +13,9 @@ struct HostBuffer final : Buffer {
 };
 
 struct Memory {
+  explicit Memory(const Schedule& schedule)
+      : inputs(schedule.input_bytes), outputs(schedule.output_bytes), scratch(schedule.scratch_bytes) {}
+
   std::vector<std::byte> inputs, outputs, scratch;
 
   std::byte* address(const Operand& operand);
@@ -30,5 +33,11 @@ void run(const GetRowsStep& step, Memory& memory);
 void run(const MatmulStep& step, Memory& memory);
 void run(const AttentionStep& step, Memory& memory);
 void run(const SampleStep& step, Memory& memory);
+
+inline void run_step(const Step& step, Memory& memory) {
+  std::visit([&](const auto& kind) { run(kind, memory); }, step);
+}
+
+void unpack_row(const Operand& matrix, int64_t row, Memory& memory, std::span<float> out);
 
 }  // namespace skerry::reference

@@ -19,11 +19,7 @@ namespace {
 
 class ReferenceProgram final : public Program {
  public:
-  explicit ReferenceProgram(const Schedule& schedule) : steps_(schedule.steps) {
-    memory_.inputs.resize(schedule.input_bytes);
-    memory_.outputs.resize(schedule.output_bytes);
-    memory_.scratch.resize(schedule.scratch_bytes);
-  }
+  explicit ReferenceProgram(const Schedule& schedule) : steps_(schedule.steps), memory_(schedule) {}
 
   std::span<std::byte> inputs() override { return memory_.inputs; }
   std::span<const std::byte> outputs() override { return memory_.outputs; }
@@ -33,7 +29,7 @@ class ReferenceProgram final : public Program {
     std::vector<double> seconds;
     for (const Step& step : steps_) {
       const auto start = std::chrono::steady_clock::now();
-      std::visit([&](const auto& kind) { reference::run(kind, memory_); }, step);
+      run_step(step, memory_);
       seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
     return seconds;

@@ -1,56 +1,51 @@
-// The steps of portable/sampling.h, by sorting.
+#include "backends/reference/sample.h"
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <limits>
-
-#include "backends/reference/kernels.h"
-#include "portable/sampling.h"
 
 namespace skerry::reference {
-namespace {
 
-using portable::LogitAdjustment;
-using portable::SamplingRow;
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-void adjust(std::vector<float>& logits, std::span<const LogitAdjustment> adjustments) {
-  for (const LogitAdjustment& adjustment : adjustments) {
+std::vector<float> adjusted_logits(const SampleStep& step, Memory& memory, int64_t row) {
+  const size_t vocabulary = step.logits.shape[1], count = step.adjustments.shape[1];
+  const float* start = memory.at(step.logits) + row * vocabulary;
+  std::vector<float> logits(start, start + vocabulary);
+  for (const auto& adjustment :
+       std::span(memory.at<portable::LogitAdjustment>(step.adjustments) + row * count, count)) {
     if (adjustment.token < 0) break;
     if (adjustment.token < std::ssize(logits)) logits[adjustment.token] = adjustment.apply(logits[adjustment.token]);
   }
-  std::ranges::replace_if(logits, [](float logit) { return std::isnan(logit); }, -kInfinity);
+  std::ranges::replace_if(logits, [](float logit) { return std::isnan(logit); }, -HUGE_VALF);
+  return logits;
 }
 
-// The smallest logit that passes top_k, top_p and min_p.
-float lowest_kept(std::vector<float> kept, const SamplingRow& row) {
-  std::ranges::sort(kept, std::greater());
-  const auto weight = [largest = double{kept[0]}](float logit) { return std::exp(logit - largest); };
-  const auto keep_down_to = [&](float lowest) { std::erase_if(kept, [=](float logit) { return logit < lowest; }); };
+float lowest_kept(std::vector<float> logits, const portable::SamplingRow& options) {
+  std::ranges::sort(logits, std::greater());
+  const auto weight = [largest = double{logits[0]}](float logit) { return std::exp(logit - largest); };
+  const auto keep_down_to = [&](float lowest) { std::erase_if(logits, [=](float logit) { return logit < lowest; }); };
 
-  if (row.top_k > 0 && row.top_k < std::ssize(kept)) keep_down_to(kept[row.top_k - 1]);
-  if (row.top_p < 1) {
-    double total = 0;
-    for (const float logit : kept) total += weight(logit);
+  if (options.top_k > 0 && options.top_k < std::ssize(logits)) keep_down_to(logits[options.top_k - 1]);
+  if (options.top_p < 1) {
+    double total = 0, held = weight(logits[0]);
+    for (const float logit : logits) total += weight(logit);
     size_t count = 1;
-    for (double held = weight(kept[0]); count < kept.size() && held < row.top_p * total;) held += weight(kept[count++]);
-    keep_down_to(kept[count - 1]);
+    while (count < logits.size() && held < options.top_p * total) held += weight(logits[count++]);
+    keep_down_to(logits[count - 1]);
   }
-  while (kept.size() > 1 && weight(kept.back()) < row.min_p) kept.pop_back();
-  return kept.back();
+  while (logits.size() > 1 && weight(logits.back()) < options.min_p) logits.pop_back();
+  return logits.back();
 }
 
-int32_t draw(const std::vector<float>& logits, const SamplingRow& row) {
+int32_t draw(const std::vector<float>& logits, const portable::SamplingRow& options) {
   const auto largest = std::ranges::max_element(logits);
   auto winner = static_cast<int32_t>(largest - logits.begin());
-  if (row.temperature <= 0 || std::isinf(*largest)) return winner;
+  if (options.temperature <= 0 || std::isinf(*largest)) return winner;
 
-  const float lowest = lowest_kept(logits, row);
-  float best = -kInfinity;
+  const float lowest = lowest_kept(logits, options);
+  float best = -HUGE_VALF;
   for (int32_t token = 0; token < std::ssize(logits); ++token) {
     if (logits[token] < lowest) continue;
-    const float score = portable::race_score(row, token, logits[token] - *largest);
+    const float score = portable::race_score(options, token, logits[token] - *largest);
     if (score > best) {
       best = score;
       winner = token;
@@ -59,15 +54,10 @@ int32_t draw(const std::vector<float>& logits, const SamplingRow& row) {
   return winner;
 }
 
-}  // namespace
-
 void run(const SampleStep& step, Memory& memory) {
-  const size_t vocabulary = step.logits.shape[1], count = step.adjustments.shape[1];
+  const auto* options = memory.at<portable::SamplingRow>(step.options);
   for (int64_t row = 0; row < step.logits.shape[0]; ++row) {
-    const float* start = memory.at(step.logits) + row * vocabulary;
-    std::vector<float> logits(start, start + vocabulary);
-    adjust(logits, {memory.at<LogitAdjustment>(step.adjustments) + row * count, count});
-    memory.at<int32_t>(step.out)[row] = draw(logits, memory.at<SamplingRow>(step.options)[row]);
+    memory.at<int32_t>(step.out)[row] = draw(adjusted_logits(step, memory, row), options[row]);
   }
 }
 

@@ -5,13 +5,10 @@
 #include "backends/reference/kernels.h"
 
 namespace skerry::reference {
-namespace {
 
 void unpack_row(const Operand& matrix, int64_t row, Memory& memory, std::span<float> out) {
   unpack(matrix.type, memory.address(matrix) + row * byte_size(matrix.type, matrix.shape[1]), out);
 }
-
-}  // namespace
 
 void run(const GetRowsStep& step, Memory& memory) {
   const size_t columns = step.table.shape[1];

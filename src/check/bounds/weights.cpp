@@ -1,0 +1,121 @@
+// Spreads for the ops that read a matrix in any weight format.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "base/math.h"
+#include "check/bounds/error_model.h"
+
+namespace skerry::check {
+namespace {
+
+// Variances are summed over runs of this many columns, at a small share of the matmul's own cost.
+constexpr int64_t kRun = 32;
+
+// For each run of a token's activations or of a row's weights. Their products give the output's variance.
+struct Terms {
+  double additive = 0;  // the mean variance of the activations; the sum of the squared weights
+  double relative = 0;  // the sum of the squared activations; the largest variance of a product, for an activation of 1
+};
+
+// The largest term that a kernel meets as it unpacks weight i. A scale loses digits below f16's normal range.
+template <class Format>
+double largest_term(const std::byte* row, int64_t i) {
+  typename Format::Block block;
+  std::memcpy(&block, row + i / Format::kWeights * sizeof block, sizeof block);
+  const portable::Scales s = Format::scales(Format::header(block), i % Format::kWeights / Format::kGroup);
+  const int32_t largest_code = std::max(Format::kZero, (1 << Format::kBits) - 1 - Format::kZero);
+  return std::max(std::abs(s.unit * s.scale), 0x1p-14f) * largest_code + std::abs(s.min_unit * s.min);
+}
+
+std::vector<Terms> weight_terms(const Operand& matrix, int64_t row, reference::Memory& values, double product_spread) {
+  const int64_t columns = matrix.shape[1];
+  std::vector<float> weights(columns);
+  reference::unpack_row(matrix, row, values, weights);
+  const std::byte* blocks = values.address(matrix) + row * byte_size(matrix.type, columns);
+
+  std::vector<Terms> runs(divide_up(columns, kRun));
+  const auto meet = [&](int64_t i, double term) {
+    runs[i / kRun].relative = std::max(runs[i / kRun].relative, square(product_spread * term));
+  };
+  visit_format(matrix.type, [&]<class Format>(Format) {
+    if constexpr (Format::kQuantised) {
+      for (int64_t i = 0; i < columns; i += std::min<int64_t>(Format::kGroup, kRun)) {
+        meet(i, largest_term<Format>(blocks, i));
+      }
+    } else {
+      for (int64_t i = 0; i < columns; ++i) meet(i, weights[i]);
+    }
+  });
+  for (int64_t start = 0; start < columns; start += kRun) {
+    const float *first = &weights[start], *last = first + std::min(kRun, columns - start);
+    runs[start / kRun].additive = std::transform_reduce(first, last, first, 0.0);
+  }
+  return runs;
+}
+
+std::vector<Terms> activation_terms(const Operand& x, int64_t token, Tracked memory, int64_t int8_group) {
+  const int64_t columns = x.shape[1];
+  const float* values = memory.values.at(x) + token * columns;
+  std::vector<Terms> runs(divide_up(columns, kRun));
+  for (int64_t i = 0; i < columns; ++i) {
+    const int64_t run_length = std::min(kRun, columns - i / kRun * kRun);
+    runs[i / kRun].additive += square(memory.spread(x, token * columns + i)) / run_length;
+    runs[i / kRun].relative += square(values[i]);
+  }
+  // Weights that share a rounded scale err together, which shows where the activations do not cancel.
+  for (int64_t start = 0; start < columns; start += kRun) {
+    const double sum = std::accumulate(values + start, values + std::min(start + kRun, columns), 0.0);
+    runs[start / kRun].relative += square(sum / 2);
+  }
+  const int64_t group = round_up(int8_group, kRun);
+  for (int64_t start = 0; group > 0 && start < columns; start += group) {
+    const int64_t end = std::min(start + group, columns);
+    const auto [lowest, highest] = std::minmax_element(values + start, values + end);
+    // Rounding to a step leaves an even error, whose variance is a twelfth of the step's square.
+    const double step = std::max(-*lowest, *highest) / 127.0;
+    for (int64_t i = start; i < end; i += kRun) runs[i / kRun].additive += square(step) / 12;
+  }
+  return runs;
+}
+
+}  // namespace
+
+void follow_matmul(const MatmulStep& step, Tracked memory, const Rounding& rounding) {
+  const auto& [weights, bias, out] = step.parts[0];
+  const int64_t tokens = step.x.shape[0], rows = weights.shape[0];
+  const bool quantised = visit_format(weights.type, []<class Format>(Format) { return Format::kQuantised; });
+  const double half_spread = !rounding.half ? 0 : weights.type == Type::BF16 ? kBF16Spread : kF16Spread;
+  const double product_spread = half_spread + sum_spread(weights.shape[1]);
+
+  std::vector<std::vector<Terms>> activations(tokens);
+  for (int64_t token = 0; token < tokens; ++token) {
+    activations[token] = activation_terms(step.x, token, memory, quantised ? rounding.int8_group : 0);
+  }
+  const auto variance = [](const Terms& w, const Terms& x) {
+    return w.additive * x.additive + w.relative * x.relative;
+  };
+  float* spreads = memory.spreads.at(out);
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::vector<Terms> w = weight_terms(weights, row, memory.values, product_spread);
+    for (int64_t token = 0; token < tokens; ++token) {
+      spreads[token * rows + row] =
+          std::sqrt(std::transform_reduce(w.begin(), w.end(), activations[token].begin(), 0.0, std::plus(), variance));
+    }
+  }
+}
+
+void follow_get_rows(const GetRowsStep& step, Tracked memory) {
+  const int64_t columns = step.table.shape[1];
+  const float* values = memory.values.at(step.out);
+  float* spreads = memory.spreads.at(step.out);
+  for (int64_t i = 0; i < step.out.shape.elements(); ++i) {
+    const int64_t row = memory.values.at<int32_t>(step.indices)[i / columns];
+    const bool inside = row >= 0 && row < step.table.shape[0];
+    spreads[i] =
+        kF32Spread * std::abs(values[i]) + (inside ? memory.spread(step.table, row * columns + i % columns) : 0);
+  }
+}
+
+}  // namespace skerry::check
