@@ -66,6 +66,23 @@ def test_same_types_and_less_error_than_llama_quantize(skerry, source, tmp_path,
             assert np.square(our_values[name] - values).sum() < np.square(their_values[name] - values).sum(), name
 
 
+@pytest.mark.parametrize("mix", ["q4_0", "q4_k_m"])
+def test_weights_do_not_shrink(skerry, tmp_path, mix):
+    values = np.random.default_rng(3).standard_normal((256, 256), np.float32)
+    skerry("convert", write_gguf(tmp_path / "a.gguf", {"w.weight": values}), "-o", tmp_path / "b.gguf", "--type", mix)
+    slope = (read_gguf(tmp_path / "b.gguf")["w.weight"] * values).sum() / np.square(values).sum()
+    assert slope == pytest.approx(1, abs=2**-11)  # the rounding of a unit; plain least squares gives 0.995
+
+
+def test_the_head_is_closest_where_the_final_gain_is_large(skerry, tmp_path):
+    values = np.random.default_rng(4).standard_normal((256, 256), np.float32)
+    loud = np.arange(256) % 64 == 0
+    tensors = {"output.weight": values, "output_norm.weight": np.where(loud, 20, 1).astype(np.float32)}
+    skerry("convert", write_gguf(tmp_path / "a.gguf", tensors), "-o", tmp_path / "b.gguf", "--type", "q6_k")
+    error = np.square(read_gguf(tmp_path / "b.gguf")["output.weight"] - values)
+    assert error[:, loud].mean() < 0.5 * error[:, ~loud].mean()
+
+
 @pytest.mark.parametrize("mix", ["f16", "bf16"])
 def test_floats_round_as_the_gguf_package_does(skerry, source, tmp_path, mix):
     skerry("convert", source, "-o", tmp_path / "m.gguf", "--type", mix)

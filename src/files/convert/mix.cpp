@@ -55,10 +55,14 @@ const Mix& find_mix(std::string_view name) {
   return *mix;
 }
 
+std::string_view head_name(const ModelFile& model) {
+  return model.find("output.weight") != nullptr ? "output.weight" : "token_embd.weight";
+}
+
 std::vector<Type> choose_types(const Mix& mix, const ModelFile& model) {
   const std::string architecture = model.metadata.find<std::string>("general.architecture").value_or("");
   const auto layers = static_cast<int32_t>(model.metadata.find<int64_t>(architecture + ".block_count").value_or(0));
-  const std::string_view head = model.find("output.weight") != nullptr ? "output.weight" : "token_embd.weight";
+  const std::string_view head = head_name(model);
   std::vector<Type> types;
   for (const FileTensor& tensor : model.tensors) {
     if (tensor.type == Type::I32) {

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "files/model_file.h"
 
@@ -18,6 +19,9 @@ struct Mix {
 
 std::span<const Mix> all_mixes();
 const Mix& find_mix(std::string_view name);
+
+// The matrix that gives the logits: the embeddings, where the two are tied.
+std::string_view head_name(const ModelFile& model);
 
 // One type for each of the model's tensors.
 std::vector<Type> choose_types(const Mix& mix, const ModelFile& model);

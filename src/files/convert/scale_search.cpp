@@ -1,8 +1,10 @@
-// A group's weights become step * code - offset. The search has two stages:
+// A group's weights become step * code - offset. The search has three stages:
 //
 // 1. Try a range of steps and offsets. Each gives codes by rounding, and least squares then gives the best real step
 //    and offset for those codes. Keep the best of all.
 // 2. A format stores these as small multiples of a block's units. Try the multiples nearby, rounding afresh for each.
+// 3. Least squares shrinks weights on average, by their relative squared error. Rounding errors cancel in a long sum
+//    but this does not, so stretch each block until it has no such bias.
 #include "files/convert/scale_search.h"
 
 #include <algorithm>
@@ -26,7 +28,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::CappedTag<float, kTileGroups>;
 using V = hn::Vec<Floats>;
 constexpr Floats d;
-constexpr int kTries = 8, kReach = 2;
+constexpr int kStepsTried = 8;
+constexpr int kReach = 2;  // multiples tried on each side of the nearest; twice as many where there are no mins
 
 HWY_INLINE V all(float value) { return hn::Set(d, value); }
 
@@ -122,7 +125,7 @@ HWY_INLINE Best search_steps(const Groups& groups) {
   // With more codes, moving the peak matters less and finding a step that suits the other values matters more.
   const float zero = groups.grid.zero, spacing = 0.1f * std::sqrt(zero);
   Best best;
-  for (int i = 0; i < kTries; ++i) {
+  for (int i = 0; i < kStepsTried; ++i) {
     const V step = peak * all(-1 / (zero + (2 - i) * spacing));
     offer_refitted_step(round_groups(groups, step, all(0)), step, all(0), best);
   }
@@ -186,16 +189,27 @@ HWY_INLINE void search_multiples(const Groups& groups, int lane, TileFit& fit) {
   hn::Store(best.offset, d, fit.min + lane);
 }
 
-void write_codes(const Grid& grid, const float* values, TileFit& fit) {
+float nearest_f16(float value) { return portable::from_f16(portable::to_f16(value)); }
+
+// Rounds the block that starts at group `first`, and stretches its units as stage 3 says.
+void finish_block(const Grid& grid, int first, const float* values, const float* importance, TileFit& fit) {
   const hn::Rebind<uint8_t, Floats> bytes;
-  for (int group = 0; group < kTileGroups; ++group) {
-    const V per_step = inverse(all(fit.unit[group] * fit.scale[group]));
-    const V shift = all(fit.min_unit[group] * fit.min[group]) * per_step;
+  V wanted = all(0), kept = all(0);
+  for (int group = first; group < first + grid.groups_per_block; ++group) {
+    const V step = all(fit.unit[group] * fit.scale[group]), offset = all(fit.min_unit[group] * fit.min[group]);
+    const V per_step = inverse(step);
     for (int i = group * grid.group; i < (group + 1) * grid.group; i += static_cast<int>(hn::Lanes(d))) {
-      const V code = nearest_code(grid, hn::MulAdd(hn::LoadU(d, values + i), per_step, shift)) + all(grid.zero);
-      hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(code)), bytes, fit.codes + i);
+      const V value = hn::LoadU(d, values + i), weighted = value * hn::LoadU(d, importance + i);
+      const V code = nearest_code(grid, (value + offset) * per_step);
+      hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(code + all(grid.zero))), bytes, fit.codes + i);
+      wanted = hn::MulAdd(weighted, value, wanted);
+      kept = hn::MulAdd(weighted, hn::MulSub(step, code, offset), kept);
     }
   }
+  const float stretch = hn::ReduceSum(d, wanted) / hn::ReduceSum(d, kept);
+  if (!(std::abs(stretch - 1) < 0.05f)) return;  // the block is zeros, or too small for f16
+  fit.unit[first] = nearest_f16(fit.unit[first] * stretch);
+  fit.min_unit[first] = nearest_f16(fit.min_unit[first] * stretch);
 }
 
 void fit_tile(const Grid& grid, const float* values, const float* importance, TileFit& fit) {
@@ -211,7 +225,7 @@ void fit_tile(const Grid& grid, const float* values, const float* importance, Ti
   }
   if (grid.largest_scale == 1) {
     for (int group = 0; group < kTileGroups; ++group) {
-      fit.unit[group] = portable::from_f16(portable::to_f16(fit.scale[group]));
+      fit.unit[group] = nearest_f16(fit.scale[group]);
       fit.scale[group] = 1;
       fit.min_unit[group] = 0;
     }
@@ -222,7 +236,9 @@ void fit_tile(const Grid& grid, const float* values, const float* importance, Ti
       search_multiples({grid, tile + lane, tile_importance + lane}, lane, fit);
     }
   }
-  write_codes(grid, values, fit);
+  for (int first = 0; first < kTileGroups; first += grid.groups_per_block) {
+    finish_block(grid, first, values, importance, fit);
+  }
 }
 
 }  // namespace
