@@ -90,11 +90,15 @@ HWY_INLINE void pack_block(const typename Format::Block& block, uint32_t* HWY_RE
   }
   pack_planes<typename Packed::Fields>(fields, words);
 
-  // Unrolled, code() is the same few operations on neighbouring bytes, which the compiler turns into vectors.
+  // Unrolled, code() is the same few operations on neighbouring bytes, which the compiler turns into vectors. The empty
+  // statement stops it from sharing single bytes between those vectors, or with the packing below.
   alignas(16) uint8_t codes[Format::kWeights];
-#pragma GCC unroll 256
-  for (int i = 0; i < Format::kWeights; ++i) codes[i] = Format::code(block, i);
-  asm volatile("" : : "r"(codes) : "memory");  // or it would skip the array, and assemble each vector from bytes
+#pragma GCC unroll 16
+  for (int first = 0; first < Format::kWeights; first += 16) {
+#pragma GCC unroll 16
+    for (int i = 0; i < 16; ++i) codes[first + i] = Format::code(block, first + i);
+    asm volatile("" : : "r"(codes), "r"(&block) : "memory");
+  }
   for (int run = 0; run < Packed::kRuns; ++run) {
     pack_planes<typename Packed::Codes>(codes + run * kRun, words + Packed::first_code_word(run));
   }

@@ -9,6 +9,8 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/attention.cpp"
 #include <hwy/foreach_target.h>
 
+#include <hwy/contrib/math/fast_math-inl.h>
+
 #include "backends/cpu/kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -48,20 +50,24 @@ struct Sums {
   }
 };
 
-// Scores whole vectors of positions. Those outside `range` may come out as anything.
+// Scores whole vectors of positions, and fetches their values. Those outside `range` may come out as anything.
 template <int kRows>
 HWY_NOINLINE void score(const QueryTile& tile, const Row* q, Range range, Row* scores) {
   for (int32_t start = range.begin & -(kVectors * kLanes); start < range.end; start += kVectors * kLanes) {
-    const uint16_t* keys[kVectors];
+    int64_t slots[kVectors];
     SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) {
-      keys[v] = tile.keys + slot(tile, std::clamp(start + v * kLanes, range.begin, range.end - 1) & -kLanes);
+      slots[v] = slot(tile, std::clamp(start + v * kLanes, range.begin, range.end - 1) & -kLanes);
     }
     Sums<kRows, kVectors> sums;
     sums.clear();
-    for (int i = 0; i < tile.size; ++i) {
-      Floats vectors[kVectors];
-      SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) vectors[v] = load_f16(keys[v] + i * kLanes);
-      sums.add(q, i, vectors);
+    for (int64_t pair = 0; pair < tile.size; pair += 2) {
+      SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) __builtin_prefetch(tile.values + slots[v] + pair * kLanes, 0, 2);
+      SKERRY_UNROLL for (int i = 0; i < 2; ++i) {
+        Floats vectors[kVectors];
+        SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) vectors[v] =
+            load_f16(tile.keys + slots[v] + (pair + i) * kLanes);
+        sums.add(q, pair + i, vectors);
+      }
     }
     SKERRY_UNROLL for (int r = 0; r < kRows; ++r) {
       SKERRY_UNROLL for (int v = 0; v < kVectors; ++v)
@@ -90,15 +96,18 @@ HWY_INLINE void soften(Range range, float* scores, int size, float* values, floa
 
   Floats sum = hn::Zero(df);
   for (int i = first; i <= last; i += kLanes) {
-    // Weights too small to count are dropped before they are subnormal, which is slow on some processors.
+    // The fast exponential errs by 7e-6, where the cache's f16 errs by 5e-4. Weights too small to count are dropped
+    // before their products are subnormal, which is slow on some processors.
     const Floats below = hn::Load(df, scores + i) - top;
-    const Floats weight = hn::IfThenZeroElse(below < hn::Set(df, -64.0f), exponential(below));
+    const Floats power = hn::IfThenElse(hn::IsNaN(below), below, hn::FastExpMinusOrZero(df, below));
+    const Floats weight = hn::IfThenZeroElse(below < hn::Set(df, -64.0f), power);
     hn::Store(weight, df, scores + i);
     sum = sum + weight;
   }
   total += hn::ReduceSum(df, sum);
 }
 
+// Adds weighted values, and fetches the next span's keys.
 // A last vector that passes the head's end reads its neighbour, into lanes that nothing uses.
 template <int kRows, int kWide>
 HWY_INLINE void mix_columns(const QueryTile& tile, const Row* weights, Range range, int column, Row* out) {
@@ -107,7 +116,10 @@ HWY_INLINE void mix_columns(const QueryTile& tile, const Row* weights, Range ran
   for (int32_t position = range.begin; position < range.end;) {
     const int count = std::min(range.end - 1, position | ((1 << tile.page_shift) - 1)) + 1 - position;
     const uint16_t* values = tile.values + slot(tile, position) + column;
-    for (int i = position % kSpan, end = i + count; i < end; ++i, values += tile.size) {
+    const uint16_t* next_keys =
+        position + kSpan < tile.end[tile.rows - 1] ? tile.keys + slot(tile, position + kSpan) + column : values;
+    for (int i = position % kSpan, end = i + count; i < end; ++i, values += tile.size, next_keys += tile.size) {
+      SKERRY_UNROLL for (int v = 0; v < kWide; v += 2) __builtin_prefetch(next_keys + v * kLanes, 0, 2);
       Floats vectors[kWide];
       SKERRY_UNROLL for (int v = 0; v < kWide; ++v) vectors[v] = load_f16(values + v * kLanes);
       sums.add(weights, i, vectors);
@@ -160,6 +172,11 @@ void attend_rows(const QueryTile& tile, int first, int32_t span, Attended& out) 
 }
 
 void attend(const QueryTile& tile, Attended& out) {
+  const int32_t first_span_end = std::min(tile.end[0], (tile.begin[0] & -kSpan) + kSpan);
+  for (int32_t position = tile.begin[0]; tile.rows <= kTileRows && position < first_span_end; position += kLanes) {
+    const uint16_t* keys = tile.keys + slot(tile, position & -kLanes);
+    for (int i = 0; i < tile.size * kLanes; i += kCacheLine / 2) __builtin_prefetch(keys + i, 0, 2);
+  }
   for (int row = 0; row < tile.rows; ++row) {
     std::fill_n(out.values[row], round_up(tile.size, kLanes), 0.0f);
     out.largest[row] = std::numeric_limits<float>::lowest();

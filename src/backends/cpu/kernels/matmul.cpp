@@ -22,45 +22,36 @@ namespace {
 
 constexpr int kRows = 2 * kLanes;
 
-// Up to this many tokens, unpacking a panel costs more than it saves.
-constexpr int kInPlaceTokens = 4;
-
 template <class Format>
 using SchemeOf = std::conditional_t<Format::kQuantised, IntegerScheme<Format>, FloatScheme<Format>>;
 
-// Asks for weights as fast as a scheme uses them, a little at a time, so that memory stays busy during the arithmetic.
-template <class Format>
+// Asks for a chunk's weights a little at a time, spread over at least kFewestTiles tiles of another chunk, so that
+// memory stays busy throughout the arithmetic.
+template <class Format, int kFewestTiles>
 struct Prefetcher {
   const std::byte* next;
+  int step;
+
+  HWY_INLINE explicit Prefetcher(int tiles, const std::byte* chunk = nullptr)
+      : next(chunk), step(divide_up(kCacheLine * kFewestTiles, tiles)) {}
 
   template <int kColumns>
   HWY_INLINE void advance() {
     constexpr int kBytes = packed_row_bytes<Format>(256) * kRows * kColumns / 256;
-    SKERRY_UNROLL for (int offset = 0; offset < kBytes; offset += kCacheLine) __builtin_prefetch(next + offset);
-    next += kBytes;
+    constexpr int kLines = divide_up(kBytes, kCacheLine * kFewestTiles);
+    SKERRY_UNROLL for (int i = 0; i < kLines; ++i, next += step) __builtin_prefetch(next);
   }
 };
-
-struct NoPrefetcher {
-  template <int kColumns>
-  HWY_INLINE void advance() {}
-};
-
-// Covers the tokens with tiles of kTokens, and what is left with smaller ones.
-template <class Scheme, int kTokens, class Weights, class Ahead>
-HWY_INLINE void multiply_tiles(const Weights& weights, int columns, const typename Scheme::Record* x, int tokens,
-                               float* sums, Ahead& ahead) {
-  for (; tokens >= kTokens; tokens -= kTokens, x += kTokens, sums += kTokens * kRows) {
-    Scheme::template multiply<kTokens>(weights, columns, x, sums, ahead);
-  }
-  if constexpr (kTokens > 1)
-    multiply_tiles<Scheme, (kTokens > 4 ? 4 : kTokens / 2)>(weights, columns, x, tokens, sums, ahead);
-}
 
 template <class Format>
 struct Loops {
   using Scheme = SchemeOf<Format>;
   using Record = typename Scheme::Record;
+
+  static constexpr int kTile = Scheme::kTileTokens;
+
+  // With fewer tiles than this, a panel costs more than unpacking for each.
+  static constexpr int kPanelTiles = 4;
 
   static HWY_INLINE int width(const Product& product, int64_t column) {
     return std::min<int64_t>(Scheme::kColumns, product.columns - column);
@@ -82,47 +73,69 @@ struct Loops {
     }
   }
 
-  // Reads the weights in the order in which they lie.
-  static HWY_NOINLINE void stream(const Product& product) {
-    constexpr int kAhead = 4096;
+  // Covers the tokens with tiles of kTokens, and what is left with smaller ones.
+  template <int kTokens>
+  static HWY_INLINE void cover(const typename Scheme::InPlace& weights, int columns, const Record* x, int tokens,
+                               float* sums, Prefetcher<Format, 1>& ahead) {
+    for (; tokens >= kTokens; tokens -= kTokens, x += kTokens, sums += kTokens * kRows) {
+      Scheme::template multiply<kTokens>(weights, columns, x, sums, ahead);
+    }
+    if constexpr (kTokens > 1) {
+      if (tokens > 0)
+        cover<(kTokens > 4 ? std::max(4, kTokens / 2) : kTokens - 1)>(weights, columns, x, tokens, sums, ahead);
+    }
+  }
+
+  static HWY_NOINLINE void in_place(const std::byte* chunk, int columns, const Record* x, int tokens, float* sums,
+                                    Prefetcher<Format, 1> ahead) {
     typename Scheme::InPlace weights;
+    weights.open(chunk, columns);
+    cover<kTile>(weights, columns, x, tokens, sums, ahead);
+  }
+
+  // Reads the weights in the order in which they lie.
+  static void stream(const Product& product) {
+    constexpr int64_t kDistance = 8192;  // what arrives during memory's latency, with some to spare
+    Prefetcher<Format, 1> ahead(divide_up(product.tokens, kTile));
     for (int band = 0; band < product.band_count; ++band) {
       float* sums = product.sums + band * product.tokens * kRows;
       for (int64_t column = 0; column < product.columns; column += Scheme::kColumns) {
-        const int columns = width(product, column);
-        Prefetcher<Format> ahead{chunk(product, band, column) + kAhead};
-        weights.open(chunk(product, band, column), columns);
-        multiply_tiles<Scheme, kInPlaceTokens>(weights, columns, records(product, column), product.tokens, sums, ahead);
+        const std::byte* weights = chunk(product, band, column);
+        ahead.next = weights + kDistance;
+        in_place(weights, width(product, column), records(product, column), product.tokens, sums, ahead);
       }
     }
   }
 
   // A panel stays in the first cache while all tokens pass, and their records in the second while all bands do.
   static HWY_NOINLINE void by_panels(const Product& product) {
+    const int tiled = product.tokens / kTile * kTile;
+    Prefetcher<Format, kPanelTiles> ahead(tiled / kTile);
     typename Scheme::Panel panel;
     for (int64_t column = 0; column < product.columns; column += Scheme::kColumns) {
       const int columns = width(product, column);
       const Record* x = records(product, column);
       for (int band = 0; band < product.band_count; ++band) {
+        const std::byte* weights = chunk(product, band, column);
         float* sums = product.sums + band * product.tokens * kRows;
-        panel.open(chunk(product, band, column), columns);
+        panel.open(weights, columns);
 
-        // The first tile fetches the next panel's weights.
         const bool last_band = band + 1 == product.band_count, last_column = column + columns == product.columns;
-        Prefetcher<Format> ahead{!last_band     ? chunk(product, band + 1, column)
-                                 : !last_column ? chunk(product, 0, column + columns)
-                                                : chunk(product, band + 1, 0)};
-        constexpr int kFirst = kInPlaceTokens;
-        Scheme::template multiply<kFirst>(panel, columns, x, sums, ahead);
-        NoPrefetcher none;
-        multiply_tiles<Scheme, Scheme::kTileTokens>(panel, columns, x + kFirst, product.tokens - kFirst,
-                                                    sums + kFirst * kRows, none);
+        ahead.next = !last_band     ? chunk(product, band + 1, column)
+                     : !last_column ? chunk(product, 0, column + columns)
+                                    : chunk(product, band + 1, 0);
+        for (int token = 0; token < tiled; token += kTile) {
+          Scheme::template multiply<kTile>(panel, columns, x + token, sums + token * kRows, ahead);
+        }
+        if (tiled == product.tokens) continue;
+        in_place(weights, columns, x + tiled, product.tokens - tiled, sums + tiled * kRows,
+                 Prefetcher<Format, 1>(1, weights));
       }
     }
   }
 
   static void multiply(const Product& product) {
-    product.tokens <= kInPlaceTokens ? stream(product) : by_panels(product);
+    product.tokens < kPanelTiles* kTile ? stream(product) : by_panels(product);
   }
 };
 
@@ -134,10 +147,16 @@ MatmulKernel matmul(Type type) {
 }
 
 void store_sums(const float* sums, int tokens, int rows, const float* residual, float* out, int64_t stride) {
+  constexpr int kAhead = 8;
   for (int token = 0; token < tokens; ++token) {
     for (int row = 0; row < rows; row += kLanes) {
       const Floats sum = hn::Load(df, sums + (row / kRows * tokens + token) * kRows + row % kRows);
       const int64_t at = token * stride + row;
+      // Tokens lie too far apart for the processor to see the pattern.
+      if (token + kAhead < tokens) {
+        __builtin_prefetch(out + at + kAhead * stride, 1);
+        if (residual) __builtin_prefetch(residual + at + kAhead * stride);
+      }
       if (row + kLanes <= rows) {
         hn::StoreU(residual ? sum + hn::LoadU(df, residual + at) : sum, df, out + at);
       } else {
