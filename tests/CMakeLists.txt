@@ -15,7 +15,7 @@ function(skerry_tests folder)
   add_test(NAME ${folder} COMMAND ${folder}_test)
 endfunction()
 
-skerry_tests(base base)
+skerry_tests(base base portable)
 skerry_tests(graph graph)
 skerry_tests(plan plan reference)
 skerry_tests(cpu cpu plan reference check)

@@ -80,6 +80,17 @@ std::vector<Terms> activation_terms(const Operand& x, int64_t token, Tracked mem
   return runs;
 }
 
+// Earlier errors are partly a scaling of the whole token. That part adds up where a row of weights lines up with the
+// token, as its own embedding does, so it is relative to the output.
+double common_spread(const Operand& x, int64_t token, Tracked memory) {
+  double variance = 0, energy = 0;
+  for (int64_t i = token * x.shape[1]; i < (token + 1) * x.shape[1]; ++i) {
+    variance += square(memory.spread(x, i));
+    energy += square(memory.values.at(x)[i]);
+  }
+  return energy == 0 ? 0 : std::sqrt(variance / energy) / 2;
+}
+
 }  // namespace
 
 void follow_matmul(const MatmulStep& step, Tracked memory, const Rounding& rounding) {
@@ -90,18 +101,22 @@ void follow_matmul(const MatmulStep& step, Tracked memory, const Rounding& round
   const double product_spread = half_spread + sum_spread(weights.shape[1]);
 
   std::vector<std::vector<Terms>> activations(tokens);
+  std::vector<double> common(tokens);
   for (int64_t token = 0; token < tokens; ++token) {
     activations[token] = activation_terms(step.x, token, memory, quantised ? rounding.int8_group : 0);
+    common[token] = common_spread(step.x, token, memory);
   }
   const auto variance = [](const Terms& w, const Terms& x) {
     return w.additive * x.additive + w.relative * x.relative;
   };
+  const float* values = memory.values.at(out);
   float* spreads = memory.spreads.at(out);
   for (int64_t row = 0; row < rows; ++row) {
     const std::vector<Terms> w = weight_terms(weights, row, memory.values, product_spread);
     for (int64_t token = 0; token < tokens; ++token) {
-      spreads[token * rows + row] =
-          std::sqrt(std::transform_reduce(w.begin(), w.end(), activations[token].begin(), 0.0, std::plus(), variance));
+      const double shared = square(common[token] * values[token * rows + row]);
+      spreads[token * rows + row] = std::sqrt(
+          std::transform_reduce(w.begin(), w.end(), activations[token].begin(), shared, std::plus(), variance));
     }
   }
 }

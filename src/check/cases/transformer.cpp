@@ -81,15 +81,14 @@ void build(const Design& design, const std::vector<Segment>& segments, Scene& sc
   };
   const PagedBatch batch = paging.add_batch();
   const Tensor ids = scene.input({tokens}, random_ids());
-  // Not tied: a token's own row would line up with its errors, which the bounds take to be independent of weights.
-  const auto embeddings = [&] { return scene.random_weights(design.fine_type, {kVocabulary, design.width}); };
+  const Tensor embeddings = scene.random_weights(design.fine_type, {kVocabulary, design.width});
   Stack stack(scene, design, batch);
-  Tensor x = get_rows(embeddings(), ids) * 30.0f;
+  Tensor x = get_rows(embeddings, ids) * 30.0f;
   for (const Paging::Cache& cache : caches) x = stack.layer(x, cache.in(scene.graph()));
   scene.expect(x, "hidden");
 
   const Tensor last = get_rows(x, scene.input<int32_t>({1}, {static_cast<int32_t>(tokens - 1)}));
-  const Tensor logits = matmul(stack.norm(tokens > 8 ? last : x), embeddings());
+  const Tensor logits = matmul(stack.norm(tokens > 8 ? last : x), embeddings);
   scene.expect(logits, "logits");
   const int64_t rows = logits.shape()[0];
   const Tensor options = scene.input({rows, 6}, std::vector(rows, portable::SamplingRow{0, 0, 1, 0, {}}));

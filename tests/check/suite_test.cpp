@@ -1,0 +1,180 @@
+// The suite must pass a device that rounds as it says, and catch each kind of fault.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/check.h"
+#include "portable/sampling.h"
+#include "tampered_device.h"
+
+namespace skerry {
+namespace {
+
+using reference::Memory;
+using reference::run;
+
+constexpr Rounding kCoarsest{.int8_group = 256, .half = true};
+
+struct Verdict {
+  int cases = 0, failed = 0;
+  std::string first_failure;
+
+  testing::AssertionResult caught(std::string_view text) const {
+    return testing::AssertionResult(first_failure.find(text) != std::string::npos) << first_failure;
+  }
+};
+
+// Runs the selected cases with `kernel` in place of one kind of step.
+template <class Kind>
+Verdict judge(const check::Selection& selection, const std::function<void(Kind, Memory&)>& kernel,
+              const Rounding& rounding = kCoarsest) {
+  TamperedDevice device(rounding, [&](const Step& step, Memory& memory) {
+    std::holds_alternative<Kind>(step) ? kernel(std::get<Kind>(step), memory) : reference::run_step(step, memory);
+  });
+  Verdict verdict;
+  verdict.failed = check::run_cases(device, selection, [&](const check::Outcome& outcome) {
+    ++verdict.cases;
+    if (verdict.first_failure.empty()) verdict.first_failure = outcome.failure;
+  });
+  return verdict;
+}
+
+// Changes each token's activations for the length of a matmul.
+auto with_activations(const std::function<void(std::span<float>)>& change) {
+  return [=](const MatmulStep& step, Memory& memory) {
+    float* x = memory.at(step.x);
+    const std::vector<float> saved(x, x + step.x.shape.elements());
+    for (int64_t token = 0; token < step.x.shape[0]; ++token) {
+      change({x + token * step.x.shape[1], static_cast<size_t>(step.x.shape[1])});
+    }
+    run(step, memory);
+    std::ranges::copy(saved, x);
+  };
+}
+
+void round_to_int8(std::span<float> row) {
+  for (; !row.empty(); row = row.subspan(256)) {
+    float step = 0;
+    for (const float x : row.first(256)) step = std::max(step, std::abs(x) / 127);
+    for (float& x : row.first(256)) x = step == 0 ? 0 : std::round(x / step) * step;
+  }
+}
+
+TEST(Suite, AllowsOnlyTheRoundingThatADeviceStates) {
+  const check::Selection selection{"matmul", "matmul q4_kx40"};
+  EXPECT_EQ(judge<MatmulStep>(selection, with_activations(round_to_int8), {.int8_group = 256}).first_failure, "");
+  EXPECT_TRUE(judge<MatmulStep>(selection, with_activations(round_to_int8), {.half = true}).caught("against a bound"));
+  EXPECT_EQ(
+      judge<MatmulStep>({"transformer", "plain"}, with_activations(round_to_int8), {.int8_group = 256}).first_failure,
+      "");
+}
+
+TEST(Suite, CatchesOneDroppedBlockInTheLongestRows) {
+  const auto drop = [](std::span<float> row) { std::ranges::fill(row.last(32), 0.0f); };
+  const Verdict verdict = judge<MatmulStep>({"matmul", "x33 columns=28672"}, with_activations(drop));
+  EXPECT_EQ(verdict.failed, verdict.cases);
+}
+
+TEST(Suite, CatchesOneWrongGroupScale) {
+  const auto misscale = [](std::span<float> row) {
+    for (float& x : row.subspan(48, 16)) x *= 1.5f;
+  };
+  const Verdict verdict = judge<MatmulStep>({"matmul", "x2201 columns=512"}, with_activations(misscale));
+  EXPECT_EQ(verdict.failed, verdict.cases);
+}
+
+TEST(Suite, CatchesActivationsThatOverflowF16) {
+  const auto narrow = [](std::span<float> row) {
+    for (float& x : row) x = portable::from_f16(portable::to_f16(x));
+  };
+  const Verdict verdict = judge<MatmulStep>({"matmul", "x33 columns=512 tokens=8 one=1e5"}, with_activations(narrow));
+  EXPECT_EQ(verdict.failed, verdict.cases);
+}
+
+TEST(Suite, CatchesOneKeyDroppedFromThousands) {
+  const auto skip_first = [](AttentionStep step, Memory& memory) {
+    if (step.window == 0) step.window = memory.at<int32_t>(step.positions)[0];
+    run(step, memory);
+  };
+  const Verdict verdict = judge<AttentionStep>({"attention", "attention 2049+"}, skip_first);
+  EXPECT_EQ(verdict.failed, verdict.cases);
+}
+
+TEST(Suite, CatchesAReadOfAStaleSlot) {
+  const auto add_stale_times_zero = [](const AttentionStep& step, Memory& memory) {
+    run(step, memory);
+    const std::span values(memory.at<uint16_t>(step.values), step.values.shape.elements());
+    for (const uint16_t value : values) memory.at(step.out)[0] += 0 * portable::from_f16(value);
+  };
+  EXPECT_TRUE(judge<AttentionStep>({"attention", "attention 17+1 "}, add_stale_times_zero).caught("nan, expected"));
+}
+
+TEST(Suite, CatchesATopKThatIsOffByOne) {
+  const auto keep_more = [](const SampleStep& step, Memory& memory) {
+    const std::span rows(memory.at<portable::SamplingRow>(step.options), step.out.shape[0]);
+    for (portable::SamplingRow& row : rows) ++row.top_k;
+    run(step, memory);
+    for (portable::SamplingRow& row : rows) --row.top_k;
+  };
+  EXPECT_TRUE(judge<SampleStep>({"sample", "top-k [32, 1000]"}, keep_more).caught("got token"));
+}
+
+TEST(Suite, CatchesStrayAndMissingWrites) {
+  const auto writing_at = [](int64_t index) {
+    return [=](const RowStep& step, Memory& memory) {
+      run(step, memory);
+      memory.at(step.out)[index] = 1;
+    };
+  };
+  const check::Selection selection{"rms_norm", "[3, 7]"};
+  EXPECT_TRUE(judge<RowStep>(selection, writing_at(23)).caught("2 elements past the end of the output of [3, 7]"));
+  EXPECT_TRUE(judge<RowStep>(selection, writing_at(-1)).caught("before the first output"));
+  const auto skip_last_row = [](RowStep step, Memory& memory) {
+    --step.x.shape[0];
+    run(step, memory);
+  };
+  EXPECT_TRUE(judge<RowStep>(selection, skip_last_row).caught("within [2, 0] to [2, 6]\nat [2, 0]: never written"));
+}
+
+TEST(Suite, CatchesAKernelThatTrustsScratchToBeZero) {
+  const auto accumulate = [](const IndexStep& step, Memory& memory) {
+    const float before = step.out.region == Region::scratch ? memory.at(step.out)[0] : 0;
+    run(step, memory);
+    memory.at(step.out)[0] += before;
+  };
+  EXPECT_TRUE(judge<IndexStep>({"rope", "[5, 2, 80]"}, accumulate).caught("nan, expected"));
+}
+
+TEST(Suite, CatchesBitsThatChangeBetweenRuns) {
+  int runs = 0;
+  const auto wobble = [&](const RowStep& step, Memory& memory) {
+    run(step, memory);
+    memory.at<uint32_t>(step.out)[0] ^= runs++ % 2;
+  };
+  EXPECT_TRUE(judge<RowStep>({"rms_norm", "[3, 7]"}, wobble).caught("the same run gave"));
+}
+
+TEST(Suite, GoesOnAfterAnError) {
+  int runs = 0;
+  const Verdict verdict = judge<IndexStep>({"rope_table"}, [&](const IndexStep& step, Memory& memory) {
+    require(runs++ > 0, "the launch failed");
+    run(step, memory);
+  });
+  EXPECT_TRUE(verdict.caught("the launch failed"));
+  EXPECT_EQ(verdict.failed, 1);
+  EXPECT_GT(verdict.cases, 1);
+}
+
+// Index ops are the one family whose cases are written by hand. Selecting an op with none is an Error.
+TEST(Suite, HasCasesForEveryIndexOp) {
+  const auto failures = [](std::string_view op) {
+    return check::run_cases(*open_reference(), {std::string(op)}, [](const check::Outcome&) {});
+  };
+#define SKERRY_EXPECT_CASES(Op) EXPECT_EQ(failures(op_name(IndexOp(portable::Op{}))), 0);
+  SKERRY_INDEX_OPS(SKERRY_EXPECT_CASES)
+  EXPECT_THROW(failures("no_such_op"), Error);
+}
+
+}  // namespace
+}  // namespace skerry
