@@ -83,7 +83,11 @@ class TokenList {
       if (kind == TokenKind::unused) {
         spelling = "[PAD" + std::to_string(id) + "]";
       } else if (family == TokenizerFamily::wordpiece && kind == TokenKind::normal) {
-        spelling = spelling.starts_with("##") ? spelling.substr(2) : std::string(kSpaceMark) + spelling;
+        if (spelling.starts_with("##")) {
+          spelling.erase(0, 2);
+        } else {
+          spelling.insert(0, kSpaceMark);
+        }
       } else if (family == TokenizerFamily::sentencepiece && spelling.size() == 6 && spelling.starts_with("<0x")) {
         kind = TokenKind::byte;
       }

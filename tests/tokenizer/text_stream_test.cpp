@@ -61,9 +61,7 @@ TEST(TextStream, ShowsHidesOrStopsAtAControlToken) {
 }
 
 TEST(TextStream, JoinsToTheUnstreamedText) {
-  const Tokenizer tokenizer(sentencepiece_metadata({"ab", "ba", "aab", "é", "a\xC3",
-                                                    "\xA9"
-                                                    "b"}));
+  const Tokenizer tokenizer(sentencepiece_metadata({"ab", "ba", "aab", "é", "a\303", "\251b"}));
   const Tokens choices = {'a', 'b', 0xC3, 0xA9, 258, 259, 260, 261, 262, 263};
   const Strings letters = {"a", "a", "b", "é"};
   std::mt19937 random(1);
