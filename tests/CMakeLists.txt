@@ -25,6 +25,13 @@ skerry_tests(tokenizer text)
 skerry_tests(chat text)
 skerry_tests(engine engine)
 
+# Renders chat templates for tests/chat/test_*.py.
+add_executable(render_template chat/driver/render_template.cpp)
+set_target_properties(render_template PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+target_compile_options(render_template PRIVATE -O0)
+target_include_directories(render_template PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(render_template PRIVATE skerry_text)
+
 # Each folder's test_*.py files make one test, FOLDER_oracle.
 file(GLOB oracle_folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */test_*.py)
 list(TRANSFORM oracle_folders REPLACE "/.*" "")

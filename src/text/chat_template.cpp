@@ -1,0 +1,141 @@
+#include "text/chat_template.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "files/tokenizer_keys.h"
+#include "text/jinja/from_json.h"
+#include "text/visible.h"
+
+namespace skerry {
+namespace {
+
+namespace keys = tokenizer_keys;
+using jinja::Dict;
+using jinja::Kind;
+using jinja::List;
+using jinja::Origin;
+using jinja::Text;
+using jinja::Value;
+
+// Templates build control tokens from these, as in '<|' + role + '|>'. Any other role could spell any token.
+constexpr std::string_view kKnownRoles[] = {"system", "developer", "user",    "assistant",  "model",
+                                            "tool",   "function",  "ipython", "observation"};
+
+// Says what an Error was about. A template chooses its own messages, so they are made harmless to print.
+template <class Work>
+auto concerning(std::string_view subject, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    fail("{}: {}", subject, with_visible_controls(error.what()));
+  }
+}
+
+jinja::Template compile(std::string_view source) {
+  return concerning("chat template", [&] { return jinja::Template(source); });
+}
+
+Value parse(std::string_view subject, std::string_view json, Kind expected) {
+  const Value value = concerning(subject, [&] { return jinja::from_json(json); });
+  require(value.is(expected), "{}: expected a JSON {}", subject, expected == Kind::list ? "array" : "object");
+  return value;
+}
+
+List with_trusted_roles(const List& messages) {
+  require(messages.size() > 0, "messages: expected at least one");
+  const Value role_key = "role";
+  List result;
+  for (int64_t i = 0; i < messages.size(); ++i) {
+    const Value original = messages[i];
+    const Value* role = original.is(Kind::dict) ? original.dict().find(role_key) : nullptr;
+    require(role != nullptr && role->is(Kind::string), "messages[{}]: expected an object whose role is a string", i);
+    Dict message = original.dict();
+    if (std::ranges::count(kKnownRoles, role->view()) != 0) message.set(role_key, Text(role->view()));
+    result.push(std::move(message));
+  }
+  return result;
+}
+
+Dict special_tokens(const Metadata& metadata, const Tokenizer& tokenizer) {
+  Dict tokens;
+  if (tokenizer.bos()) tokens.set("bos_token", Text(tokenizer.bos_text()));
+  if (tokenizer.eos()) tokens.set("eos_token", Text(tokenizer.eos_text()));
+  for (const auto& [name, key] : {std::pair{"unk_token", keys::kUnknown},
+                                  {"pad_token", keys::kPadding},
+                                  {"sep_token", keys::kSeparator},
+                                  {"cls_token", keys::kClassifier},
+                                  {"mask_token", keys::kMask}}) {
+    const int64_t id = metadata.find<int64_t>(key).value_or(-1);
+    if (id >= 0 && id < tokenizer.size()) tokens.set(name, Text(tokenizer.bytes(static_cast<Token>(id))));
+  }
+  return tokens;
+}
+
+std::vector<TextPiece> pieces_of(const Text& text) {
+  std::vector<TextPiece> pieces;
+  size_t done = 0;
+  const auto add_until = [&](size_t end, bool trusted) {
+    if (end > done) pieces.push_back({std::string(text.view().substr(done, end - done)), trusted});
+    done = end;
+  };
+  for (const Text::Range& foreign : text.foreign_ranges()) {
+    add_until(foreign.begin, true);
+    add_until(foreign.end, false);
+  }
+  add_until(text.size(), true);
+  return pieces;
+}
+
+}  // namespace
+
+std::optional<ChatTemplate> ChatTemplate::of_model(const Metadata& metadata, const Tokenizer& tokenizer) {
+  const auto source = metadata.find<std::string>(keys::kChatTemplate);
+  if (!source || source->empty()) return std::nullopt;
+  ChatTemplate result(*source, metadata, tokenizer);
+  const auto tool_use = metadata.find<std::string>(std::string(keys::kChatTemplate) + ".tool_use");
+  if (tool_use) result.tool_use_ = compile(*tool_use);
+  return result;
+}
+
+ChatTemplate::ChatTemplate(std::string_view source, const Metadata& metadata, const Tokenizer& tokenizer)
+    : tokenizer_(tokenizer), special_tokens_(special_tokens(metadata, tokenizer)), default_(compile(source)) {}
+
+std::vector<TextPiece> ChatTemplate::render(std::string_view messages_json, const ChatOptions& options) const {
+  return render_value(parse("messages", messages_json, Kind::list), options);
+}
+
+std::vector<TextPiece> ChatTemplate::render(std::span<const ChatMessage> messages, const ChatOptions& options) const {
+  List list;
+  for (const auto& [role, content] : messages) {
+    Dict message;
+    message.set("role", Text(role, Origin::foreign));
+    message.set("content", Text(content, Origin::foreign));
+    list.push(std::move(message));
+  }
+  return render_value(std::move(list), options);
+}
+
+std::vector<TextPiece> ChatTemplate::render_value(const Value& messages, const ChatOptions& options) const {
+  Dict variables = special_tokens_;
+  variables.set("documents", nullptr);
+  if (!options.variables_json.empty()) {
+    const Value extra = parse("template variables", options.variables_json, Kind::dict);
+    for (const auto& [name, value] : extra.dict().entries()) variables.set(name, value);
+  }
+  const bool has_tools = !options.tools_json.empty();
+  variables.set("tools", has_tools ? parse("tools", options.tools_json, Kind::list) : nullptr);
+  variables.set("messages", with_trusted_roles(messages.list()));
+  variables.set("add_generation_prompt", options.add_generation_prompt);
+  const jinja::Template& chosen = has_tools && tool_use_ ? *tool_use_ : default_;
+  return pieces_of(concerning("chat template", [&] { return chosen.render(variables); }));
+}
+
+std::vector<Token> ChatTemplate::encode(std::span<const TextPiece> pieces) const {
+  std::vector<Token> tokens = tokenizer_.encode(pieces);
+  const std::optional<Token> bos = tokenizer_.adds_bos() ? tokenizer_.bos() : std::nullopt;
+  if (bos && (tokens.empty() || tokens.front() != *bos)) tokens.insert(tokens.begin(), *bos);
+  return tokens;
+}
+
+}  // namespace skerry

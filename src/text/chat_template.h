@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "files/metadata.h"
+#include "text/jinja/template.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace skerry {
+
+struct ChatMessage {
+  std::string role;
+  std::string content;
+};
+
+// What a template gets besides the messages. The JSON is text, so that keys keep their order; empty means absent.
+struct ChatOptions {
+  std::string_view tools_json;      // an array of tool definitions
+  std::string_view variables_json;  // an object, such as {"enable_thinking": false}
+  bool add_generation_prompt = true;
+};
+
+// Turns a conversation into a model's prompt, as transformers' apply_chat_template does. Thread-safe.
+class ChatTemplate {
+ public:
+  // Nothing for a base model. A template with a syntax error is an Error.
+  static std::optional<ChatTemplate> of_model(const Metadata& metadata, const Tokenizer& tokenizer);
+
+  // Uses `source` in place of the model's templates.
+  ChatTemplate(std::string_view source, const Metadata& metadata, const Tokenizer& tokenizer);
+
+  // The messages are an array of objects, each with a role. Whatever came from the messages, the tools or the
+  // variables is untrusted, except for roles that are well known. It is an Error if the input is malformed, or if the
+  // template rejects it or passes a limit.
+  std::vector<TextPiece> render(std::string_view messages_json, const ChatOptions& options = {}) const;
+  std::vector<TextPiece> render(std::span<const ChatMessage> messages, const ChatOptions& options = {}) const;
+
+  // The prompt's tokens. They begin with BOS once if the model asks for it, whether or not the template wrote it.
+  std::vector<Token> encode(std::span<const TextPiece> pieces) const;
+
+ private:
+  std::vector<TextPiece> render_value(const jinja::Value& messages, const ChatOptions& options) const;
+
+  Tokenizer tokenizer_;
+  jinja::Dict special_tokens_;
+  jinja::Template default_;
+  std::optional<jinja::Template> tool_use_;
+};
+
+}  // namespace skerry
