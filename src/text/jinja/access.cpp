@@ -31,7 +31,7 @@ Value item_at(const Value& value, int64_t index) {
 }
 
 std::optional<Value> find_item(const Value& value, const Value& key) {
-  if (value.is(Kind::dict)) {
+  if (value.is(Kind::dict) && key.is_hashable()) {
     if (const Value* item = value.dict().find(key)) return *item;
   } else if (is_indexable(value) && key.is_whole()) {
     const int64_t size = length(value);

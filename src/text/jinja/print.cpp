@@ -82,7 +82,9 @@ void write_repr(Text& out, const Value& value) {
       return out.append(spell_real(value.real()));
     case Kind::string: {
       const bool double_quotes = value.view().find('\'') != npos && value.view().find('"') == npos;
-      return write_quoted(out, value.text(), double_quotes ? '"' : '\'', python_escape);
+      if (value.is_markup()) out.append("Markup(");
+      write_quoted(out, value.text(), double_quotes ? '"' : '\'', python_escape);
+      return out.append(value.is_markup() ? ")" : "");
     }
     case Kind::list:
       return write_list_repr(out, value);

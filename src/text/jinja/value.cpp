@@ -43,6 +43,8 @@ Value Value::markup(Text text) {
   return result;
 }
 
+bool Value::is_hashable() const { return !is(Kind::dict) && !(is(Kind::list) && list().flavor() == List::Flavor::list); }
+
 bool Value::is_same(const Value& other) const {
   return kind_ == other.kind_ && heap_ == other.heap_ && (!is_number() || real() == other.real());
 }
@@ -166,8 +168,6 @@ Value List::operator[](int64_t index) const {
 }
 
 void Dict::set(const Value& key, Value value) {
-  const bool unhashable = key.is(Kind::dict) || (key.is(Kind::list) && key.list().flavor() == List::Flavor::list);
-  if (unhashable) key.reject("a string, number or tuple as a key");
   depth_ = depth_holding(depth_holding(depth_, key), value);
   if (const Value* existing = find(key)) {
     *const_cast<Value*>(existing) = std::move(value);
@@ -180,6 +180,7 @@ void Dict::set(const Value& key, Value value) {
 }
 
 const Value* Dict::find(const Value& key) const {
+  if (!key.is_hashable()) key.reject("a string, number or tuple as a key");
   if (by_hash_.empty()) {
     for (const Entry& entry : entries_) {
       if (equal(entry.key, key)) return &entry.value;

@@ -49,6 +49,7 @@ class Value {
   bool is_whole() const { return is(Kind::boolean) || is(Kind::integer); }
   bool is_number() const { return is_whole() || is(Kind::real); }
   bool is_markup() const { return is(Kind::string) && integer_ != 0; }
+  bool is_hashable() const;
   bool is_same(const Value& other) const;
   bool truthy() const;
   std::string_view type_name() const;

@@ -1,0 +1,94 @@
+#include "cli/responder.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "text/visible.h"
+
+namespace skerry::cli {
+namespace {
+
+void write_out(std::string_view text) {
+  const bool written = std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
+  if (!written) fail("cannot write to standard output: {}", std::strerror(errno));
+}
+
+std::string speed(int64_t tokens, double seconds) {
+  return tokens > 0 && seconds > 0 ? fmt::format(", {:.1f} tokens/s", static_cast<double>(tokens) / seconds) : "";
+}
+
+}  // namespace
+
+Responder::Responder(Engine& engine, Options options) : engine_(engine), options_(std::move(options)) {
+  if (options_.raw) return;
+  const Metadata& metadata = engine.file().metadata;
+  template_ = options_.template_source ? ChatTemplate(*options_.template_source, metadata, engine.tokenizer())
+                                       : ChatTemplate::of_model(metadata, engine.tokenizer());
+  if (!template_) log(LogLevel::warn, "this model has no chat template, so it continues the text it is given");
+}
+
+std::vector<Token> Responder::prompt(std::span<const ChatMessage> turns) const {
+  if (!template_) {
+    const std::string text = (options_.system ? *options_.system + "\n\n" : "") + turns.back().content;
+    std::vector<Token> tokens = engine_.tokenizer().encode(text, {.add_special = true, .parse_control = options_.raw});
+    if (tokens.empty() && engine_.tokenizer().bos()) tokens.push_back(*engine_.tokenizer().bos());
+    return tokens;
+  }
+  std::vector<ChatMessage> messages;
+  if (options_.system) messages.push_back({"system", *options_.system});
+  messages.insert(messages.end(), turns.begin(), turns.end());
+  return template_->encode(template_->render(messages, {.variables_json = options_.template_variables}));
+}
+
+Answer Responder::answer(std::vector<Token> prompt, const std::atomic<bool>& interrupted) {
+  const bool on_terminal = isatty(STDOUT_FILENO) != 0;
+  Answer answer;
+  Request request = options_.request;
+  request.prompt = std::move(prompt);
+  request.starts_text = has_template();
+  request.on_text = [&](std::string_view text) {
+    answer.text += text;
+    write_out(on_terminal ? with_visible_controls(text) : text);
+  };
+  request.on_finish = [&](const Completion& completion) { answer.completion = completion; };
+  const RequestId id = engine_.add(std::move(request));
+  while (engine_.step()) {
+    if (interrupted) engine_.cancel(id);
+  }
+  write_out("\n");
+
+  const Completion& done = answer.completion;
+  total_.prompt_tokens += done.prompt_tokens;
+  total_.reused_tokens += done.reused_tokens;
+  total_.tokens.insert(total_.tokens.end(), done.tokens.begin(), done.tokens.end());
+  total_.prompt_seconds += done.prompt_seconds;
+  total_.generation_seconds += done.generation_seconds;
+  return answer;
+}
+
+std::string Responder::statistics() const {
+  // Nothing drafts yet, so no token is drafted or accepted.
+  return fmt::format(R"({{"prompt_tokens": {}, "reused_tokens": {}, "generated_tokens": {}, "drafted_tokens": 0, )"
+                     R"("accepted_tokens": 0, "prompt_seconds": {}, "generation_seconds": {}, "weight_bytes": [{}]}})",
+                     total_.prompt_tokens, total_.reused_tokens, total_.tokens.size(), total_.prompt_seconds,
+                     total_.generation_seconds, engine_.weight_bytes());
+}
+
+void show_speeds(const Completion& completion) {
+  const int64_t generated = std::ssize(completion.tokens);
+  const int computed = completion.prompt_tokens - completion.reused_tokens;
+  // The first token of the answer comes with the prompt.
+  const std::string line =
+      fmt::format("prompt: {} tokens{}{} | answer: {} tokens{}", completion.prompt_tokens,
+                  completion.reused_tokens > 0 ? fmt::format(" ({} cached)", completion.reused_tokens) : "",
+                  generated > 0 ? speed(computed, completion.prompt_seconds) : "", generated,
+                  speed(generated - 1, completion.generation_seconds));
+  fmt::println(stderr, "[{}]", line);
+}
+
+}  // namespace skerry::cli
