@@ -1,4 +1,4 @@
-// What the CPU back end promises beyond the conformance suite.
+// The conformance suite on each instruction set, and what the CPU back end promises beyond it.
 #include "backends/cpu/cpu.h"
 
 #include <gmock/gmock.h>
@@ -9,6 +9,7 @@
 #include <random>
 
 #include "backends/reference/reference.h"
+#include "check/check.h"
 #include "graph/ops.h"
 #include "plan/plan.h"
 #include "portable/sampling.h"
@@ -99,6 +100,10 @@ class Cpu : public testing::TestWithParam<std::string> {
  protected:
   std::shared_ptr<Device> one = open_cpu(1, GetParam()), many = open_cpu(5, GetParam());
 };
+
+TEST_P(Cpu, Conforms) {
+  check::run_cases(*many, {}, [](const check::Outcome& outcome) { EXPECT_EQ(outcome.failure, "") << outcome.name; });
+}
 
 TEST_P(Cpu, RepackingLosesNothing) {
   for (const Type type : weight_formats()) {

@@ -113,7 +113,8 @@ class CpuDevice : public Device {
             .description = fmt::format("{}, {} thread{}, {} kernels", model.empty() ? "CPU" : model, threads,
                                        threads == 1 ? "" : "s", context_->kernels.name),
             .total_bytes = total,
-            .free_bytes = available_kib.empty() ? total : std::stoull(available_kib) * 1024};
+            .free_bytes = available_kib.empty() ? total : std::stoull(available_kib) * 1024,
+            .rounding = {.int8_group = 256}};
   }
 
   Fusions fusions() const override { return cpu_fusions(); }
