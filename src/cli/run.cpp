@@ -27,7 +27,7 @@ class Run : public Command {
                 "What to answer. Without it, read standard input, or chat on a terminal");
     options.add("-f,--file", file_, "Read the prompt from this file (- for standard input), before any PROMPT")
         .value_name("FILE");
-    options.add("-sys,--system,--system-prompt", answers_.system, "The system message");
+    options.add("--system,--system-prompt", answers_.system, "The system message");
     options.add("--raw", answers_.raw, "Use no chat template: continue the prompt, reading control tokens in it");
     options.add("--chat-template-file", template_file_, "A Jinja template in place of the model's").value_name("FILE");
     options
