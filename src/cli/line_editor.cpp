@@ -60,6 +60,8 @@ class LineEditor::State {
     el_set(editor, EL_PROMPT, prompt);
     el_set(editor, EL_EDITOR, "emacs");
     el_set(editor, EL_SIGNAL, 1);
+    // Line ends must arrive as they were sent, or a pasted CRLF would count twice.
+    el_set(editor, EL_SETTY, "-d", "-icrnl", "-inlcr", nullptr);
     el_set(editor, EL_HIST, ::history, history_.get());
     el_wset(editor, EL_ADDFN, L"insert-pasted", L"Insert pasted text", insert_pasted);
     el_wset(editor, EL_ADDFN, L"insert-line-end", L"Start a new line", insert_line_end);
@@ -83,17 +85,9 @@ class LineEditor::State {
   Input read_message() {
     Input input = read_line("> ");
     std::string& text = input.text;
-    const auto fence_is_open = [&] {
-      return text.starts_with(kFence) && !text.substr(kFence.size()).ends_with(kFence);
-    };
-    while (input.kind == Input::message && (fence_is_open() || text.ends_with('\\'))) {
-      if (!fence_is_open()) text.pop_back();
-      const Input more = read_line(". ");
-      input.kind = more.kind;
-      text += '\n' + more.text;
-    }
+    // In text that already has several lines, such as pasted code, quotes and backslashes mean nothing.
+    if (text.find('\n') == std::string::npos) read_further_lines(input);
     if (input.kind != Input::message) return {input.kind, {}};
-    if (text.starts_with(kFence)) text = text.substr(kFence.size(), text.size() - 2 * kFence.size());
     text.erase(0, text.find_first_not_of('\n'));
     text.erase(text.find_last_not_of(" \t\n") + 1);
     if (!text.empty()) remember(text);
@@ -101,6 +95,19 @@ class LineEditor::State {
   }
 
  private:
+  void read_further_lines(Input& input) {
+    std::string& text = input.text;
+    const bool fenced = text.starts_with(kFence);
+    if (fenced) text.erase(0, kFence.size());
+    while (input.kind == Input::message && (fenced ? !text.ends_with(kFence) : text.ends_with('\\'))) {
+      if (!fenced) text.pop_back();
+      const Input more = read_line(". ");
+      input.kind = more.kind;
+      text += '\n' + more.text;
+    }
+    if (fenced && input.kind == Input::message) text.resize(text.size() - kFence.size());
+  }
+
   static const char* prompt(EditLine* editor) {
     void* state = nullptr;
     el_get(editor, EL_CLIENTDATA, &state);

@@ -8,7 +8,7 @@ from template_oracle import assert_same
 DATA = {
     "s": " Héllo, wörld! 日本語 🙂\n",
     "n": [3, 1, 2],
-    "d": {"b": 1, "A": [True, None, 2.5], "items": "x", "pop": 0, "q": "it's \"so\"\t\\ \x01\x7f\u00a0\u200b"},
+    "d": {"b": 1, "A": [True, None, 2.5], "items": "x", "pop": 0, "q": 'it\'s "so"\t\\ \x01\x7f\u00a0\u200b'},
     "people": [
         {"name": "bo", "age": 30, "tags": ["x"]},
         {"name": "Al", "age": 25, "tags": ["y", "z"], "nick": "a"},
@@ -66,7 +66,7 @@ people | selectattr('nick', 'defined') | list, people | rejectattr('tags') | lis
 s is string, s is sequence, d is sequence, d is mapping, nothing is iterable, none is iterable, true is number, true is integer
 1.0 is float, 1 is true, false is false, none is sameas none, 6 is divisibleby 3, 3 is not even, 1 is in n, 2 is ge(2), 'trim' is filter
 range(3) | list, range(5, 0, -2) | list, range(2, 2) | list, range(100000)[-1], dict(a=1), dict(d, b=2).b, dict([(1, 2)])
-range(*[1, 3]) | list, dict(**{'a': 1}), strftime_now('%Y') | length, strftime_now(''), tools, documents, bos_token
+range(*[1, 3]), range(1, 9, 2), dict(**{'a': 1}), strftime_now('%Y') | length, strftime_now(''), tools, documents, bos_token
 """.strip().splitlines()
 
 TEMPLATES = [
@@ -160,14 +160,34 @@ def test_white_space_round_random_tags(render):
         template = ""
         for _ in range(4):
             left, right = generator.choices(["", "-", "+"], k=2)
-            tags = [f"{{%{left} set a = 1 {right}%}}", f"{{#{left} c {right}#}}", f"{{{{{left} 1 {right.strip('+')}}}}}"]
+            tags = [
+                f"{{%{left} set a = 1 {right}%}}",
+                f"{{#{left} c {right}#}}",
+                f"{{{{{left} 1 {right.strip('+')}}}}}",
+            ]
             template += generator.choice(gaps) + generator.choice(tags) + generator.choice(gaps)
         assert assert_same(render, template)
 
 
 def test_random_operations_on_random_values(render):
     generator = random.Random(2)
-    values = ["0", "3", "-2", "1.5", "true", "none", "nothing", "''", "'é a'", "s", "[]", "n", "(1, 'a')", "d", "people"]
+    values = [
+        "0",
+        "3",
+        "-2",
+        "1.5",
+        "true",
+        "none",
+        "nothing",
+        "''",
+        "'é a'",
+        "s",
+        "[]",
+        "n",
+        "(1, 'a')",
+        "d",
+        "people",
+    ]
     operators = ["+", "-", "*", "/", "//", "~", "==", "<", ">=", "in", "and", "or"]
     filters = "length first last list string trim upper int float abs tojson sort join min sum default(1) indent"
     tests = "string number sequence iterable mapping defined none boolean"
@@ -186,3 +206,19 @@ def test_random_operations_on_random_values(render):
         except AssertionError as error:
             raise AssertionError(template) from error
     assert rendered > 500
+
+
+def damaged_templates(count):
+    """Our own templates, each with a piece cut out or replaced by a piece of another."""
+    generator = random.Random(3)
+    templates = TEMPLATES + ["{{ " + expression + " }}" for expression in EXPRESSIONS]
+    for _ in range(count):
+        template, other = generator.choices(templates, k=2)
+        at, start = generator.randrange(len(template)), generator.randrange(len(other))
+        yield template[:at] + other[start : start + generator.randrange(3)] + template[at + generator.randrange(4) :]
+
+
+def test_damaged_templates_render_or_name_a_line(render):
+    for template in damaged_templates(2000):
+        result = render(template, **DATA)
+        assert result.pieces is not None or result.error.startswith("chat template: line "), template

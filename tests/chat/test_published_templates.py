@@ -13,7 +13,7 @@ PATHS = sorted(Path(DATA, "templates").glob("*.jinja")) if DATA else []
 every_template = pytest.mark.parametrize("path", PATHS or [ABSENT], ids=lambda path: path and path.stem)
 
 PROPERTIES = {
-    "city": {"type": "string", "description": "A city, such as \"Zürich\" or <Tōkyō>"},
+    "city": {"type": "string", "description": 'A city, such as "Zürich" or <Tōkyō>'},
     "unit": {"type": "string", "enum": ["°C", "°F"], "default": "°C", "description": "The unit"},
     "days": {"type": "array", "items": {"type": "integer", "minimum": 0}, "description": "Days ahead"},
     "near": {
@@ -23,7 +23,7 @@ PROPERTIES = {
         "required": ["km"],
     },
 }
-ARGUMENTS = {"city": "Zürich\n\"old town\"", "days": [1, 2], "near": {"km": 1.5}, "exact": True, "unit": None}
+ARGUMENTS = {"city": 'Zürich\n"old town"', "days": [1, 2], "near": {"km": 1.5}, "exact": True, "unit": None}
 
 
 def tool(name, description, properties):
@@ -55,7 +55,12 @@ CONVERSATIONS = [
     [USER, USER],
     [USER, ANSWER, SYSTEM, USER],
     [message("developer", "Be kind."), USER],
-    [message("system", "/no_think Sé breve."), message("user", "\u3000 日本語 🙂 e\u0301 \\ {{ x }}\r\n\t"), ANSWER, USER],
+    [
+        message("system", "/no_think Sé breve."),
+        message("user", "\u3000 日本語 🙂 e\u0301 \\ {{ x }}\r\n\t"),
+        ANSWER,
+        USER,
+    ],
     [message("user", ""), message("assistant", ""), USER],
     [USER, message("assistant", "<think>\nHmm.\n</think>\n\nYes."), USER],
     [USER, ANSWER | THOUGHT, USER, ANSWER | THOUGHT],
@@ -65,7 +70,11 @@ CONVERSATIONS = [
     [USER, message("assistant", None, tool_calls=[WEATHER]), WEATHER_RESULT, ANSWER, USER],
     [SYSTEM, USER, {"role": "assistant", "tool_calls": [WEATHER]} | THOUGHT, WEATHER_RESULT],
     [USER, message("assistant", "Checking.", tool_calls=[WEATHER, NOW]), WEATHER_RESULT, NOW_RESULT, ANSWER],
-    [USER, message("assistant", "", tool_calls=[call("call00002", "now", '{"a": 1}')]), NOW_RESULT | {"content": {"h": 12}}],
+    [
+        USER,
+        message("assistant", "", tool_calls=[call("call00002", "now", '{"a": 1}')]),
+        NOW_RESULT | {"content": {"h": 12}},
+    ],
     [USER, message("narrator", "Later.")],
 ]
 VARIABLES = [

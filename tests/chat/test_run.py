@@ -93,6 +93,8 @@ def test_full_context_is_reported(run):
     assert "the context is full at 256 tokens" in run("--raw", "1" * 253, "--ignore-eos").stderr
 
 
-@pytest.mark.parametrize("arguments", [(), ("Hi", "--draft", "ngram"), ("Hi", "--raw", "--system", "x"), ("Hi", "-n", "-2")])
+@pytest.mark.parametrize(
+    "arguments", [(), ("Hi", "--draft", "ngram"), ("Hi", "--raw", "--system", "x"), ("Hi", "-n", "-2")]
+)
 def test_usage_errors(run, arguments):
     assert run(*arguments, status=2).stdout == ""

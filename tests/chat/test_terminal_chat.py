@@ -65,11 +65,11 @@ def start(program, smollm, device, tmp_path):
     environment |= {"HOME": str(tmp_path), "TERM": "xterm"}
     with contextlib.ExitStack() as terminals:
 
-        def start(*arguments, template=None):
+        def start(*arguments, template=None, model=smollm):
             if template:
                 (tmp_path / "template.jinja").write_text(template)
                 arguments += ("--chat-template-file", tmp_path / "template.jinja")
-            command = [program, "run", smollm, "--device", device, "-t", 1, "--temp", 0, *arguments]
+            command = [program, "run", model, "--device", device, "-t", 1, "--temp", 0, *arguments]
             terminal = terminals.enter_context(contextlib.closing(Terminal(command, environment)))
             terminal.expect(PROMPT)
             return terminal
@@ -90,6 +90,7 @@ def test_editing_and_several_lines(start):
     assert chat.read_by_editor("one\x1b\rtwo") == "one\ntwo"
     assert chat.read_by_editor("one\\\rtwo") == "one\ntwo"
     assert chat.read_by_editor('"""\rone\\\r\rtwo\r"""') == "one\\\n\ntwo"
+    assert chat.read_by_editor('\x1b[200~"""Doc."""\rx = \\\x1b[201~') == '"""Doc."""\nx = \\'
     assert chat.read_by_editor("/etc/hosts is empty") == "/etc/hosts is empty"
     long_text = "A line of pasted text.\n" * 80 + "End"
     assert chat.read_by_editor(f"\x1b[200~{long_text}\x1b[201~") == long_text
@@ -146,9 +147,16 @@ def test_full_context_loses_nothing(start):
     assert counts(chat.send("And?"))[1] >= prompt
 
 
-def test_output_cannot_drive_the_terminal(start):
-    # The model continues the pattern.
-    chat = start("-n", 12, "-c", 256, template=r"{{ '\x1b[2J' * 12 }}")
-    output = chat.send("Hi")
-    assert "␛[2J" in output
-    assert "\x1b[2J" not in output
+def test_output_cannot_drive_the_terminal(start, skerry, smollm, tmp_path):
+    # A model that writes ESC where it means 5.
+    model = tmp_path / "model"
+    model.mkdir()
+    for name in ("config.json", "model.safetensors", "tokenizer_config.json"):
+        (model / name).symlink_to(smollm / name)
+    tokenizer = json.loads((smollm / "tokenizer.json").read_bytes())
+    vocabulary, escape = tokenizer["model"]["vocab"], chr(0x100 + 0x1B)
+    vocabulary["5"], vocabulary[escape] = vocabulary[escape], vocabulary["5"]
+    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
+    arguments = ("--raw", "-n", 3, "-c", 64)
+    assert skerry("run", model, "1, 2, 3, 4,", "--temp", 0, *arguments).stdout == " \x1b,\n"
+    assert " ␛,\r\n" in start(*arguments, model=model).send("1, 2, 3, 4,")

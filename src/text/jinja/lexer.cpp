@@ -180,8 +180,8 @@ class Lexer {
     const size_t hex_digits = skip(rest_, "x") ? 2 : skip(rest_, "u") ? 4 : skip(rest_, "U") ? 8 : 0;
     const std::string_view digits = rest_.substr(0, hex_digits != 0 ? hex_digits : 3);
     uint32_t code = 0;
-    const size_t size =
-        std::from_chars(digits.begin(), digits.end(), code, hex_digits != 0 ? 16 : 8).ptr - digits.begin();
+    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, hex_digits != 0 ? 16 : 8).ptr;
+    const size_t size = end - digits.data();
     if (size < hex_digits || code > 0x10ffff) reject("a string has a malformed escape");
     take(size);
     return size == 0 ? "\\" : to_utf8(code);

@@ -55,16 +55,20 @@ void write_repr(Text& out, const Value& value);
 
 void write_list_repr(Text& out, const Value& value) {
   const List& list = value.list();
+  if (list.flavor() == List::Flavor::range) {
+    const auto bounds = list.range_bounds();
+    out.append(fmt::format("range({}, {}", bounds[0].integer(), bounds[1].integer()));
+    return out.append(bounds[2].integer() == 1 ? ")" : fmt::format(", {})", bounds[2].integer()));
+  }
   const bool tuple = list.flavor() == List::Flavor::tuple;
-  const bool named = list.flavor() > List::Flavor::tuple;
-  if (named) out.append(fmt::format("{}(", value.type_name()));
+  if (list.is_view()) out.append(fmt::format("{}(", value.type_name()));
   out.append(tuple ? "(" : "[");
   for (int64_t i = 0; i < list.size(); ++i) {
     if (i > 0) out.append(", ");
     write_repr(out, list[i]);
   }
   out.append(!tuple ? "]" : list.size() == 1 ? ",)" : ")");
-  if (named) out.append(")");
+  if (list.is_view()) out.append(")");
 }
 
 void write_repr(Text& out, const Value& value) {

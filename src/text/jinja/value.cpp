@@ -43,7 +43,9 @@ Value Value::markup(Text text) {
   return result;
 }
 
-bool Value::is_hashable() const { return !is(Kind::dict) && !(is(Kind::list) && list().flavor() == List::Flavor::list); }
+bool Value::is_hashable() const {
+  return !is(Kind::dict) && !(is(Kind::list) && list().flavor() == List::Flavor::list);
+}
 
 bool Value::is_same(const Value& other) const {
   return kind_ == other.kind_ && heap_ == other.heap_ && (!is_number() || real() == other.real());
@@ -150,7 +152,7 @@ List List::range(int64_t start, int64_t stop, int64_t step) {
   const __int128_t distance = static_cast<__int128_t>(stop) - start;
   const __int128_t count = std::max<__int128_t>(0, (distance + step + (step > 0 ? -1 : 1)) / step);
   require(count <= kMaxRange, "a range is longer than the limit of {} items", kMaxRange);
-  List result(Flavor::range, {start, step});
+  List result(Flavor::range, {start, stop, step});
   result.size_ = static_cast<int64_t>(count);
   return result;
 }
@@ -164,7 +166,7 @@ void List::push(Value item) {
 
 Value List::operator[](int64_t index) const {
   if (flavor_ != Flavor::range) return items_[index];
-  return static_cast<int64_t>(items_[0].integer() + static_cast<__int128_t>(index) * items_[1].integer());
+  return static_cast<int64_t>(items_[0].integer() + static_cast<__int128_t>(index) * items_[2].integer());
 }
 
 void Dict::set(const Value& key, Value value) {

@@ -114,6 +114,8 @@ class List {
   void push(Value item);
   int64_t size() const { return size_; }
   Value operator[](int64_t index) const;
+  // The start, stop and step of a range.
+  std::span<const Value> range_bounds() const { return items_; }
   Flavor flavor() const { return flavor_; }
   bool is_view() const { return flavor_ > Flavor::range; }
   int depth() const { return depth_; }
@@ -123,7 +125,7 @@ class List {
   int depth_ = 1;
   int64_t size_ = 0;
   Reservation reservation_{sizeof(List)};
-  std::vector<Value> items_;  // a range keeps only its start and step
+  std::vector<Value> items_;  // a range keeps only its bounds
 };
 
 // A mapping that keeps the order of insertion.
