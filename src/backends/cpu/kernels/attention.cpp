@@ -37,9 +37,7 @@ template <int kRows, int kWide>
 struct Sums {
   Floats of[kRows][kWide];
 
-  HWY_INLINE void clear() {
-    SKERRY_UNROLL for (int i = 0; i < kRows * kWide; ++i) of[i / kWide][i % kWide] = hn::Zero(df);
-  }
+  HWY_INLINE Sums() { SKERRY_UNROLL for (int i = 0; i < kRows * kWide; ++i) of[i / kWide][i % kWide] = hn::Zero(df); }
 
   // Adds the outer product of one column of `rows` and some vectors.
   HWY_INLINE void add(const Row* rows, int column, const Floats (&vectors)[kWide]) {
@@ -59,7 +57,6 @@ HWY_NOINLINE void score(const QueryTile& tile, const Row* q, Range range, Row* s
       slots[v] = slot(tile, std::clamp(start + v * kLanes, range.begin, range.end - 1) & -kLanes);
     }
     Sums<kRows, kVectors> sums;
-    sums.clear();
     for (int64_t pair = 0; pair < tile.size; pair += 2) {
       SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) __builtin_prefetch(tile.values + slots[v] + pair * kLanes, 0, 2);
       SKERRY_UNROLL for (int i = 0; i < 2; ++i) {
@@ -112,7 +109,6 @@ HWY_INLINE void soften(Range range, float* scores, int size, float* values, floa
 template <int kRows, int kWide>
 HWY_INLINE void mix_columns(const QueryTile& tile, const Row* weights, Range range, int column, Row* out) {
   Sums<kRows, kWide> sums;
-  sums.clear();
   for (int32_t position = range.begin; position < range.end;) {
     const int count = std::min(range.end - 1, position | ((1 << tile.page_shift) - 1)) + 1 - position;
     const uint16_t* values = tile.values + slot(tile, position) + column;

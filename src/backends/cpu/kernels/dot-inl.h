@@ -24,6 +24,7 @@ struct Dot {
   static constexpr int kCodeOffset = 0;
   Ints sum;
 
+  Dot() {}
   HWY_INLINE void start(Ints value) { sum = value; }
   // GCC copies the sum before and after each use of the intrinsic, and then runs out of registers.
   HWY_INLINE void add(int, Words codes, Words x) {
@@ -42,6 +43,7 @@ struct Dot {
   Ints sum;
   hn::Vec<hn::ScalableTag<int16_t> > pairs;
 
+  Dot() {}
   HWY_INLINE void start(Ints value) { sum = value; }
   HWY_INLINE void add(int quad, Words codes, Words x) {
     auto magnitudes = hn::BitCast(du8, codes);
@@ -67,6 +69,7 @@ struct Dot {
   static constexpr int kCodeOffset = kBits == 8 ? 128 : 0;
   Ints sum;
 
+  Dot() {}
   HWY_INLINE void start(Ints value) { sum = value; }
   HWY_INLINE void add(int, Words codes, Words x) {
     sum = hn::SumOfMulQuadAccumulate(di, hn::BitCast(di8, codes), hn::BitCast(di8, x), sum);

@@ -44,6 +44,8 @@ struct FloatScheme {
   struct Panel {
     Floats weights[kColumns][2];
 
+    Panel() {}
+
     HWY_INLINE void open(const std::byte* start, int columns) {
       InPlace packed;
       packed.open(start, columns);

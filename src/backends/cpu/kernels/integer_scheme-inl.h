@@ -86,6 +86,8 @@ struct IntegerScheme {
   struct Factors {
     Floats scales[kGroups][2], mins[Format::kHasMin ? kGroups : 1][2];
 
+    Factors() {}
+
     HWY_INLINE void read(const std::byte* chunk, int columns) {
       for (int block = 0; block < (kOneBlock ? 1 : columns / kRun); ++block) {
         const auto* words = reinterpret_cast<const uint32_t*>(chunk + block * Packed::kRowBytes * kRows);
@@ -130,6 +132,8 @@ struct IntegerScheme {
   struct Panel {
     Factors factors;
     Words quads[kColumns / 4][2];
+
+    Panel() {}
 
     HWY_INLINE void open(const std::byte* start, int columns) {
       InPlace packed;

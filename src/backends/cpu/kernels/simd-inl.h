@@ -1,4 +1,5 @@
 // Vector types and helpers that all kernels share. Like each -inl.h, it is included once for each target.
+// Structs that hold vectors spell out their constructors, since Clang compiles implicit ones for the baseline.
 #if defined(SKERRY_CPU_SIMD_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SKERRY_CPU_SIMD_INL
 #undef SKERRY_CPU_SIMD_INL
