@@ -28,4 +28,7 @@ struct Variable {
   uint64_t device_id = 0;              // that device's id()
 };
 
+// What the source gives, checked against the variable's type and size. It has no bytes where there is no source.
+HostTensor read_source(const Variable& variable);
+
 }  // namespace skerry

@@ -194,6 +194,13 @@ TEST(CpuDevice, RefusesAnUnknownTarget) {
   EXPECT_THAT([] { open_cpu(1, "abacus"); }, testing::ThrowsMessage<Error>(testing::HasSubstr(cpu_targets().front())));
 }
 
+TEST(CpuDevice, RefusesASourceOfTheWrongSize) {
+  for (const Use use : {Use::plain, Use::matmul}) {
+    const Variable variable{"short", Type::F32, {4, 8}, use, [] { return random_matrix(Type::F32, 3, 8); }};
+    EXPECT_THROW(open_cpu(1)->load(variable), Error);
+  }
+}
+
 TEST(CpuDevice, RunningOutOfMemoryIsAnError) {
   const Variable huge{"huge", Type::F32, {int64_t{1} << 30, int64_t{1} << 28}};
   EXPECT_THAT([&] { open_cpu(1)->load(huge); }, testing::ThrowsMessage<Error>(testing::HasSubstr("out of memory")));

@@ -130,7 +130,7 @@ class CpuDevice : public Device {
  private:
   // A file's tensor is read where it lies, so the rows of an embedding that no token names cost no memory.
   static Bytes load_dense(const Variable& variable) {
-    const HostTensor source = variable.source ? variable.source() : HostTensor{};
+    const HostTensor source = read_source(variable);
     if (source.mapped && variable.use == Use::plain && reinterpret_cast<uintptr_t>(source.bytes.data()) % 4 == 0) {
       return {source.owner, const_cast<std::byte*>(source.bytes.data())};
     }
@@ -147,7 +147,7 @@ class CpuDevice : public Device {
 
     // A file's pages are dropped as the packing passes them, so that even a large matrix is never resident twice.
     constexpr size_t kTaskBytes = size_t{1} << 20;
-    const HostTensor source = variable.source();
+    const HostTensor source = read_source(variable);
     const size_t row_bytes = byte_size(band.type, band.columns);
     const int64_t task_bands =
         divide_up(std::min(kTaskBytes, bands * band.bytes() / (2 * context_->pool.size()) + 1), band.bytes());

@@ -47,10 +47,7 @@ class ReferenceDevice final : public Device {
 
   std::shared_ptr<Buffer> load(const Variable& variable) override {
     const size_t size = byte_size(variable.type, variable.shape.elements());
-    const HostTensor source = variable.source ? variable.source() : HostTensor{};
-    require(!variable.source || (source.type == variable.type && source.bytes.size() == size),
-            "{}: expected {} {}, but its source gave {} bytes of {}", variable.name, variable.type, variable.shape,
-            source.bytes.size(), source.type);
+    const HostTensor source = read_source(variable);
     return allocating(variable.name, size, [&] {
       auto buffer = std::make_shared<HostBuffer>();
       buffer->bytes.assign(source.bytes.begin(), source.bytes.end());
