@@ -33,6 +33,8 @@ std::optional<Type> type_from_id(int64_t id) {
 
 std::string_view format_as(Type type) { return info(type).name; }
 
+void fail_not_a_format(Type type) { fail("expected a weight format, got {}", format_as(type)); }
+
 size_t byte_size(Type type, int64_t count) { return count / info(type).block_weights * info(type).block_bytes; }
 
 void unpack(Type type, const void* blocks, std::span<float> out) {

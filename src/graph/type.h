@@ -37,6 +37,9 @@ size_t byte_size(Type type, int64_t count);
 // Widens whole blocks of a weight format, one float for each element of `out`.
 void unpack(Type type, const void* blocks, std::span<float> out);
 
+// Out of line: with clang, a message formatted here would stop later files from formatting a Type.
+[[noreturn]] void fail_not_a_format(Type type);
+
 // Calls visitor(portable::Q4_K{}) for Type::Q4_K, and so on.
 template <class Visitor>
 decltype(auto) visit_format(Type type, Visitor&& visitor) {
@@ -47,7 +50,7 @@ decltype(auto) visit_format(Type type, Visitor&& visitor) {
     SKERRY_FORMATS(SKERRY_ENTRY)
 #undef SKERRY_ENTRY
     default:
-      fail("expected a weight format, got {}", format_as(type));
+      fail_not_a_format(type);
   }
 }
 

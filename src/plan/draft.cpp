@@ -30,9 +30,8 @@ void Draft::assign_memory() {
       state.offset = bytes;
       bytes += round_up(byte_size(node(id).type, node(id).shape.elements()), kTensorAlignment);
     };
-    if (node(id).shape.elements() == 0) {
-      state.region = Region::inputs;  // a step may name an empty operand, but reads nothing of it
-    } else if (node(id).is<Node::Input>()) {
+    // A step may name an empty operand, but reads nothing of it.
+    if (node(id).is<Node::Input>() || node(id).shape.elements() == 0) {
       append_to(Region::inputs, schedule_.input_bytes);
     } else if (node(id).is_leaf()) {
       state.region = Region::variable;

@@ -7,6 +7,7 @@ namespace {
 template <class PortableStep>
 void fill(const PortableStep& step, Memory& memory) {
   std::vector<Reader> inputs;
+  inputs.reserve(step.inputs.size());
   for (const Operand& input : step.inputs) inputs.emplace_back(input, memory);
   float* out = memory.at(step.out);
   for_each_element(step, inputs, [&](int64_t index, const auto& evaluate) { out[index] = evaluate(); });

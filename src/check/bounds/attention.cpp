@@ -10,6 +10,9 @@ namespace {
 
 using reference::head_of;
 
+// The softmax may use a short polynomial for exp, which errs some thirty times less than the cache's f16.
+constexpr double kExpSpread = 0x1p-19;
+
 // A value that is not exact may round to the other neighbouring f16.
 void store_spreads(const AttentionStep& step, const Operand& x, Tracked memory, std::vector<float>& cache) {
   for (int64_t token = 0; token < x.shape[0]; ++token) {
@@ -31,7 +34,7 @@ void follow_head(const AttentionStep& step, Tracked memory, double half_spread, 
   const float *q = head_of(step.q, memory.values, token, head), *out = head_of(step.out, memory.values, token, head);
   const uint16_t *keys = memory.values.at<uint16_t>(step.keys), *values = memory.values.at<uint16_t>(step.values);
   const std::vector<reference::Seen> seen = reference::seen_by(step, memory.values, token, head);
-  const double weight_spread = half_spread + sum_spread(std::ssize(seen));
+  const double weight_spread = half_spread + kExpSpread + sum_spread(std::ssize(seen));
 
   std::vector<double> q_variances(size), variances(size);
   for (int64_t i = 0; i < size; ++i) {

@@ -43,6 +43,7 @@ template <class PortableStep>
 void follow_elements(const PortableStep& step, Tracked memory) {
   Nudge nudge;
   std::vector<NudgedReader> inputs;
+  inputs.reserve(step.inputs.size());
   for (const Operand& in : step.inputs) {
     inputs.push_back({{in, memory.values}, {in, memory.spreads}, in.variable != nullptr, in.shape.padded(1), &nudge});
   }
