@@ -20,6 +20,7 @@ dependencies:
   - nlohmann_json=3.12.0
   - pcre2=10.47
   # group: lint
+  - clang-19=19.1.7  # the headers that clang-tidy needs
   - clang-format=19.1.7
   - clang-tools=19.1.7
   - mypy=2.3.0

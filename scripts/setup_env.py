@@ -22,7 +22,7 @@ def read_groups() -> dict[str, list[str]]:
         if line.startswith(GROUP_MARK):
             specs = groups[line.removeprefix(GROUP_MARK).strip()] = []
         elif line.startswith("- "):
-            specs.append(line.removeprefix("- "))
+            specs.append(line.split()[1])
     return groups
 
 

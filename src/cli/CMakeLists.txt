@@ -11,3 +11,9 @@ set_source_files_properties(command.cpp PROPERTIES COMPILE_OPTIONS -O0
 # Nothing refers to a command, since it registers itself.
 add_executable(skerry main.cpp)
 target_link_libraries(skerry PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,skerry_cli>")
+
+# An installed program finds the packaged libraries beside itself, and the system's where they are.
+set_target_properties(skerry PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+install(TARGETS skerry RUNTIME_DEPENDENCY_SET libraries)
+install(RUNTIME_DEPENDENCY_SET libraries DESTINATION lib POST_EXCLUDE_REGEXES "^/(usr/)?lib")
+install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" DESTINATION .)

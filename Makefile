@@ -1,0 +1,45 @@
+PYTHON ?= python3
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+ARGS ?= run $(MODEL) "Why is the sky blue? Answer in two sentences."
+
+export PATH := $(CURDIR)/.env/tools/bin:$(PATH)
+setup = $(PYTHON) scripts/setup_env.py
+
+.PHONY: build run test test-full lint format bundle clean
+
+build:
+	@$(setup) tools libs
+	@test -f build/build.ninja || cmake --preset default >&2
+	@cmake --build build --target skerry >&2
+
+run: build
+	@build/bin/skerry $(ARGS)
+
+test: build
+	@$(setup) oracles
+	@ln -sfn ../../.env/oracles/bin/python build/bin/python
+	cmake --build build
+	ctest --test-dir build --output-on-failure -j2
+
+test-full: test
+	SKERRY_BUILD=build .env/oracles/bin/python -m pytest -m slow
+	cmake --preset sanitize
+	cmake --build build-sanitize
+	ctest --test-dir build-sanitize --output-on-failure -j2 -LE oracle
+	if command -v nvcc; then cmake --preset every-gpu && cmake --build build-every-gpu --target skerry_cuda; fi
+
+lint: build
+	@$(setup) lint
+	$(PYTHON) scripts/lint.py
+
+format:
+	@$(setup) lint
+	$(PYTHON) scripts/lint.py --fix
+
+bundle: build
+	rm -rf build/bundle
+	cmake --install build --prefix build/bundle/skerry --strip
+	tar -czf build/skerry.tar.gz -C build/bundle skerry
+
+clean:
+	rm -rf build build-*/
