@@ -5,6 +5,7 @@ option(SKERRY_CUDA "Build the CUDA back end where nvcc is found" ON)
 option(SKERRY_TESTS "Build the tests" ON)
 
 include(cmake/Toolchain.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Layers.cmake)
 
 # Each layer may use only those before it.

@@ -1,11 +1,13 @@
-# skerry_layer(NAME [USES layer...] [PUBLIC library...] [PRIVATE library...] [EXCLUDE regex])
+# skerry_layer(NAME [USES layer...] [PUBLIC library...] [PRIVATE library...] [EXCLUDE regex | ONLY source...])
 #
 # Makes the static library skerry_NAME from the sources under the current folder. A layer sees its own headers and
 # those of the layers that it uses, so an include that reaches past the layering does not compile.
 function(skerry_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCLUDE" "USES;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCLUDE" "USES;PUBLIC;PRIVATE;ONLY")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
-  if(arg_EXCLUDE)
+  if(arg_ONLY)
+    set(sources ${arg_ONLY})
+  elseif(arg_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX "${arg_EXCLUDE}")
   endif()
   list(TRANSFORM arg_USES PREPEND skerry_)

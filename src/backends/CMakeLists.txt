@@ -1,3 +1,4 @@
 add_subdirectory(reference)
 add_subdirectory(cpu)
-skerry_layer(backends USES graph PRIVATE skerry_reference skerry_cpu EXCLUDE "/src/backends/[^/]+/")
+add_subdirectory(cuda)
+skerry_layer(backends USES graph PRIVATE skerry_reference skerry_cpu skerry_cuda EXCLUDE "/src/backends/[^/]+/")

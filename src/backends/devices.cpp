@@ -1,28 +1,53 @@
 #include "backends/devices.h"
 
+#include <charconv>
+#include <optional>
+
 #include "backends/cpu/cpu.h"
+#include "backends/cuda/cuda.h"
 #include "backends/reference/reference.h"
 
 namespace skerry {
 namespace {
 
 [[noreturn]] void fail_unknown(std::string_view name) {
-  fail("the device must be auto, cpu, cuda, cuda:N or reference, and one that this build has; got '{}'", name);
+  fail("the device must be auto, cpu, cuda, cuda:N or reference; got '{}'", name);
+}
+
+std::optional<int> cuda_index(std::string_view name) {
+  constexpr std::string_view kPrefix = "cuda:";
+  if (name == "cuda") return 0;
+  if (!name.starts_with(kPrefix)) return std::nullopt;
+  int index = 0;
+  const char* end = name.data() + name.size();
+  const auto [stop, error] = std::from_chars(name.data() + kPrefix.size(), end, index);
+  return error == std::errc() && stop == end ? std::optional(index) : std::nullopt;
 }
 
 }  // namespace
 
 std::shared_ptr<Device> open_device(std::string_view name, const DeviceOptions& options) {
-  if (name == "auto" || name == "cpu") return open_cpu(options.threads);
+  if (name == "auto") {
+    const std::vector<int> gpus = cuda_indices();
+    return gpus.empty() ? open_cpu(options.threads) : open_cuda(gpus.front());
+  }
+  if (name == "cpu") return open_cpu(options.threads);
   if (name == "reference") return open_reference();
+  if (const std::optional<int> index = cuda_index(name)) return open_cuda(*index);
   fail_unknown(name);
 }
 
-std::vector<DeviceInfo> list_devices() { return {open_cpu(0)->info()}; }
+std::vector<DeviceInfo> list_devices() {
+  std::vector<DeviceInfo> devices;
+  for (const int index : cuda_indices()) devices.push_back(open_cuda(index)->info());
+  devices.push_back(open_cpu(0)->info());
+  return devices;
+}
 
 Fusions device_fusions(std::string_view name) {
   if (name == "cpu") return cpu_fusions();
   if (name == "reference") return {};
+  if (cuda_index(name)) return cuda_fusions();
   fail_unknown(name);
 }
 

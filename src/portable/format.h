@@ -25,13 +25,17 @@ struct Scales {
   int32_t min;
 };
 
+template <class Format>
+SKERRY_FN float weight_of(Scales s, int32_t code) {
+  const float scaled = s.unit * float(s.scale) * float(code - Format::kZero);
+  return Format::kHasMin ? scaled - s.min_unit * float(s.min) : scaled;
+}
+
 // Weight i of a block.
 template <class Format>
 SKERRY_FN float unpack(const SKERRY_MEMORY typename Format::Block& block, int32_t i) {
   if constexpr (Format::kQuantised) {
-    const Scales s = Format::scales(Format::header(block), i / Format::kGroup);
-    const float scaled = s.unit * float(s.scale) * float(Format::code(block, i) - Format::kZero);
-    return Format::kHasMin ? scaled - s.min_unit * float(s.min) : scaled;
+    return weight_of<Format>(Format::scales(Format::header(block), i / Format::kGroup), Format::code(block, i));
   } else {
     return Format::value(block);
   }

@@ -1,0 +1,27 @@
+# Sets SKERRY_HAS_CUDA, and builds for the cards that are present, or else for Hopper. The sm_80 PTX beside that runs
+# on any card from Ampere up. CMAKE_CUDA_ARCHITECTURES overrides the choice.
+set(SKERRY_HAS_CUDA OFF)
+if(SKERRY_CUDA)
+  find_program(CMAKE_CUDA_COMPILER nvcc)
+endif()
+if(NOT SKERRY_CUDA OR NOT CMAKE_CUDA_COMPILER)
+  message(STATUS "Building without CUDA")
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE cards ERROR_QUIET)
+  string(REGEX MATCHALL "([89]|[1-9][0-9])\\.[0-9]" cards "${cards}")
+  if(NOT cards)
+    set(cards 9.0)
+  endif()
+  list(REMOVE_DUPLICATES cards)
+  list(TRANSFORM cards REPLACE "(.+)\\.(.)" "\\1\\2-real")
+  list(TRANSFORM cards REPLACE "^90-" "90a-")
+  set(CMAKE_CUDA_ARCHITECTURES ${cards} 80-virtual)
+endif()
+
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+enable_language(CUDA)
+set(SKERRY_HAS_CUDA ON)

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "backends/cuda/gemm/finish.cuh"
+
+namespace skerry::cuda {
+
+template <int kTokens>
+__global__ __launch_bounds__(kGemmThreads + kWarpgroupSize, 1) void gemm(const __grid_constant__ Gemm p) {
+  Ring ring(p);
+  ring.init();
+  follow_previous_kernel();
+  const int warp = warp_index();
+  if (warp >= kGemmWarps) {
+    set_register_limit<56, false>();
+    feed_stages<kTokens>(p);
+  } else {
+    set_register_limit<224, true>();
+    // Shared patches are gathered last, by when the other blocks have long published theirs.
+    Jobs to_multiply(p), to_gather(p);
+    for (bool multiplying = true;;) {
+      Job job;
+      multiplying = multiplying && to_multiply.next(p, job);
+      if (!multiplying && !to_gather.next_shared(p, job)) break;
+      const bool whole = job.end_span - job.first_span == p.operand.spans;
+      if (!multiplying && whole) continue;
+
+      const Patch patch(p, job.patch);
+      PatchSums<kTokens> sums = {};
+      Groups groups{0, kTokens / 8};
+      if (multiplying) {
+        visit_format_on_device(p.outputs.parts[patch.part].weights.type, [&]<class Format>(Format) {
+          multiply_stages<Format, kTokens>(p, job, patch, warp, ring, sums);
+        });
+      } else {
+        groups = gather_partials<kTokens>(p, job.patch, sums);
+      }
+
+      if (multiplying && !whole) {
+        publish_partials<kTokens>(p, job.patch, sums);
+      } else {
+        finish_patch<kTokens>(p, patch, groups, warp, sums);
+      }
+    }
+  }
+}
+
+}  // namespace skerry::cuda

@@ -1,0 +1,87 @@
+// How a matmul over many tokens is cut up and dealt to a persistent grid.
+//
+// A patch is 16 weight tiles by one block of tokens. Whole waves of patches go to one block each. The patches left
+// over, which would leave most of the card idle, are shared: their spans are dealt evenly to `sharing_blocks`, which
+// write partial sums and then each finish a part of the patch.
+#pragma once
+
+#include "backends/cuda/gemm/operand.h"
+#include "backends/cuda/kernels/activations.cuh"
+
+namespace skerry::cuda {
+
+constexpr int kGemmWarps = 8, kWarpTiles = 2, kPatchTiles = kGemmWarps * kWarpTiles;
+constexpr int kGemmThreads = kGemmWarps * kWarpSize;
+
+struct Gemm {
+  GemmOperand operand;
+  MatmulOutputs outputs;
+  Geometry geometry[MatmulStep::kMaxParts];
+  int32_t row_blocks[MatmulStep::kMaxParts];  // patches in each part's height
+  int32_t tokens, token_blocks;
+  int32_t patches, shared_patches, sharing_blocks;
+  int32_t stages, stage_bytes;
+  bool paired;  // outputs and residuals can be moved two rows at a time
+  float4* partials;
+  uint32_t* counters;  // one for each shared patch
+
+  SKERRY_DEVICE int first_shared_span(int block) const {
+    return static_cast<int64_t>(shared_patches) * operand.spans * block / sharing_blocks;
+  }
+
+  SKERRY_DEVICE int block_of_shared_span(int span) const {
+    return (static_cast<int64_t>(span + 1) * sharing_blocks - 1) / (shared_patches * operand.spans);
+  }
+};
+
+struct Patch {
+  int part, row_block, token_block;
+  bool gated;
+
+  SKERRY_DEVICE Patch(const Gemm& p, int index)
+      : part(0),
+        row_block(index / p.token_blocks),
+        token_block(index % p.token_blocks),
+        gated(p.outputs.gate != Gate::none) {
+    while (row_block >= p.row_blocks[part]) row_block -= p.row_blocks[part++];
+  }
+
+  // Warp w has slots 2w and 2w + 1. With a gate, those are the same tile of the two matrices.
+  SKERRY_DEVICE int part_of(int slot) const { return gated ? slot % 2 : part; }
+  SKERRY_DEVICE int tile_of(int slot) const {
+    return gated ? row_block * kGemmWarps + slot / 2 : row_block * kPatchTiles + slot;
+  }
+};
+
+struct Job {
+  int patch, first_span, end_span;
+};
+
+// A block's jobs in order: at most two pieces of shared patches, and then its whole ones.
+class Jobs {
+ public:
+  SKERRY_DEVICE explicit Jobs(const Gemm& p) : whole_(p.shared_patches + blockIdx.x) {
+    if (blockIdx.x < p.sharing_blocks)
+      span_ = p.first_shared_span(blockIdx.x), end_ = p.first_shared_span(blockIdx.x + 1);
+  }
+
+  SKERRY_DEVICE bool next_shared(const Gemm& p, Job& job) {
+    if (span_ == end_) return false;
+    const int spans = p.operand.spans, patch = span_ / spans;
+    job = {patch, span_ - patch * spans, min(end_ - patch * spans, spans)};
+    span_ = patch * spans + job.end_span;
+    return true;
+  }
+
+  SKERRY_DEVICE bool next(const Gemm& p, Job& job) {
+    if (next_shared(p, job)) return true;
+    job = {whole_, 0, p.operand.spans};
+    whole_ += gridDim.x;
+    return job.patch < p.patches;
+  }
+
+ private:
+  int span_ = 0, end_ = 0, whole_;
+};
+
+}  // namespace skerry::cuda

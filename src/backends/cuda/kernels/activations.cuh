@@ -1,0 +1,90 @@
+// What both matmul kernels do to their inputs and outputs.
+#pragma once
+
+#include "backends/cuda/kernels/ptx.cuh"
+#include "backends/cuda/lowering.h"
+
+namespace skerry::cuda {
+
+struct MatmulInput {
+  const float* x;
+  const float* norm_weight;  // null where there is no norm
+  float epsilon;
+  int32_t tokens, columns;
+  bool aligned;  // rows and the weight can be read as float4
+
+  // Columns [column, column + 4) of a row, with zeros past its end.
+  SKERRY_DEVICE float4 load_aligned(const float* row, int column) const {
+    return column < columns ? __ldcg(reinterpret_cast<const float4*>(row + column)) : float4{};
+  }
+
+  SKERRY_DEVICE float4 load(const float* row, int column) const {
+    if (aligned) return load_aligned(row, column);
+    const auto one = [&](int i) { return column + i < columns ? __ldcg(row + column + i) : 0.0f; };
+    return {one(0), one(1), one(2), one(3)};
+  }
+
+  // The norm's division commutes with the product, so it is applied to the sums.
+  SKERRY_DEVICE float norm_factor(float squares) const {
+    return norm_weight == nullptr ? 1.0f : rsqrtf(squares / static_cast<float>(columns) + epsilon);
+  }
+};
+
+inline bool has_aligned_input(const MatmulStep& step) {
+  return step.x.shape[1] % 4 == 0 && step.x.offset % 16 == 0 && step.norm.weight.offset % 16 == 0;
+}
+
+inline MatmulInput matmul_input(const MatmulStep& step, const Lowering& lowering) {
+  return {lowering.address<float>(step.x),       lowering.address<float>(step.norm.weight), step.norm.epsilon,
+          static_cast<int32_t>(step.x.shape[0]), static_cast<int32_t>(step.x.shape[1]),     has_aligned_input(step)};
+}
+
+struct MatmulPart {
+  PackedMatrix weights;
+  const float* bias;
+  float* out;
+};
+
+enum class Gate : int32_t { none, silu, gelu_tanh };
+
+struct MatmulOutputs {
+  MatmulPart parts[MatmulStep::kMaxParts];
+  const float* residual;
+  int32_t count;
+  Gate gate;
+
+  template <class Visitor>
+  SKERRY_DEVICE void visit_gate(Visitor visitor) const {
+    gate == Gate::silu ? visitor(portable::Silu{}) : visitor(portable::GeluTanh{});
+  }
+};
+
+inline MatmulOutputs matmul_outputs(const MatmulStep& step, const Lowering& lowering) {
+  MatmulOutputs outputs{.residual = lowering.address<float>(step.residual)};
+  for (const MatmulStep::Part& part : step.parts) {
+    outputs.parts[outputs.count++] = {lowering.matrix(part.weights), lowering.address<float>(part.bias),
+                                      lowering.address<float>(part.out)};
+  }
+  if (step.gate) outputs.gate = std::holds_alternative<portable::Silu>(*step.gate) ? Gate::silu : Gate::gelu_tanh;
+  return outputs;
+}
+
+// Activations reach the tensor cores as f16, times a power of two that brings their largest just under 2^14.
+struct HalfRange {
+  float up, down;
+
+  SKERRY_DEVICE explicit HalfRange(float largest) {
+    const int exponent = max(__float_as_int(largest) >> 23, 16);
+    up = __int_as_float((267 - exponent) << 23);
+    down = __int_as_float((exponent - 13) << 23);
+  }
+};
+
+SKERRY_DEVICE float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
+SKERRY_DEVICE float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
+SKERRY_DEVICE float sum_of_squares(float4 v) { return v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w; }
+SKERRY_DEVICE float largest_magnitude(float4 v) {
+  return fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)));
+}
+
+}  // namespace skerry::cuda

@@ -1,0 +1,184 @@
+// Tensor-core products of f16 operands into f32 sums.
+//
+// In a fragment, lane 4g + t holds of A (16 x 16) the pairs at (g, 2t), (g + 8, 2t), (g, 2t + 8) and (g + 8, 2t + 8);
+// of B (16 x 8) the pairs at rows 2t and 2t + 8 of column g; and of the sums (16 x 8) the pairs at (g, 2t) and
+// (g + 8, 2t).
+#pragma once
+
+#include "backends/cuda/kernels/ptx.cuh"
+
+namespace skerry::cuda {
+
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+constexpr bool kHasWarpgroupMma = true;
+#else
+constexpr bool kHasWarpgroupMma = false;
+#endif
+
+constexpr int kWarpgroupSize = 4 * kWarpSize;
+
+SKERRY_DEVICE void mma(float4& sums, uint4 a, uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+// A matrix of halves in shared memory is cut into slabs of 64 columns, each 1024-byte aligned. A slab's rows are 128
+// bytes, whose 16-byte chunks are swizzled so that eight rows of one chunk fill all banks.
+constexpr int kSlabColumns = 64, kSlabRowBytes = 128;
+
+__host__ SKERRY_DEVICE int slab_offset(int rows, int row, int chunk) {
+  return (chunk / 8 * rows + row) * kSlabRowBytes + ((chunk ^ row) & 7) * 16;
+}
+
+namespace detail {
+
+template <bool kTransposed>
+SKERRY_DEVICE uint4 load_matrices(uint32_t address) {
+  uint4 r;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w)
+                 : "r"(address));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w)
+                 : "r"(address));
+  }
+  return r;
+}
+
+#define SKERRY_TILE(i) "+f"(sums[i].x), "+f"(sums[i].y), "+f"(sums[i].z), "+f"(sums[i].w)
+#define SKERRY_TILES_2(i) SKERRY_TILE(i), SKERRY_TILE((i) + 1)
+#define SKERRY_INPUTS "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "r"(1), "n"(kTransposed ? 1 : 0)
+
+template <bool kTransposed, int kGroups>
+SKERRY_DEVICE void warpgroup_mma(float4* sums, uint4 a, uint64_t b) {
+  if constexpr (kGroups == 2) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.u32 p, %13, 0; wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 "
+        "{"
+        "%0,%1,%2,%3,%4,%5,%6,%7"
+        "}, {%8,%9,%10,%11}, %12, p, 1, 1, %14;}"
+        : SKERRY_TILES_2(0)
+        : SKERRY_INPUTS);
+  } else if constexpr (kGroups == 4) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.u32 p, %21, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 "
+        "{"
+        "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+        "}, {%16,%17,%18,%19}, %20, p, 1, 1, %22;}"
+        : SKERRY_TILES_2(0), SKERRY_TILES_2(2)
+        : SKERRY_INPUTS);
+  } else if constexpr (kGroups == 8) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.u32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
+        "{"
+        "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%2"
+        "7,%28,%29,%30,%31"
+        "}, {%32,%33,%34,%35}, %36, p, 1, 1, %38;}"
+        : SKERRY_TILES_2(0), SKERRY_TILES_2(2), SKERRY_TILES_2(4), SKERRY_TILES_2(6)
+        : SKERRY_INPUTS);
+  } else if constexpr (kGroups == 16) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.u32 p, %69, 0; wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
+        "{"
+        "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%2"
+        "7,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%5"
+        "2,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+        "}, {%64,%65,%66,%67}, %68, p, 1, 1, %70;}"
+        : SKERRY_TILES_2(0), SKERRY_TILES_2(2), SKERRY_TILES_2(4), SKERRY_TILES_2(6), SKERRY_TILES_2(8),
+          SKERRY_TILES_2(10), SKERRY_TILES_2(12), SKERRY_TILES_2(14)
+        : SKERRY_INPUTS);
+  } else {
+    static_assert(kGroups == 2, "no instruction of this width");
+  }
+}
+
+#undef SKERRY_TILE
+#undef SKERRY_TILES_2
+#undef SKERRY_INPUTS
+
+SKERRY_DEVICE uint64_t slab_descriptor(uint32_t slabs, uint32_t slab_bytes, uint32_t offset) {
+  constexpr uint64_t kEightRows = 8 * kSlabRowBytes, kSwizzle128 = 1;
+  const uint32_t low = ((slabs & 0x3ffff) >> 4) + (offset >> 4 | slab_bytes >> 4 << 16);
+  return low | kEightRows >> 4 << 32 | kSwizzle128 << 62;
+}
+
+}  // namespace detail
+
+// The four warps of a warpgroup make these calls together: start_products, any products, commit_products, and
+// wait_for_products before they read the sums or let B be overwritten.
+SKERRY_DEVICE void start_products() {
+  if constexpr (kHasWarpgroupMma) asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+SKERRY_DEVICE void commit_products() {
+  if constexpr (kHasWarpgroupMma) asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int kStillPending>
+SKERRY_DEVICE void wait_for_products() {
+  if constexpr (kHasWarpgroupMma) asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillPending) : "memory");
+}
+
+// Keeps the compiler from moving work on these registers across the calls above.
+SKERRY_DEVICE void pin(uint4& a) {
+  if constexpr (kHasWarpgroupMma) asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory");
+}
+
+SKERRY_DEVICE void pin(float4& s) {
+  if constexpr (kHasWarpgroupMma) asm volatile("" : "+f"(s.x), "+f"(s.y), "+f"(s.z), "+f"(s.w)::"memory");
+}
+
+template <class T, int kCount>
+SKERRY_DEVICE void pin(T (&values)[kCount]) {
+#pragma unroll
+  for (T& value : values) pin(value);
+}
+
+// sums[i] += a[i] * B^T, where B is columns [16 * step, 16 * step + 16) of the slabs at `b`, which have 8 * kGroups
+// rows.
+template <int kTiles, int kGroups>
+SKERRY_DEVICE void multiply_by_rows(float4 (&sums)[kTiles][kGroups], const uint4 (&a)[kTiles], uint32_t b, int step) {
+  if constexpr (kHasWarpgroupMma) {
+    const uint64_t operand = detail::slab_descriptor(b, 16, slab_offset(8 * kGroups, 0, 2 * step));
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) detail::warpgroup_mma<false, kGroups>(sums[i], a[i], operand);
+  } else {
+    const int lane = lane_index();
+    const uint32_t own = b + slab_offset(8 * kGroups, lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
+#pragma unroll
+    for (int n = 0; n < kGroups; n += 2) {
+      const uint4 rows = detail::load_matrices<false>(own + n * 8 * kSlabRowBytes);
+#pragma unroll
+      for (int i = 0; i < kTiles; ++i) {
+        mma(sums[i][n], a[i], rows.x, rows.y);
+        mma(sums[i][n + 1], a[i], rows.z, rows.w);
+      }
+    }
+  }
+}
+
+// sums += a * B, where B is rows [16 * step, 16 * step + 16) of the slabs at `b`, which have kRows rows.
+template <int kRows, int kGroups>
+SKERRY_DEVICE void multiply_by_columns(float4 (&sums)[kGroups], uint4 a, uint32_t b, int step) {
+  if constexpr (kHasWarpgroupMma) {
+    constexpr int kWidth = kGroups < 16 ? kGroups : 16;
+#pragma unroll
+    for (int n = 0; n < kGroups; n += kWidth) {
+      const uint64_t operand = detail::slab_descriptor(b, kRows * kSlabRowBytes, slab_offset(kRows, 16 * step, n));
+      detail::warpgroup_mma<true, kWidth>(sums + n, a, operand);
+    }
+  } else {
+    const int lane = lane_index();
+#pragma unroll
+    for (int n = 0; n < kGroups; n += 2) {
+      const uint4 columns = detail::load_matrices<true>(b + slab_offset(kRows, 16 * step + lane % 16, n + lane / 16));
+      mma(sums[n], a, columns.x, columns.y);
+      mma(sums[n + 1], a, columns.z, columns.w);
+    }
+  }
+}
+
+}  // namespace skerry::cuda

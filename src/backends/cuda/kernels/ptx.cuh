@@ -1,0 +1,194 @@
+// All inline PTX but the matrix instructions. Where sm_90 has a better way, the sm_80 way stands beside it.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include <cstdint>
+
+#define SKERRY_DEVICE __device__ __forceinline__
+
+namespace skerry::cuda {
+
+constexpr int kWarpSize = 32;
+constexpr uint32_t kAllLanes = 0xffffffff;
+
+#if __CUDA_ARCH__ >= 900
+constexpr bool kHasBulkCopy = true;
+#else
+constexpr bool kHasBulkCopy = false;
+#endif
+
+extern __shared__ __align__(1024) unsigned char dynamic_shared[];
+
+SKERRY_DEVICE int lane_index() { return static_cast<int>(threadIdx.x) % kWarpSize; }
+
+// The shuffle tells the compiler that the value is the same across the warp.
+SKERRY_DEVICE int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x) / kWarpSize, 0); }
+
+SKERRY_DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// A kernel may start while the one before it is still running, and must call this before it touches what that one
+// does. Pointers to such data must not be __restrict__, which lets loads pass the wait.
+SKERRY_DEVICE void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// A barrier for the block's first kThreads threads.
+template <int kThreads>
+SKERRY_DEVICE void sync_first() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
+
+// Orders a thread's own use of shared memory against the copy engine and the warpgroup matrix unit.
+SKERRY_DEVICE void fence_async_shared() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+SKERRY_DEVICE void add_release(uint32_t* counter) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+SKERRY_DEVICE uint32_t add_acquire_release(uint32_t* counter) {
+  uint32_t before;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
+  return before;
+}
+
+SKERRY_DEVICE void wait_until_at_least(const uint32_t* counter, uint32_t target) {
+  uint32_t seen;
+  do {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+  } while (seen < target);
+}
+
+SKERRY_DEVICE void prefetch_to_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
+
+SKERRY_DEVICE uint64_t nanoseconds() {
+  uint64_t time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+SKERRY_DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+SKERRY_DEVICE uint32_t pack_halves(float low, float high) {
+  return __builtin_bit_cast(uint32_t, __half2_raw(__floats2half2_rn(low, high)));
+}
+
+SKERRY_DEVICE half2 as_half2(uint32_t bits) { return __builtin_bit_cast(__half2_raw, bits); }
+SKERRY_DEVICE uint32_t as_bits(half2 pair) { return __builtin_bit_cast(uint32_t, __half2_raw(pair)); }
+
+// Leaves `value` as it is where `wanted` is false, and spends no shared-memory bandwidth on those lanes.
+SKERRY_DEVICE void load_shared_if(bool wanted, uint32_t address, uint4& value) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.shared.v4.u32 {%0,%1,%2,%3}, [%4];}"
+               : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
+               : "r"(address), "r"(static_cast<uint32_t>(wanted)));
+}
+
+// Starts a copy of 16 bytes, or of zeros where `wanted` is false.
+SKERRY_DEVICE void copy_16_async(void* shared, const void* global, bool wanted = true) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
+               "r"(wanted ? 16 : 0)
+               : "memory");
+}
+
+SKERRY_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int kStillPending>
+SKERRY_DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kStillPending) : "memory");
+}
+
+// A barrier in shared memory that threads and copies arrive at. Uses alternate in parity, starting with 0.
+class Barrier {
+ public:
+  SKERRY_DEVICE void init(int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+  }
+
+  SKERRY_DEVICE void arrive_if(bool wanted) {
+    asm volatile(
+        "{.reg .pred p; .reg .b64 state; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(
+            shared_address(this)),
+        "r"(static_cast<uint32_t>(wanted))
+        : "memory");
+  }
+
+  SKERRY_DEVICE bool passed(uint32_t parity) {
+    uint32_t done;
+    asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(done)
+                 : "r"(shared_address(this)), "r"(parity)
+                 : "memory");
+    return done != 0;
+  }
+
+  SKERRY_DEVICE void wait(uint32_t parity) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again;}" ::"r"(
+                     shared_address(this)),
+                 "r"(parity)
+                 : "memory");
+#else
+    while (!passed(parity)) {
+    }
+#endif
+  }
+
+  // sm_90: one arrival, which also waits for `bytes` of bulk copies.
+  SKERRY_DEVICE void arrive_expecting([[maybe_unused]] uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+                 : "memory");
+#endif
+  }
+
+  // sm_90. Data that is read once should leave L2 first, and so keep the activations there.
+  template <bool kReadOnce>
+  SKERRY_DEVICE void copy_bulk([[maybe_unused]] void* shared, [[maybe_unused]] const void* global,
+                               [[maybe_unused]] uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+    uint64_t policy;
+    if constexpr (kReadOnce) {
+      asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    } else {
+      asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+    }
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+            "r"(shared_address(shared)),
+        "l"(global), "r"(bytes), "r"(shared_address(this)), "l"(policy)
+        : "memory");
+#endif
+  }
+
+  // One arrival, once this thread's copy_16_async calls have landed.
+  SKERRY_DEVICE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+ private:
+  uint64_t state_;
+};
+
+// Moves registers between the warpgroups of a block, where the card can.
+template <int kRegisters, bool kMore>
+SKERRY_DEVICE void set_register_limit() {
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+  if constexpr (kMore) {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+  } else {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+  }
+#endif
+}
+
+}  // namespace skerry::cuda

@@ -1,0 +1,99 @@
+// Turns steps into kernel launches with all their arguments fixed.
+#pragma once
+
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "backends/cuda/context.h"
+
+namespace skerry::cuda {
+
+struct LaunchShape {
+  dim3 grid, block;
+  int shared_bytes = 0;
+  bool cooperative = false;  // all blocks run at once, and so may wait for each other
+};
+
+struct Launch {
+  const void* kernel;
+  LaunchShape shape;
+  std::vector<std::byte> argument;
+  size_t first_step, steps;  // of the schedule
+};
+
+class Lowering {
+ public:
+  struct Memory {
+    std::byte *inputs, *outputs, *scratch;
+    std::byte* workspace;  // each step's own, while it runs
+    std::byte* tables;     // the program's constants
+    uint64_t* step_times;  // where a chain notes the time at which each of its steps ends, or null
+  };
+
+  // With null memory it only finds the sizes that it needs.
+  Lowering(const Schedule& schedule, const Context& context, const Memory& memory);
+
+  const std::vector<Launch>& launches() const { return launches_; }
+  std::span<const std::byte> tables() const { return tables_; }
+  size_t workspace_bytes() const { return workspace_bytes_; }
+
+  // The rest is for the kernels' lower() functions.
+  const Card& card() const { return context_.card(); }
+  uint32_t* counters() const { return context_.counters(); }
+  uint64_t* step_times() const { return memory_.step_times == nullptr ? nullptr : memory_.step_times + first_step_; }
+  PackedMatrix matrix(const Operand& operand) const;
+
+  // Null for an absent operand.
+  template <class T>
+  T* address(const Operand& operand) const {
+    return reinterpret_cast<T*>(locate(operand));
+  }
+
+  template <class T>
+  T* workspace(size_t count) {
+    return reinterpret_cast<T*>(claim_workspace(count * sizeof(T)));
+  }
+
+  // Lets what is claimed next overlap what was claimed so far.
+  void release_workspace() { workspace_used_ = 0; }
+
+  template <class T>
+  const T* table(std::span<const T> values) {
+    return reinterpret_cast<const T*>(add_table(std::as_bytes(values)));
+  }
+
+  template <class Argument>
+  void launch(void (*kernel)(Argument), const LaunchShape& shape, const Argument& argument) {
+    std::vector<std::byte> bytes(sizeof argument);
+    std::memcpy(bytes.data(), &argument, sizeof argument);
+    launches_.push_back({reinterpret_cast<const void*>(kernel), shape, std::move(bytes), first_step_, steps_});
+  }
+
+ private:
+  std::byte* locate(const Operand& operand) const;
+  std::byte* claim_workspace(size_t bytes);
+  const std::byte* add_table(std::span<const std::byte> bytes);
+
+  const Context& context_;
+  Memory memory_;
+  std::vector<Launch> launches_;
+  std::vector<std::byte> tables_;
+  size_t workspace_bytes_ = 0, workspace_used_ = 0;
+  size_t first_step_ = 0, steps_ = 0;
+};
+
+// Each is defined beside its kernels.
+void lower(const MapStep& step, Lowering& lowering);
+void lower(const IndexStep& step, Lowering& lowering);
+void lower(const RowStep& step, Lowering& lowering);
+void lower(const GetRowsStep& step, Lowering& lowering);
+void lower(const MatmulStep& step, Lowering& lowering);
+void lower(const AttentionStep& step, Lowering& lowering);
+void lower(const SampleStep& step, Lowering& lowering);
+
+// A stretch of steps over few tokens runs as one persistent kernel.
+bool fits_chain(const Step& step);
+void lower_chain(std::span<const Step> steps, Lowering& lowering);
+
+}  // namespace skerry::cuda

@@ -1,0 +1,57 @@
+// The one layout in which a matrix lives on the card, for decoding and for prompts. It holds the file's bits,
+// reordered.
+//
+// Rows come in tiles of 16, padded with zeros, and a tile is a row of units. Lane 4g + t of a warp works on rows 2g
+// and 2g + 1, and on columns [32t, 32t + 32) of each span of 128. So it meets whole groups, and unpacks no scale that
+// another lane unpacks too. The tensor cores see the columns in another order than the file's, and activations are
+// put in that same order.
+//
+// A unit is the least that holds whole blocks. It has one or two slices, each of which holds every lane's words for a
+// few tensor-core steps. The blocks' headers follow the first slice, so that either slice is contiguous with them.
+#pragma once
+
+#include <cstdint>
+
+#include "graph/type.h"
+
+namespace skerry::cuda {
+
+constexpr int kTileRows = 16, kSpanColumns = 128;
+
+struct Geometry {
+  int slice_columns, slices;
+  int lane_words;    // in a slice
+  int header_bytes;  // in a unit
+
+  constexpr int unit_columns() const { return slice_columns * slices; }
+  constexpr int slice_bytes() const { return lane_words * 4 * 32; }
+  constexpr int unit_bytes() const { return slice_bytes() * slices + header_bytes; }
+};
+
+template <class Format>
+constexpr Geometry geometry_of() {
+  if constexpr (Format::kQuantised) {
+    const int slices = Format::kWeights > kSpanColumns ? Format::kWeights / kSpanColumns : 1;
+    const int headers = kTileRows * slices * kSpanColumns / Format::kWeights;
+    return {kSpanColumns, slices, 2 * Format::kBits, headers * static_cast<int>(sizeof(typename Format::Header))};
+  } else {
+    return {kSpanColumns / 2, 1, 8 * static_cast<int>(sizeof(typename Format::Block)), 0};
+  }
+}
+
+inline Geometry geometry_of(Type type) {
+  return visit_format(type, []<class Format>(Format) { return geometry_of<Format>(); });
+}
+
+struct PackedMatrix {
+  const unsigned char* data;
+  Type type;
+  int32_t rows;
+  int32_t tile_bytes;
+  // Kernels unpack to f16. Weights are multiplied by this power of two on the way, to use the best of f16's range.
+  float gain;
+
+  constexpr int tiles() const { return (rows + kTileRows - 1) / kTileRows; }
+};
+
+}  // namespace skerry::cuda

@@ -1,0 +1,197 @@
+#include "backends/cuda/program.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "backends/cuda/graph_lifecycle.h"
+#include "backends/cuda/lowering.h"
+#include "base/log.h"
+#include "base/math.h"
+#include "base/settings.h"
+
+namespace skerry::cuda {
+namespace {
+
+GraphLifecycle::Log graph_log() {
+  if (!settings().cuda_graph_debug) return {};
+  static std::atomic<int> plans = 0;
+  return [plan = ++plans](std::string_view event) {
+    write_log(LogLevel::debug, "CUDA graph of plan {}: {}", fmt::make_format_args(plan, event));
+  };
+}
+
+// The limit belongs to the kernel and not to a launch, so it is raised as far as it goes.
+void allow_all_shared_memory(const void* kernel, const Card& card) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+  const int most = card.shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
+  if (attributes.maxDynamicSharedSizeBytes == most) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), "reserving shared memory");
+}
+
+class CudaProgram final : public Program, GraphDriver {
+ public:
+  CudaProgram(const Schedule& schedule, std::shared_ptr<Context> context)
+      : context_(std::move(context)),
+        schedule_(schedule),
+        host_inputs_(allocate_on_host(schedule.input_bytes)),
+        host_outputs_(allocate_on_host(schedule.output_bytes)),
+        inputs_(allocate_on_device(schedule.input_bytes, "a plan's inputs")),
+        outputs_(allocate_on_device(schedule.output_bytes, "a plan's outputs")),
+        lifecycle_(!settings().cuda_disable_graphs, graph_log()) {
+    const Lowering sizes(schedule_, *context_, {});
+    scratch_bytes_ = workspace_offset() + sizes.workspace_bytes();
+    tables_ = allocate_on_device(sizes.tables().size(), "a plan's tables");
+    for (const Launch& launch : sizes.launches()) {
+      if (launch.shape.shared_bytes > 0) allow_all_shared_memory(launch.kernel, context_->card());
+    }
+    follow_scratch();
+  }
+
+  std::span<std::byte> inputs() override { return {host_inputs_.get(), schedule_.input_bytes}; }
+  std::span<const std::byte> outputs() override { return {host_outputs_.get(), schedule_.output_bytes}; }
+
+  void run() override {
+    context_->activate();
+    lifecycle_.run(*this, follow_scratch());
+    finish();
+  }
+
+  std::vector<double> profile() override {
+    run();
+    const size_t steps = schedule_.steps.size();
+    const DeviceMemory device_times = allocate_on_device((steps + 1) * sizeof(uint64_t), "a profile");
+    const std::vector<Launch> launches = lower(reinterpret_cast<uint64_t*>(device_times.get()));
+    std::vector<Event> events(launches.size() + 1);
+    std::ranges::generate(events, create_event);
+    // An untimed run goes first, so that the host is queueing launches ahead of the card.
+    launch_plainly();
+    for (size_t i = 0; i < events.size(); ++i) {
+      check(cudaEventRecord(events[i].get(), stream()), "profiling");
+      if (i < launches.size()) start(launches[i]);
+    }
+    finish();
+
+    std::vector<double> seconds(steps);
+    std::vector<uint64_t> times(steps + 1);
+    copy(times.data(), device_times.get(), times.size() * sizeof(uint64_t));
+    finish();
+    for (size_t i = 0; i < launches.size(); ++i) {
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, events[i].get(), events[i + 1].get()), "profiling");
+      // A launch's first step gets all of its time that the later ones do not.
+      double& first = seconds[launches[i].first_step] += milliseconds * 1e-3;
+      for (size_t step = launches[i].first_step + 1; step < launches[i].first_step + launches[i].steps; ++step) {
+        seconds[step] = static_cast<double>(times[step] - times[step - 1]) * 1e-9;
+        first -= seconds[step];
+      }
+    }
+    return seconds;
+  }
+
+ private:
+  cudaStream_t stream() const { return context_->stream(); }
+  size_t workspace_offset() const { return round_up(schedule_.scratch_bytes, kTensorAlignment); }
+  void finish() const { check(cudaStreamSynchronize(stream()), "running a plan"); }
+
+  void copy(void* to, const void* from, size_t bytes) const {
+    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "copying");
+  }
+
+  std::vector<Launch> lower(uint64_t* step_times) const {
+    const Lowering lowering(
+        schedule_, *context_,
+        {inputs_.get(), outputs_.get(), scratch_, scratch_ + workspace_offset(), tables_.get(), step_times});
+    copy(tables_.get(), lowering.tables().data(), lowering.tables().size());
+    finish();
+    return lowering.launches();
+  }
+
+  // A larger plan may have moved the shared scratch memory since the last run.
+  bool follow_scratch() {
+    std::byte* scratch = context_->scratch(std::max<size_t>(scratch_bytes_, 1));
+    if (scratch == scratch_) return false;
+    scratch_ = scratch;
+    launches_ = lower(nullptr);
+    return true;
+  }
+
+  void start(const Launch& launch) const {
+    cudaLaunchAttribute attribute{};
+    if (launch.shape.cooperative) {
+      attribute.id = cudaLaunchAttributeCooperative;
+      attribute.val.cooperative = 1;
+    } else if (context_->card().code_version >= 90 && !getenv("TUNE_NO_PDL")) {
+      attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      attribute.val.programmaticStreamSerializationAllowed = 1;
+    }
+    const unsigned attributes = attribute.id == cudaLaunchAttributeIgnore ? 0 : 1;
+    const cudaLaunchConfig_t config{
+        launch.shape.grid, launch.shape.block, static_cast<size_t>(launch.shape.shared_bytes),
+        stream(),          &attribute,         attributes};
+    void* argument = const_cast<std::byte*>(launch.argument.data());
+    check(cudaLaunchKernelExC(&config, launch.kernel, &argument), "launching a kernel");
+  }
+
+  void launch_plainly() override {
+    copy(inputs_.get(), host_inputs_.get(), schedule_.input_bytes);
+    for (const Launch& launch : launches_) start(launch);
+    copy(host_outputs_.get(), outputs_.get(), schedule_.output_bytes);
+  }
+
+  // Null if the launches cannot be captured.
+  Owned<cudaGraph_t, cudaGraphDestroy> record() {
+    cudaGraph_t graph = nullptr;
+    if (!succeeded(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed))) return nullptr;
+    bool complete = true;
+    try {
+      launch_plainly();
+    } catch (const Error&) {
+      complete = false;  // a real fault shows again when the launches run plainly
+    }
+    complete &= succeeded(cudaStreamEndCapture(stream(), &graph));
+    Owned<cudaGraph_t, cudaGraphDestroy> owned(graph);
+    return complete ? std::move(owned) : nullptr;
+  }
+
+  bool capture() override {
+    const auto graph = record();
+    cudaGraphExec_t executable = nullptr;
+    if (!graph || !succeeded(cudaGraphInstantiate(&executable, graph.get()))) return false;
+    graph_.reset(executable);
+    return true;
+  }
+
+  bool update() override {
+    const auto graph = record();
+    cudaGraphExecUpdateResultInfo result{};
+    return graph && succeeded(cudaGraphExecUpdate(graph_.get(), graph.get(), &result));
+  }
+
+  void replay() override { check(cudaGraphLaunch(graph_.get(), stream()), "launching a graph"); }
+  void discard() override { graph_.reset(); }
+
+  static bool succeeded(cudaError_t status) {
+    if (status != cudaSuccess) cudaGetLastError();
+    return status == cudaSuccess;
+  }
+
+  std::shared_ptr<Context> context_;
+  Schedule schedule_;
+  HostMemory host_inputs_, host_outputs_;
+  DeviceMemory inputs_, outputs_, tables_;
+  std::byte* scratch_ = nullptr;
+  size_t scratch_bytes_ = 0;
+  std::vector<Launch> launches_;
+  GraphLifecycle lifecycle_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
+};
+
+}  // namespace
+
+std::unique_ptr<Program> compile_program(const Schedule& schedule, std::shared_ptr<Context> context) {
+  context->activate();
+  return std::make_unique<CudaProgram>(schedule, std::move(context));
+}
+
+}  // namespace skerry::cuda
