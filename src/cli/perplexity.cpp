@@ -7,11 +7,10 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "base/mapped_file.h"
 #include "cli/model_options.h"
+#include "cli/text_file.h"
 #include "cli/progress.h"
 #include "cli/table.h"
-#include "files/file_checks.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace skerry::cli {
@@ -63,18 +62,6 @@ class Softmax {
   double log_sum_;
 };
 
-// The same text however an editor saved it: no byte order mark, no CR before LF, and no final line end.
-std::string read_text(const std::string& path) {
-  const MappedFile file(path);
-  const std::string_view saved = without_byte_order_mark(file.text());
-  std::string text;
-  for (size_t i = 0; i < saved.size(); ++i) {
-    if (!saved.substr(i).starts_with("\r\n")) text += saved[i];
-  }
-  if (text.ends_with('\n')) text.pop_back();
-  return text;
-}
-
 class Perplexity : public Command {
  public:
   void declare(Options& options) override {
@@ -89,7 +76,7 @@ class Perplexity : public Command {
   void run() override {
     const int64_t context = model_.engine.context;
     if (context < 4) throw UsageError("-c: a chunk needs at least 4 tokens");
-    const std::string text = read_text(file_);
+    const std::string text = read_saved_text(file_);
     engine_ = model_.load();
     const Tokenizer& tokenizer = engine_->tokenizer();
     const std::vector<Token> tokens = tokenizer.encode(text, {.add_special = true});

@@ -63,7 +63,9 @@ class Run : public Command {
   // Nothing means a chat. Beside PROMPT, standard input is read only on request: a script's may never end.
   std::optional<std::string> read_prompt() const {
     if (!file_ && (prompt_ || isatty(STDIN_FILENO) != 0)) return prompt_;
-    const std::string text = read_saved_text(file_.value_or("-"));
+    std::string text = read_saved_text(file_.value_or("-"));
+    // Blank lines at the end are an accident of saving, except in a raw prompt, which they may be meant to end.
+    if (!answers_.raw) text.erase(text.find_last_not_of(" \t\n") + 1);
     if (prompt_) return text + "\n\n" + *prompt_;
     if (text.empty()) throw UsageError((file_.value_or("-") == "-" ? "standard input" : *file_) + " holds no prompt");
     return text;

@@ -30,7 +30,8 @@ TEMPLATES = [
     "{% for x in n %}{{ loop.index, loop.index0, loop.revindex, loop.revindex0, loop.first, loop.last, loop.length,"
     " loop.previtem, loop.nextitem, loop.depth, loop.cycle('a', 'b') }}{% endfor %}",
     ""
-    "{% for p in people if p.age == 30 %}{{ p.name }}{{ loop.length }}{{ loop.last }}{{ loop.changed(p.age) }}{% endfor %}",
+    "{% for p in people if p.age == 30 %}{{ p.name }}{{ loop.length }}{{ loop.last }}{{"
+    " loop.changed(p.age) }}{% endfor %}",
     "{% for x in [] %}a{% else %}b{% endfor %}{% for x in n %}{% continue %}{% else %}c{% endfor %}",
     "{% for x in n %}{% for y in n %}{% if y == 1 %}{% break %}{% endif %}{{ x }}"
     "{% endfor %}{{ loop.index }}{% endfor %}",

@@ -71,7 +71,7 @@ def test_prompt_from_a_saved_file_or_a_pipe(run, tmp_path):
     (tmp_path / "echo.jinja").write_text("{{ raise_exception(messages[0].content | tojson(true)) }}")
     echo = ("--chat-template-file", tmp_path / "echo.jinja")
     saved = tmp_path / "my prompt.txt"
-    saved.write_text(QUESTION + "\n", encoding="utf-8-sig", newline="\r\n")
+    saved.write_text(QUESTION + "\n\n\n", encoding="utf-8-sig", newline="\r\n")
     assert json.dumps(QUESTION) in run(*echo, "-f", saved, status=1).stderr
     assert json.dumps(QUESTION) in run(*echo, input=QUESTION + "\n", status=1).stderr
     assert json.dumps("text\n\nSum up.") in run(*echo, "-f", "-", "Sum up.", input="text\n", status=1).stderr

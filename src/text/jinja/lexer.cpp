@@ -48,8 +48,10 @@ bool skip_tag_end(std::string_view& text, std::string_view end, bool trims_newli
 bool skip_word_tag(std::string_view& text, std::string_view word, bool trims_newline) {
   std::string_view rest = text;
   if (!skip(rest, "{%-") && !skip(rest, "{%+") && !skip(rest, "{%")) return false;
-  if (!skip(rest = stripped(rest, Side::left), word)) return false;
-  if (!skip_tag_end(rest = stripped(rest, Side::left), "%}", trims_newline)) return false;
+  rest = stripped(rest, Side::left);
+  if (!skip(rest, word)) return false;
+  rest = stripped(rest, Side::left);
+  if (!skip_tag_end(rest, "%}", trims_newline)) return false;
   text = rest;
   return true;
 }

@@ -19,9 +19,10 @@ Value follow(Value item, const Value& path, const Value& fallback = kNone) {
   if (!path.is(Kind::string)) return get_item(item, path);
   const Text dot(".");
   for (Text& name : split(path.text(), &dot, -1, Side::left)) {
-    const char* end = name.view().data() + name.size();
+    const char* begin = name.view().data();
+    const char* end = begin + name.size();
     uint32_t index = 0;
-    const bool is_index = !name.empty() && std::from_chars(name.view().data(), end, index).ptr == end;
+    const bool is_index = !name.empty() && std::from_chars(begin, end, index).ptr == end;
     item = get_item(item, is_index ? Value(index) : Value(std::move(name)));
     if (item.is(Kind::undefined) && !fallback.is(Kind::none)) item = fallback;
   }

@@ -139,7 +139,10 @@ std::vector<Text> split(const Text& text, const Text* separator, int64_t limit, 
   Reservation reservation;
   std::string_view rest = text.view();
   for (bool more = true; more;) {
-    if (separator == nullptr && (rest = stripped(rest, from)).empty()) break;
+    if (separator == nullptr) {
+      rest = stripped(rest, from);
+      if (rest.empty()) break;
+    }
     std::string_view field = rest;
     more = std::ssize(fields) != limit && cut_field(rest, field, separator, from);
     reservation.grow(2 * sizeof(Text));
