@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstring>
 #include <map>
 
 #include "base/math.h"
@@ -50,8 +49,8 @@ class Cursor {
     } else if constexpr (std::is_same_v<T, bool>) {
       return read<uint8_t>() != 0;
     } else {
-      T value;
-      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+      T value{};
+      take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
       return value;
     }
   }

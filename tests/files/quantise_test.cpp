@@ -1,0 +1,41 @@
+#include "files/convert/quantise.h"
+
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include <random>
+#include <vector>
+
+namespace skerry {
+namespace {
+
+double squared_error(Type type, const std::vector<float>& values) {
+  std::vector<std::byte> blocks(byte_size(type, std::ssize(values)));
+  quantise(type, values, std::vector<float>(256, 1), blocks.data());
+  std::vector<float> restored(values.size());
+  unpack(type, blocks.data(), restored);
+  double sum = 0;
+  for (size_t i = 0; i < values.size(); ++i) sum += (restored[i] - values[i]) * (restored[i] - values[i]);
+  return sum;
+}
+
+// test_convert.py holds the best target to an oracle. The others may differ from it only in how near ties fall.
+TEST(Quantise, EverySimdTargetFitsEquallyWell) {
+  std::mt19937 generator(1);
+  std::normal_distribution<float> normal(0, 0.02f);
+  std::vector<float> values(63 * 256);
+  for (float& value : values) value = normal(generator);
+  for (const TypeInfo& format : all_types()) {
+    if (format.block_weights == 1) continue;
+    const double best = squared_error(format.type, values);
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+      hwy::SetSupportedTargetsForTest(target);
+      EXPECT_NEAR(squared_error(format.type, values), best, 0.005 * best)
+          << format.name << " on " << hwy::TargetName(target);
+    }
+    hwy::SetSupportedTargetsForTest(0);
+  }
+}
+
+}  // namespace
+}  // namespace skerry
