@@ -33,10 +33,7 @@ class Attention {
 
   void operator()(const Frame& frame) {
     find_tiles(frame);
-    constexpr int64_t kStoreCost = 32;  // an element of a key goes to a cache line of its own
-    frame.for_ranges(kv_heads_ * tokens_, kStoreCost * size_, [&](int64_t begin, int64_t end, int) {
-      for (int64_t i = begin; i < end; ++i) store(frame, i % tokens_, i / tokens_);
-    });
+    store_all(frame);
 
     // A head's tiles run together, for the cache's sake, and the last and longest first.
     const int64_t count = tile_count_ * kv_heads_;
@@ -135,6 +132,19 @@ class Attention {
     frame.kernels.to_f16(key, size_, narrow);
     uint16_t* lane = frame.at<uint16_t>(step_.keys) + (slot - at % lanes) * size_ + at % lanes;
     for (int i = 0; i < size_; ++i) lane[i * lanes] = narrow[i];
+  }
+
+  // Neighbouring positions' keys share cache lines, so a thread takes a long block of tokens for one head.
+  void store_all(const Frame& frame) const {
+    constexpr int64_t kCost = 32;  // of an element that goes to a cache line of its own
+    const int64_t block = std::min<int64_t>(tokens_, 256), blocks = divide_up(tokens_, block);
+    frame.for_ranges(blocks * kv_heads_, kCost * size_ * block, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t first = i / kv_heads_ * block;
+        for (int64_t token = first; token < std::min(tokens_, first + block); ++token)
+          store(frame, token, i % kv_heads_);
+      }
+    });
   }
 
   void load(const Frame& frame, Tile tile, int64_t kv_head, int64_t split, QueryTile& queries) const {

@@ -14,7 +14,7 @@ constexpr int kProductRows = 128, kProductTokens = 256;
 constexpr int kProductSums = kProductRows * kProductTokens;
 
 // The least work that is worth a task, in weights times tokens.
-constexpr int64_t kTaskWork = 32768;
+constexpr int64_t kTaskWork = 131072;
 
 class Matmul {
  public:

@@ -96,6 +96,7 @@ struct Loops {
   // Reads the weights in the order in which they lie.
   static void stream(const Product& product) {
     constexpr int64_t kDistance = 8192;  // what arrives during memory's latency, with some to spare
+    for (int64_t offset = 0; offset < kDistance; offset += kCacheLine) __builtin_prefetch(product.bands + offset);
     Prefetcher<Format, 1> ahead(divide_up(product.tokens, kTile));
     for (int band = 0; band < product.band_count; ++band) {
       float* sums = product.sums + band * product.tokens * kRows;
