@@ -20,7 +20,7 @@ struct Card {
 class Context {
  public:
   // Blocks meet at counters, which every kernel leaves at zero.
-  static constexpr int kCounters = 1 << 14;
+  static constexpr int kCounters = 1024;
 
   explicit Context(int index);
 

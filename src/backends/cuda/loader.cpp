@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "backends/cuda/cache_layout.h"
 #include "base/math.h"
 
 namespace skerry::cuda {
@@ -31,7 +32,9 @@ Loader::Loader(std::shared_ptr<Context> context)
 
 std::shared_ptr<DeviceBuffer> Loader::load(const Variable& variable) {
   auto buffer = std::make_shared<DeviceBuffer>();
-  const size_t bytes = byte_size(variable.type, variable.shape.elements());
+  Shape stored = variable.shape;
+  if (variable.use == Use::cache) stored[-1] = padded_head_size(stored[-1]);
+  const size_t bytes = byte_size(variable.type, stored.elements());
   if (variable.use == Use::matmul) {
     pack(variable.source ? variable.source()
                          : HostTensor::from(variable.type, variable.shape, std::vector<std::byte>(bytes)),

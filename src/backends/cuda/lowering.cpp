@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/chain/dependencies.h"
 #include "base/math.h"
 
 namespace skerry::cuda {
@@ -22,9 +23,9 @@ Lowering::Lowering(const Schedule& schedule, const Context& context, const Memor
     : context_(context), memory_(memory) {
   for (; first_step_ < schedule.steps.size(); first_step_ += steps_) {
     const std::span<const Step> rest = std::span(schedule.steps).subspan(first_step_);
-    const size_t chained = std::ranges::find_if_not(rest, fits_chain) - rest.begin();
+    const size_t chained = chain_length(rest);
     steps_ = std::max<size_t>(chained, 1);
-    release_workspace();
+    workspace_used_ = 0;
     if (chained > 0) {
       lower_chain(rest.first(chained), *this);
     } else {
@@ -58,7 +59,7 @@ std::byte* Lowering::claim_workspace(size_t bytes) {
   return start;
 }
 
-const std::byte* Lowering::add_table(std::span<const std::byte> bytes) {
+std::byte* Lowering::add_table(std::span<const std::byte> bytes) {
   const size_t offset = round_up(tables_.size(), kTensorAlignment);
   tables_.resize(offset);
   tables_.insert(tables_.end(), bytes.begin(), bytes.end());

@@ -27,7 +27,7 @@ class Lowering {
   struct Memory {
     std::byte *inputs, *outputs, *scratch;
     std::byte* workspace;  // each step's own, while it runs
-    std::byte* tables;     // the program's constants
+    std::byte* tables;     // the program's own
     uint64_t* step_times;  // where a chain notes the time at which each of its steps ends, or null
   };
 
@@ -55,12 +55,10 @@ class Lowering {
     return reinterpret_cast<T*>(claim_workspace(count * sizeof(T)));
   }
 
-  // Lets what is claimed next overlap what was claimed so far.
-  void release_workspace() { workspace_used_ = 0; }
-
+  // Memory that starts with these values and is the program's alone, so it may also carry state from run to run.
   template <class T>
-  const T* table(std::span<const T> values) {
-    return reinterpret_cast<const T*>(add_table(std::as_bytes(values)));
+  T* table(const std::vector<T>& values) {
+    return reinterpret_cast<T*>(add_table(std::as_bytes(std::span(values))));
   }
 
   template <class Argument>
@@ -73,7 +71,7 @@ class Lowering {
  private:
   std::byte* locate(const Operand& operand) const;
   std::byte* claim_workspace(size_t bytes);
-  const std::byte* add_table(std::span<const std::byte> bytes);
+  std::byte* add_table(std::span<const std::byte> bytes);
 
   const Context& context_;
   Memory memory_;
@@ -93,7 +91,9 @@ void lower(const AttentionStep& step, Lowering& lowering);
 void lower(const SampleStep& step, Lowering& lowering);
 
 // A stretch of steps over few tokens runs as one persistent kernel.
-bool fits_chain(const Step& step);
 void lower_chain(std::span<const Step> steps, Lowering& lowering);
+
+// Attention for those tokens of a larger batch that are the only ones of their sequences.
+void lower_lone_tokens(const AttentionStep& step, Lowering& lowering);
 
 }  // namespace skerry::cuda

@@ -51,7 +51,7 @@ struct PackedMatrix {
   // Kernels unpack to f16. Weights are multiplied by this power of two on the way, to use the best of f16's range.
   float gain;
 
-  constexpr int tiles() const { return (rows + kTileRows - 1) / kTileRows; }
+  constexpr int tiles() const { return static_cast<uint32_t>(rows + kTileRows - 1) / kTileRows; }
 };
 
 }  // namespace skerry::cuda

@@ -1,6 +1,7 @@
 #include "backends/cuda/program.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 
 #include "backends/cuda/graph_lifecycle.h"
@@ -117,18 +118,19 @@ class CudaProgram final : public Program, GraphDriver {
   }
 
   void start(const Launch& launch) const {
-    cudaLaunchAttribute attribute{};
-    if (launch.shape.cooperative) {
-      attribute.id = cudaLaunchAttributeCooperative;
-      attribute.val.cooperative = 1;
-    } else if (context_->card().code_version >= 90 && !getenv("TUNE_NO_PDL")) {
-      attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-      attribute.val.programmaticStreamSerializationAllowed = 1;
+    std::array<cudaLaunchAttribute, 2> attributes{};
+    unsigned count = 0;
+    if (launch.shape.cooperative && !getenv("TUNE_NO_COOP")) {
+      attributes[count].id = cudaLaunchAttributeCooperative;
+      attributes[count++].val.cooperative = 1;
     }
-    const unsigned attributes = attribute.id == cudaLaunchAttributeIgnore ? 0 : 1;
+    if (context_->card().code_version >= 90 && !getenv("TUNE_NO_PDL")) {
+      attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+    }
     const cudaLaunchConfig_t config{
         launch.shape.grid, launch.shape.block, static_cast<size_t>(launch.shape.shared_bytes),
-        stream(),          &attribute,         attributes};
+        stream(),          attributes.data(),  count};
     void* argument = const_cast<std::byte*>(launch.argument.data());
     check(cudaLaunchKernelExC(&config, launch.kernel, &argument), "launching a kernel");
   }

@@ -1,70 +1,81 @@
-// Attention for batches too large for a chain: store the keys and values, then attend for runs and for lone tokens.
+// Attention for batches too large for a chain.
+#include <algorithm>
+
 #include "backends/cuda/attention/many_tokens.cuh"
-#include "backends/cuda/attention/one_token.cuh"
+#include "base/math.h"
 
 namespace skerry::cuda {
 namespace {
 
-constexpr int kPrepareWarps = 8, kLoneWarps = 4, kLoneBlocksPerMultiprocessor = 4;
+constexpr int kPrepareWarps = 6, kWarpHeads = 4;
 
 struct Prepare {
   Attention a;
   half* queries;
+  bool skip_lone;
 };
 
-// A warp for each head of q, k and v.
+// A block for each token. It stores the keys and values, and writes the queries as f16.
 template <int kSize>
-__global__ void prepare(const __grid_constant__ Prepare p) {
+__global__ __launch_bounds__(kPrepareWarps* kWarpSize,
+                             kSize > 128 ? 2 : 4) void prepare(const __grid_constant__ Prepare p) {
   follow_previous_kernel();
   const Attention& a = p.a;
-  const int token = blockIdx.x, head = blockIdx.y * kPrepareWarps + warp_index(), position = a.positions[token];
-  if (head < a.heads)
-    return a.prepare_head<kSize>(a.q, true, token, head,
-                                 p.queries + (static_cast<size_t>(token) * a.heads + head) * a.size);
-  if (position < 0 || head >= a.heads + 2 * a.kv_heads) return;
-  const bool is_key = head < a.heads + a.kv_heads;
-  const int kv_head = (head - a.heads) % a.kv_heads;
-  const size_t offset = a.cache_offset(a.page_of(a.sequences[token], position), kv_head, position);
-  a.prepare_head<kSize>(is_key ? a.k : a.v, is_key, token, kv_head, (is_key ? a.keys : a.values) + offset);
+  const int token = blockIdx.x, position = a.positions[token];
+  if (position < 0 || (p.skip_lone && a.alone(token))) return;
+  const int page = a.page_of(a.sequences[token], position);
+  const int query_tasks = divide_up(a.heads, kWarpHeads), kv_tasks = divide_up(a.kv_heads, kWarpHeads);
+  for (int task = warp_index(); task < query_tasks + 2 * kv_tasks; task += kPrepareWarps) {
+    const int kind = task < query_tasks              ? Attention::kQueries
+                     : task < query_tasks + kv_tasks ? Attention::kKeys
+                                                     : Attention::kValues;
+    const int first = (kind == Attention::kQueries ? task : task - query_tasks - (kind - 1) * kv_tasks) * kWarpHeads;
+    const int last = (kind == Attention::kQueries ? a.heads : a.kv_heads) - 1;
+    const float* heads = a.inputs[kind].data + static_cast<size_t>(token) * a.inputs[kind].token_stride;
+    const HeadTransform<kSize> transform(a, kind, token);
+    typename HeadTransform<kSize>::Loaded loaded[kWarpHeads];
+#pragma unroll
+    for (int i = 0; i < kWarpHeads; ++i) loaded[i] = transform.load(heads + min(first + i, last) * a.size);
+#pragma unroll
+    for (int i = 0; i < kWarpHeads; ++i) {
+      const int head = min(first + i, last);
+      if (kind == Attention::kQueries) {
+        half* query = p.queries + (static_cast<size_t>(token) * a.heads + head) * kSize;
+        transform.apply(loaded[i], [&](int element, half value) { query[element] = value; });
+      } else {
+        unsigned char* slots = a.caches[kind - 1] + a.cache_offset(page, head, position, kSize);
+        transform.apply(loaded[i],
+                        [&](int element, half value) { cached_element<kSize>(slots, position, element) = value; });
+      }
+    }
+  }
 }
 
 template <int kSize>
-__global__ __launch_bounds__(kWarpgroupSize, RunAttender<kSize>::kBlocksPerMultiprocessor) void attend_runs(
-    const __grid_constant__ RunAttention p) {
+__global__ __launch_bounds__(RunAttender<kSize>::kThreads, 1) void attend_runs(const __grid_constant__ RunAttention p) {
+  RunAttender<kSize> attender(p);
   follow_previous_kernel();
-  RunAttender<kSize>(p).run();
-}
-
-template <int kSize>
-__global__ __launch_bounds__(kLoneWarps* kWarpSize, kSize > 128 ? 2 : kLoneBlocksPerMultiprocessor) void attend_lone(
-    const __grid_constant__ TokenAttention p) {
-  __shared__ TokenAttentionShared<kLoneWarps> shared;
-  follow_previous_kernel();
-  TokenAttender<kSize, kLoneWarps> attender(p, shared, blockIdx.x);
-  if (!attender.has_work() || attender.is_padding() || !p.a.alone(attender.token())) return;
-  attender.prefetch();
-  attender.template run<false>();
+  attender.run();
 }
 
 }  // namespace
 
 void lower(const AttentionStep& step, Lowering& lowering) {
   const Attention a = attention_of(step, lowering);
-  half* queries = lowering.workspace<half>(step.out.shape.elements());
-  const int most_lone = std::min(step.page_table.shape[0], step.q.shape[0]);
+  const bool several_sequences = step.page_table.shape[0] > 1;
   visit_head_size(a.size, [&](auto size) {
-    const dim3 head_warps(a.tokens, divide_up(a.heads + 2 * a.kv_heads, kPrepareWarps));
-    lowering.launch(prepare<size()>, {head_warps, kPrepareWarps * kWarpSize}, Prepare{a, queries});
+    using Attender = RunAttender<size()>;
+    half* queries = lowering.workspace<half>(static_cast<size_t>(a.tokens) * a.heads * size());
+    lowering.launch(prepare<size()>, {dim3(a.tokens), kPrepareWarps * kWarpSize},
+                    Prepare{a, queries, several_sequences});
 
-    const dim3 row_blocks(divide_up(a.tokens * (a.heads / a.kv_heads), kBlockRows) * a.kv_heads);
-    lowering.launch(attend_runs<size()>, {row_blocks, kWarpgroupSize, RunAttender<size()>::kSharedBytes},
-                    RunAttention{a, queries, most_lone > 1});
-    if (most_lone == 1) return;
-
-    const int resident = lowering.card().multiprocessors * kLoneBlocksPerMultiprocessor;
-    const TokenAttention lone = token_attention_of(step, resident / (most_lone * a.kv_heads), lowering);
-    lowering.launch(attend_lone<size()>, {dim3(lone.slots()), kLoneWarps * kWarpSize}, lone);
+    constexpr int kBarrierBytes = sizeof(typename Attender::Barriers);
+    const int stages = std::min(kMaxTileStages, (lowering.card().shared_bytes - kBarrierBytes) / Attender::kStageBytes);
+    const dim3 blocks(divide_up(a.tokens * a.group, Attender::kRows) * a.kv_heads);
+    lowering.launch(attend_runs<size()>, {blocks, Attender::kThreads, stages * Attender::kStageBytes + kBarrierBytes},
+                    RunAttention{a, queries, stages, several_sequences});
   });
+  if (several_sequences) lower_lone_tokens(step, lowering);
 }
 
 }  // namespace skerry::cuda

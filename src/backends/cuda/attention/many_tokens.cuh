@@ -3,117 +3,177 @@
 #pragma once
 
 #include "backends/cuda/attention/problem.cuh"
-#include "backends/cuda/kernels/mma.cuh"
 
 namespace skerry::cuda {
 
-constexpr int kBlockRows = 64;
+constexpr int kMaxTileStages = 5;
 
 struct RunAttention {
   Attention a;
-  const half* queries;  // prepared: [tokens, heads, size]
-  bool skip_lone;       // another kernel takes the tokens that are alone
+  const half* queries;  // prepared: [tokens, heads, padded size]
+  int32_t stages;
+  bool skip_lone;  // a chain takes the tokens that are alone
 };
 
+// The warpgroups share a ring of tiles and are otherwise free to drift, so that one's softmax overlaps another's
+// products.
 template <int kSize>
 class RunAttender {
  public:
+  static constexpr int kWarpgroups = kSize > 128 ? 2 : 3, kThreads = kWarpgroups * kWarpgroupSize,
+                       kRows = kWarpgroups * 64;
   static constexpr int kPositions = kSize > 128 ? 32 : 64, kTileBytes = kPositions * kSize * 2;
-  static constexpr int kSharedBytes = 4 * kTileBytes;  // keys and values, twice
-  static constexpr int kBlocksPerMultiprocessor = kSize > 128 ? 2 : kSize > 64 ? 3 : 4;
+  static constexpr int kStageBytes = 2 * kTileBytes;  // keys and values
+
+  struct Barriers {
+    Barrier full[kMaxTileStages], empty[kMaxTileStages];
+  };
 
   // Later rows see more positions, so they start first.
   SKERRY_DEVICE explicit RunAttender(const RunAttention& p)
       : p_(p),
         a_(p.a),
         kv_head_(blockIdx.x % a_.kv_heads),
-        first_row_((gridDim.x - 1 - blockIdx.x) / a_.kv_heads * kBlockRows) {}
+        first_row_((gridDim.x - 1 - blockIdx.x) / a_.kv_heads * kRows) {
+    if (threadIdx.x < p.stages) {
+      barriers().full[threadIdx.x].init(kHasBulkCopy ? 1 : kWarpgroupSize);
+      barriers().empty[threadIdx.x].init(kThreads / kWarpSize);
+    }
+    fence_async_shared();
+    __syncthreads();
+  }
 
   // Runs are taken one by one, so that nothing of one sequence can reach another.
   SKERRY_DEVICE void run() {
-    const int end = min(a_.tokens, (first_row_ + kBlockRows - 1) / a_.group() + 1);
-    for (int token = first_row_ / a_.group(), count; token < end; token += count) {
+    const int end = min(a_.tokens, (first_row_ + kRows - 1) / a_.group + 1);
+    for (int token = first_row_ / a_.group, count; token < end; token += count) {
+      if (p_.skip_lone) token += count_lone(token, end);
+      if (token == end) break;
       const int position = a_.positions[token];
       count = run_length(token, end, position < 0);
-      if (position < 0 || !p_.skip_lone || !a_.alone(token)) attend(token, count, position);
+      attend(token, count, position);
     }
+    finish_copies();
   }
 
  private:
   static constexpr int kChunks = kSize / 8, kGroups = kPositions / 8;
 
-  SKERRY_DEVICE int run_length(int token, int end, bool padding) const {
+  struct Place {
+    int stage = 0;
+    uint32_t parity = 0;
+  };
+
+  SKERRY_DEVICE Barriers& barriers() const {
+    return *reinterpret_cast<Barriers*>(dynamic_shared + p_.stages * kStageBytes);
+  }
+  SKERRY_DEVICE void advance(Place& place) const {
+    if (++place.stage == p_.stages) place = {0, place.parity ^ 1};
+  }
+
+  // How many tokens in a row, from this one, meet a condition.
+  template <class Condition>
+  SKERRY_DEVICE int count_while(int token, int end, Condition condition) const {
     for (int count = 0;; count += kWarpSize) {
       const int other = token + count + lane_;
-      const bool same = other < end && (padding ? a_.positions[other] < 0 : a_.same_run(token, other));
-      const uint32_t different = ~__ballot_sync(kAllLanes, same);
-      if (different != 0) return count + __ffs(different) - 1;
+      const uint32_t failing = ~__ballot_sync(kAllLanes, other < end && condition(other));
+      if (failing != 0) return count + __ffs(failing) - 1;
     }
   }
 
-  // Slots outside [begin, end) may hold anything, and arrive as zeros.
-  SKERRY_DEVICE void load_tile(int sequence, int start, int begin, int end, unsigned char* tile) const {
-    constexpr int kRowsAtOnce = kWarpgroupSize / kChunks, kLeastPage = 16;
-    const int chunk = threadIdx.x % kChunks, own_row = threadIdx.x / kChunks;
+  SKERRY_DEVICE int count_lone(int token, int end) const {
+    return count_while(token, end, [&](int other) { return (a_.positions[other] >= 0) & a_.alone(other); });
+  }
+
+  SKERRY_DEVICE int run_length(int token, int end, bool padding) const {
+    return count_while(token, end,
+                       [&](int other) { return padding ? a_.positions[other] < 0 : a_.same_run(token, other); });
+  }
+
+  // The first warp does this with bulk copies, or else the first warpgroup. A tile takes a copy for each page in it.
+  // `page` is that of the tile's first visible position, and becomes the next tile's.
+  SKERRY_DEVICE void load_tile(int sequence, int start, int begin, int end, int& page) {
+    if (start >= end || warp_ >= (kHasBulkCopy ? 1 : 4)) return;
+    Barrier& full = barriers().full[loading_.stage];
+    barriers().empty[loading_.stage].wait(loading_.parity ^ 1);
+    const int length = min(kPositions, 1 << a_.page_shift), first = max(start, begin & -length),
+              last = min(start + kPositions, end) - 1;
+    if (kHasBulkCopy && elected()) full.arrive_expecting(((last & -length) + length - first) * 2 * kSize * 2);
+#pragma unroll 1
+    for (int at = first; at <= last; at += length) {
+      const size_t offset = a_.cache_offset(__shfl_sync(kAllLanes, page, 0), kv_head_, at, kSize);
+      if (at + length < end) page = a_.page_of(sequence, at + length);
+      unsigned char* to = dynamic_shared + loading_.stage * kStageBytes + (at - start) * kSize * 2;
 #pragma unroll
-    for (int first = 0; first < kPositions; first += kLeastPage) {
-      const bool any = start + first < end && start + first + kLeastPage > begin;
-      const size_t base = a_.cache_offset(any ? a_.page_of(sequence, start + first) : 0, kv_head_, start + first);
-#pragma unroll
-      for (int i = 0; i < kLeastPage; i += kRowsAtOnce) {
-        const int row = first + i + own_row;
-        const bool wanted = start + row >= begin && start + row < end && chunk * 8 < a_.size;
-        const size_t offset = base + (wanted ? (i + own_row) * a_.size + chunk * 8 : 0);
-        copy_16_async(tile + slab_offset(kPositions, row, chunk), a_.keys + offset, wanted);
-        copy_16_async(tile + kTileBytes + slab_offset(kPositions, row, chunk), a_.values + offset, wanted);
+      for (int i = 0; i < 2; ++i) {
+        if constexpr (!kHasBulkCopy) {
+          copy_together<kWarpgroupSize>(to + i * kTileBytes, a_.caches[i] + offset, length * kSize * 2, threadIdx.x);
+        } else if (elected()) {
+          full.copy_bulk<false>(to + i * kTileBytes, a_.caches[i] + offset, length * kSize * 2);
+        }
       }
     }
-    commit_copies();
+    if constexpr (!kHasBulkCopy) full.arrive_after_copies();
+    advance(loading_);
+  }
+
+  // Slots outside [begin, end) may hold NaN, which a weight of zero does not hide. Each warpgroup writes the same
+  // zeros.
+  SKERRY_DEVICE void clear_unseen_values(unsigned char* values, int start, int begin, int end) const {
+#pragma unroll 1
+    for (int i = threadIdx.x % kWarpgroupSize; i < kPositions * kChunks; i += kWarpgroupSize) {
+      const int row = i / kChunks;
+      if (start + row < begin || start + row >= end)
+        *reinterpret_cast<uint4*>(values + Atoms::by_rows(kSize).offset(row, i % kChunks)) = {};
+    }
+    fence_async_shared();
+    sync_warpgroup();
   }
 
   SKERRY_DEVICE void attend(int first_token, int count, int first_position) {
     const int t = lane_ % 4, sequence = a_.sequences[first_token];
     const int begin = a_.first_visible(first_position), end = first_position < 0 ? 0 : first_position + count;
-    int start = begin / kPositions * kPositions;
-    __syncthreads();
-    if (start < end) load_tile(sequence, start, begin, end, dynamic_shared);
+    // Tiles are loaded into stages that were used two tiles ago, and so seldom wait for a slow warpgroup.
+    const int ahead = (p_.stages - 2) * kPositions;
+    int start = begin / kPositions * kPositions, page = begin < end ? a_.page_of(sequence, begin) : 0;
+    for (int at = start; at < start + ahead; at += kPositions) load_tile(sequence, at, begin, end, page);
 
     // A thread has two rows. One outside the run sees what the run's first token does, and is not stored.
     bool in_run[2];
-    int position[2];
-    size_t offset[2];
+    int position[2], head[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const int row = first_row_ + threadIdx.x / kWarpSize * 16 + lane_ / 4 + 8 * r, token = row / a_.group();
+      const int row = first_row_ + warp_ * 16 + lane_ / 4 + 8 * r, token = row / a_.group;
       in_run[r] = token >= first_token && token < first_token + count;
       position[r] = first_position + (in_run[r] ? token - first_token : 0);
-      offset[r] = (static_cast<size_t>(token) * a_.heads + kv_head_ * a_.group() + row % a_.group()) * a_.size + 2 * t;
+      head[r] = token * a_.heads + kv_head_ * a_.group + row % a_.group;
     }
     uint4 q[kSize / 16][1];
 #pragma unroll
     for (int step = 0; step < kSize / 16; ++step) {
       const auto pair = [&](int r, int column) {
-        return in_run[r] && column < a_.size ? *reinterpret_cast<const uint32_t*>(p_.queries + offset[r] + column) : 0;
+        const half* at = p_.queries + static_cast<size_t>(head[r]) * kSize + 2 * t + column;
+        return in_run[r] && begin < end ? *reinterpret_cast<const uint32_t*>(at) : 0;
       };
       q[step][0] = {pair(0, 16 * step), pair(1, 16 * step), pair(0, 16 * step + 8), pair(1, 16 * step + 8)};
     }
 
     float4 sums[kChunks] = {};
     float top[2] = {kNoScore, kNoScore}, total[2] = {};
-    for (int buffer = 0; start < end; start += kPositions, buffer ^= 1) {
-      wait_for_copies<0>();
-      fence_async_shared();
-      __syncthreads();
-      const uint32_t keys = shared_address(dynamic_shared) + buffer * 2 * kTileBytes;
+    for (; start < end; start += kPositions, advance(reading_)) {
+      load_tile(sequence, start + ahead, begin, end, page);
+      barriers().full[reading_.stage].wait(reading_.parity);
+      unsigned char* stage = dynamic_shared + reading_.stage * kStageBytes;
+      if (start < begin || start + kPositions > end) clear_unseen_values(stage + kTileBytes, start, begin, end);
+      const uint32_t keys = shared_address(stage);
 
       float4 scores[1][kGroups] = {};
       pin(scores);
       start_products();
 #pragma unroll
-      for (int step = 0; step < kSize / 16; ++step) multiply_by_rows(scores, q[step], keys, step);
+      for (int step = 0; step < kSize / 16; ++step)
+        multiply_by_rows(scores, q[step], keys, Atoms::by_rows(kSize), step);
       commit_products();
-      if (start + kPositions < end)
-        load_tile(sequence, start + kPositions, begin, end, dynamic_shared + (buffer ^ 1) * 2 * kTileBytes);
       wait_for_products<0>();
       pin(scores);
 
@@ -126,10 +186,12 @@ class RunAttender {
       start_products();
 #pragma unroll
       for (int step = 0; step < kGroups / 2; ++step)
-        multiply_by_columns<kPositions>(sums, weights[step], keys + kTileBytes, step);
+        multiply_by_columns(sums, weights[step], keys + kTileBytes, Atoms::by_rows(kSize), step);
       commit_products();
       wait_for_products<0>();
       pin(sums);
+      if constexpr (!kHasWarpgroupMma) fence_async_shared(), __syncwarp();
+      barriers().empty[reading_.stage].arrive_if(lane_ == 0);
     }
 
 #pragma unroll
@@ -139,7 +201,8 @@ class RunAttender {
       for (int n = 0; n < kChunks; ++n) {
         const float2 value =
             r == 0 ? float2{sums[n].x * factor, sums[n].y * factor} : float2{sums[n].z * factor, sums[n].w * factor};
-        if (in_run[r] && 8 * n < a_.size) *reinterpret_cast<float2*>(a_.out + offset[r] + 8 * n) = value;
+        if (in_run[r] && 8 * n < a_.size)
+          *reinterpret_cast<float2*>(a_.out + static_cast<size_t>(head[r]) * a_.size + 2 * t + 8 * n) = value;
       }
     }
   }
@@ -190,7 +253,8 @@ class RunAttender {
 
   const RunAttention& p_;
   const Attention& a_;
-  const int kv_head_, first_row_, lane_ = lane_index();
+  const int kv_head_, first_row_, warp_ = warp_index(), lane_ = lane_index();
+  Place loading_, reading_;
 };
 
 }  // namespace skerry::cuda

@@ -1,12 +1,12 @@
 // What the attention kernels share: the cache's layout, and the work on a head before it is used or stored.
 #pragma once
 
+#include "backends/cuda/cache_layout.h"
+#include "backends/cuda/kernels/mma.cuh"
 #include "backends/cuda/kernels/reduce.cuh"
 #include "backends/cuda/lowering.h"
 
 namespace skerry::cuda {
-
-constexpr int kMaxHeadSize = 256;
 
 // The heads of q, k or v.
 struct Heads {
@@ -17,78 +17,125 @@ struct Heads {
 };
 
 struct Attention {
-  Heads q, k, v;
+  enum Kind { kQueries, kKeys, kValues };
+
+  Heads inputs[3];           // by Kind
+  unsigned char* caches[2];  // of keys and values: a page is [kv heads, slots, padded size]
   const float2* rope_table;  // or null
   const int32_t *positions, *sequences, *page_table;
-  half *keys, *values;  // a page is [kv heads, slots, size]
   float* out;
-  int32_t tokens, heads, kv_heads, size;
+  int32_t tokens, heads, kv_heads, group, size;
   int32_t page_shift, table_width, window, rope_pairs;
   portable::Rope rope;
   float score_scale;  // with log2(e) in it
 
-  SKERRY_DEVICE int group() const { return heads / kv_heads; }
   SKERRY_DEVICE int first_visible(int position) const { return window > 0 ? max(0, position - window + 1) : 0; }
   SKERRY_DEVICE int page_of(int sequence, int position) const {
-    return page_table[static_cast<size_t>(sequence) * table_width + (position >> page_shift)];
+    return __ldcg(page_table + static_cast<size_t>(sequence) * table_width + (position >> page_shift));
   }
 
-  SKERRY_DEVICE size_t cache_offset(int page, int kv_head, int position) const {
-    return ((static_cast<size_t>(page * kv_heads + kv_head) << page_shift) + (position & ((1 << page_shift) - 1))) *
-           size;
+  // In bytes, of the eight slots that hold this position.
+  SKERRY_DEVICE size_t cache_offset(int page, int kv_head, int position, int padded_size) const {
+    const uint32_t slot = position & ((1 << page_shift) - 8);
+    return ((static_cast<size_t>(static_cast<uint32_t>(page * kv_heads + kv_head)) << page_shift) + slot) *
+           (2 * padded_size);
   }
 
   SKERRY_DEVICE bool same_run(int token, int other) const {
-    return other >= 0 && other < tokens && positions[other] >= 0 && sequences[other] == sequences[token];
+    return other >= 0 && other < tokens && (positions[other] >= 0) & (sequences[other] == sequences[token]);
   }
 
   // Whether a token is the only one of its sequence in the batch.
-  SKERRY_DEVICE bool alone(int token) const { return !same_run(token, token - 1) && !same_run(token, token + 1); }
+  SKERRY_DEVICE bool alone(int token) const { return !same_run(token, token - 1) & !same_run(token, token + 1); }
+};
 
-  // One warp normalises a head, rotates it if asked, and writes it as f16.
-  template <int kSize>
-  SKERRY_DEVICE void prepare_head(const Heads& from, bool rotate, int token, int head, half* to) const {
-    const float* x = from.data + static_cast<size_t>(token) * from.token_stride + head * size;
-    const float2* angles = rope_table + static_cast<size_t>(token) * rope_pairs;
-    const auto weight = [&](int i) { return from.norm_weight == nullptr ? 1.0f : from.norm_weight[i]; };
-    float values[kSize / kWarpSize], squares = 0;
+// The norm and rotation of one token's heads of one kind. Lane l of a warp has elements l, l + 32 and so on.
+template <int kSize>
+class HeadTransform {
+ public:
+  static constexpr int kElements = kSize / kWarpSize;
+
+  struct Loaded {
+    float own[kElements], partner[kElements];
+  };
+
+  SKERRY_DEVICE HeadTransform(const Attention& a, int kind, int token)
+      : size_(a.size), epsilon_(a.inputs[kind].epsilon), normed_(a.inputs[kind].norm_weight != nullptr) {
+    const float* weights = a.inputs[kind].norm_weight;
+    const int pairs = kind == Attention::kValues ? 0 : a.rope_pairs;
+    const float2* angles = a.rope_table + token * pairs;
+    const portable::Rope rope = a.rope;
 #pragma unroll
-    for (int n = 0; n < kSize / kWarpSize; ++n) {
-      // Clamped and not skipped, so that all the loads are in flight together.
-      const int wanted = n * kWarpSize + lane_index(), i = min(wanted, size - 1);
-      const bool turns = rotate && i < 2 * rope_pairs;
-      const portable::Rope::Term term = rope.term(i, rope_pairs);
-      const int partner = turns ? term.partner : i;
-      const float own = __ldcg(x + i), other = __ldcg(x + partner);
-      const float2 angle = turns ? __ldcg(angles + term.pair) : float2{1, 0};
-      values[n] = own * weight(i) * angle.x + (turns ? term.sign * other * weight(partner) * angle.y : 0.0f);
-      squares += wanted < size ? own * own : 0.0f;
-    }
-    const float factor = from.norm_weight == nullptr ? 1.0f : rsqrtf(warp_reduce(squares, Sum{}) / size + from.epsilon);
-#pragma unroll
-    for (int n = 0; n < kSize / kWarpSize; ++n) {
-      const int i = n * kWarpSize + lane_index();
-      if (i < size) to[i] = __float2half_rn(values[n] * factor);
+    for (int n = 0; n < kElements; ++n) {
+      const int i = element(n);
+      const portable::Rope::Term term = rope.term(i, pairs);
+      partners_[n] = i < 2 * pairs ? term.partner : i;
+      signs_[n] = term.sign;
+      angles_[n] = i < 2 * pairs ? __ldcg(angles + term.pair) : float2{1, 0};
+      weights_[n] = normed_ ? float2{__ldcg(weights + i), __ldcg(weights + partners_[n])} : float2{1, 1};
     }
   }
+
+  SKERRY_DEVICE Loaded load(const float* head) const {
+    Loaded x;
+#pragma unroll
+    for (int n = 0; n < kElements; ++n)
+      x.own[n] = load_relaxed(head + element(n)), x.partner[n] = load_relaxed(head + partners_[n]);
+    return x;
+  }
+
+  // Calls store(i, value) for each of the lane's elements. Those past the head's size are zeros.
+  template <class Store>
+  SKERRY_DEVICE void apply(const Loaded& x, Store store) const {
+    float factor = 1;
+    if (normed_) {
+      float squares = 0;
+#pragma unroll
+      for (int n = 0; n < kElements; ++n) squares += present(n) ? x.own[n] * x.own[n] : 0.0f;
+      factor = rsqrtf(warp_reduce(squares, Sum{}) / static_cast<float>(size_) + epsilon_);
+    }
+#pragma unroll
+    for (int n = 0; n < kElements; ++n) {
+      const float turned = partners_[n] == element(n) ? 0.0f : x.partner[n] * weights_[n].y * angles_[n].y * signs_[n];
+      const float value = (x.own[n] * weights_[n].x * angles_[n].x + turned) * factor;
+      store(n * kWarpSize + lane_index(), __float2half_rn(present(n) ? value : 0.0f));
+    }
+  }
+
+ private:
+  SKERRY_DEVICE bool present(int n) const { return n * kWarpSize + lane_index() < size_; }
+  SKERRY_DEVICE int element(int n) const { return min(n * kWarpSize + lane_index(), size_ - 1); }
+
+  int size_;
+  float epsilon_;
+  bool normed_;
+  int partners_[kElements];
+  float signs_[kElements];
+  float2 angles_[kElements], weights_[kElements];
 };
+
+// Where element i of a position lies among the eight slots that hold it.
+template <int kSize>
+SKERRY_DEVICE half& cached_element(unsigned char* slots, int position, uint32_t i) {
+  return reinterpret_cast<half*>(slots + Atoms::by_rows(kSize).offset(position & 7, i / 8))[i % 8];
+}
 
 inline Attention attention_of(const AttentionStep& step, const Lowering& lowering) {
   const auto heads = [&](const Operand& x, const FusedNorm& norm) {
     return Heads{lowering.address<float>(x), lowering.address<float>(norm.weight), norm.epsilon,
                  static_cast<int32_t>(x.strides[0])};
   };
-  Attention a{heads(step.q, step.q_norm), heads(step.k, step.k_norm), heads(step.v, {})};
+  Attention a{{heads(step.q, step.q_norm), heads(step.k, step.k_norm), heads(step.v, {})},
+              {lowering.address<unsigned char>(step.keys), lowering.address<unsigned char>(step.values)}};
   a.rope_table = lowering.address<float2>(step.rope_table);
   a.positions = lowering.address<int32_t>(step.positions);
   a.sequences = lowering.address<int32_t>(step.sequences);
   a.page_table = lowering.address<int32_t>(step.page_table);
-  a.keys = lowering.address<half>(step.keys);
-  a.values = lowering.address<half>(step.values);
   a.out = lowering.address<float>(step.out);
   a.tokens = step.q.shape[0];
   a.heads = step.q.shape[1];
   a.kv_heads = step.k.shape[1];
+  a.group = a.heads / a.kv_heads;
   a.size = step.q.shape[2];
   a.page_shift = __builtin_ctzll(step.keys.shape[2]);
   a.table_width = step.page_table.shape[1];
@@ -99,12 +146,11 @@ inline Attention attention_of(const AttentionStep& step, const Lowering& lowerin
   return a;
 }
 
-// Kernels are built for heads of 64, 128 and 256, and treat the rest of a smaller head as zeros.
 #pragma nv_exec_check_disable
 template <class Visitor>
 __host__ SKERRY_DEVICE auto visit_head_size(int size, Visitor visitor) {
-  if (size <= 64) return visitor(std::integral_constant<int, 64>());
-  if (size <= 128) return visitor(std::integral_constant<int, 128>());
+  if (padded_head_size(size) == 64) return visitor(std::integral_constant<int, 64>());
+  if (padded_head_size(size) == 128) return visitor(std::integral_constant<int, 128>());
   return visitor(std::integral_constant<int, kMaxHeadSize>());
 }
 

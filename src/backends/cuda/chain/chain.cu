@@ -1,170 +1,196 @@
+// Describes a chain's steps, and lays out its mailboxes and shared memory.
 #include <algorithm>
 #include <cstdio>
+#include <tuple>
 
-#include "backends/cuda/chain/problem.cuh"
-// TUNE begin
-#define SKERRY_TRACING
-namespace skerry::cuda {
-__device__ uint64_t* trace_buffer;
-#ifdef SKERRY_TRACING
-#define SKERRY_TRACE(i)               \
-  if (threadIdx.x == 0 && trace_base) \
-  trace_base[(ChainShared::get().steps_finished * gridDim.x + blockIdx.x) * 4 + i] = nanoseconds()
-#define trace_base (chain_.trace)
-#else
-#define SKERRY_TRACE(i)
-#endif
-}  // namespace skerry::cuda
-// TUNE end
-#include "backends/cuda/chain/matvec.cuh"
-#include "backends/cuda/chain/streamer.cuh"
+#include "backends/cuda/chain/kernel.cuh"
 
 namespace skerry::cuda {
 namespace {
 
-using AttentionArea = TokenAttentionShared<kWorkers>;
-
-// Makes all that the blocks wrote in the first `steps` steps visible.
-SKERRY_DEVICE void wait_for_steps(const Chain& chain_, int steps) {
-  if (threadIdx.x == 0 && steps > 0) {
-    wait_until_at_least(chain_.arrivals, steps * gridDim.x);
-    if (chain_.step_times != nullptr && blockIdx.x == 0) chain_.step_times[steps - 1] = nanoseconds();
-  }
-  SKERRY_TRACE(0);
-  sync_first<kWorkerThreads>();
-}
-
-SKERRY_DEVICE void end_step(const Chain& chain_, int index) {
-  const Chain& chain = chain_;
-  sync_first<kWorkerThreads>();
-  SKERRY_TRACE(3);
-  if (threadIdx.x != 0) return;
-  if (index + 1 < chain.count) {
-    add_release(chain.arrivals);
-    ChainShared::get().steps_finished = index + 1;
-  } else if (atomicAdd(chain.arrivals, 1) == chain.count * gridDim.x - 1) {
-    *chain.arrivals = 0;
-    if (chain.step_times != nullptr) chain.step_times[index] = nanoseconds();
-  }
-}
-
-template <int kSize>
-SKERRY_DEVICE void attend(const Chain& chain, int index) {
-  const TokenAttention& p = ChainShared::get().steps[index % kStepsAhead].attention;
-  if (blockIdx.x >= p.slots()) return wait_for_steps(chain, index);
-  for (int slot = blockIdx.x; slot < p.slots(); slot += gridDim.x) {
-    TokenAttender<kSize, kWorkers> attender(p, *reinterpret_cast<AttentionArea*>(ChainShared::area()), slot);
-    attender.prefetch();
-    if (slot == blockIdx.x) wait_for_steps(chain, index);
-    if (attender.has_work()) attender.template run<true>();
-  }
-}
-
-__global__ __launch_bounds__(kWorkerThreads + kWarpSize, 1) void run_chain(const __grid_constant__ Chain chain) {
-  ChainShared& shared = ChainShared::get();
-  if (threadIdx.x < kWorkers * kPiecesAhead)
-    shared.landed[threadIdx.x / kPiecesAhead][threadIdx.x % kPiecesAhead].init(kHasBulkCopy ? 1 : kWarpSize);
-  if (threadIdx.x < kWorkers) shared.consumed[threadIdx.x] = 0;
-  if (threadIdx.x == 0) shared.steps_described = 0, shared.steps_finished = 0;
-  fence_async_shared();
-  __syncthreads();
-
-  const int worker = warp_index();
-  if (worker == kWorkers) return Streamer(chain).run();
-  RingCursor cursor;
-  for (int index = 0; index < chain.count; ++index) {
-    while (shared.steps_described <= index) {
-    }
-    __threadfence_block();
-    const ChainStep& step = shared.steps[index % kStepsAhead];
-    if (step.is_attention) {
-      visit_head_size(step.attention.a.size, [&](auto size) { attend<size()>(chain, index); });
-    } else {
-      MatvecWorker(chain, step.matvec, worker, cursor).run([&] { wait_for_steps(chain, index); });
-    }
-    end_step(chain, index);
-  }
-}
-
 int tune(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 
+MatvecArea area_of(int tokens, int chunk_columns) {
+  const int sums = MatvecArea::kStripFactors + chunk_columns / MatvecArea::kStripColumns * kChainTokens * 4;
+  constexpr int kHalfTheBanks = 64;
+  return {sums, round_up(sums + MatvecArea::kSlots * tokens * kTileRows * 4, 128), 2 * chunk_columns + kHalfTheBanks};
+}
+
+int area_bytes(const MatvecArea& area, int tokens) { return area.halves + tokens * area.token_bytes; }
+
 // Activations get the shared memory that they need up to a share of it, and are otherwise taken in even chunks.
+int chunk_columns(const MatmulInput& input, const Card& card) {
+  const int budget = card.shared_bytes *
+                     (input.tokens == 1   ? 15
+                      : input.tokens <= 4 ? tune("TUNE_A4", 30)
+                                          : tune("TUNE_A8", 36)) /
+                     100;
+  const int strips = divide_up(input.columns, MatvecArea::kStripColumns);
+  for (int chunks = 1;; ++chunks) {
+    const int columns = divide_up(strips, chunks) * MatvecArea::kStripColumns;
+    if (area_bytes(area_of(input.tokens, columns), input.tokens) <= budget) return columns;
+  }
+}
+
 Matvec matvec_of(const MatmulStep& step, const Lowering& lowering) {
   const int kPieceBytes = tune("TUNE_PIECE", 2900);
   Matvec m{matmul_input(step, lowering), matmul_outputs(step, lowering)};
-  for (int part = 0; part < (step.gate ? 1 : m.outputs.count); ++part) {
-    const Geometry geometry = geometry_of(step.parts[part].weights.type);
-    m.units[part] = {static_cast<int16_t>(geometry.unit_columns()), static_cast<int16_t>(geometry.unit_bytes()),
-                     static_cast<int16_t>(std::max(1, kPieceBytes / geometry.unit_bytes()))};
-    m.tiles += m.outputs.parts[part].weights.tiles();
+  m.chunk_columns = chunk_columns(m.input, lowering.card());
+  m.area = area_of(m.input.tokens, m.chunk_columns);
+  int tiles = 0, sent = 0;
+  for (int i = 0; i < (step.gate ? 1 : m.outputs.count); ++i) {
+    const PackedMatrix& matrix = m.outputs.parts[i].weights;
+    const Geometry geometry = geometry_of(matrix.type);
+    Matvec::Part& part = m.parts[i];
+    part.unit_columns = geometry.unit_columns();
+    part.unit_bytes = geometry.unit_bytes();
+    part.piece_units = std::max(1, kPieceBytes / part.unit_bytes);
+    part.tile_units = matrix.tile_bytes / part.unit_bytes;
+    part.chunk_units = Divisor::of(std::min(m.chunk_columns / part.unit_columns, part.tile_units));
+    part.first_sent = std::exchange(sent, sent + m.input.tokens * matrix.rows);
+    tiles += part.tiles = matrix.tiles();
   }
-  const int budget = lowering.card().shared_bytes *
-                     (m.input.tokens == 1   ? tune("TUNE_AREA", 15)
-                      : m.input.tokens <= 4 ? 28
-                                            : 36) /
-                     100;
-  const int strips = divide_up(m.input.columns, kStripColumns);
-  for (int chunks = 1;; ++chunks) {
-    m.chunk_columns = divide_up(strips, chunks) * kStripColumns;
-    if (MatvecArea{m.input.tokens, m.chunk_columns}.bytes() <= budget) return m;
-  }
+  m.block_tiles = tiles / lowering.card().multiprocessors;
+  m.blocks_with_more = tiles % lowering.card().multiprocessors;
+  return m;
 }
+
+// Hands out mailboxes. One is free again three steps later, when all blocks are known to have read it.
+class Post {
+ public:
+  explicit Post(Lowering& lowering) : lowering_(lowering) {}
+
+  // The caller's Mailbox must stay where it is until close().
+  void assign(Mailbox& mailbox, size_t elements, int step) {
+    auto box = std::find_if(boxes_.begin(), boxes_.end(),
+                            [&](const Box& b) { return b.elements == elements && b.last_step + 3 <= step; });
+    if (box == boxes_.end()) box = boxes_.insert(box, {lowering_.table(std::vector<float>(elements)), elements});
+    box->last_step = step;
+    box->uses.push_back(&mailbox);
+    mailbox = {box->values, static_cast<uint16_t>(box->uses.size() % 2)};
+  }
+
+  void close() const {
+    for (const Box& box : boxes_) {
+      for (Mailbox* use : box.uses) use->flips = box.uses.size() % 2;
+    }
+  }
+
+ private:
+  struct Box {
+    float* values;
+    size_t elements;
+    int last_step;
+    std::vector<Mailbox*> uses;
+  };
+
+  Lowering& lowering_;
+  std::vector<Box> boxes_;
+};
+
+class ChainBuilder {
+ public:
+  ChainBuilder(size_t count, Lowering& lowering)
+      : lowering_(lowering), post_(lowering), steps_(count, ChainStep{.matvec = {}}) {}
+
+  void describe(int index, const MatmulStep& step) {
+    const Matvec& m = steps_[index].matvec = matvec_of(step, lowering_);
+    area_bytes_ = std::max(area_bytes_, area_bytes(m.area, m.input.tokens));
+    one_token_ &= m.input.tokens == 1;
+  }
+
+  void describe(int index, const AttentionStep& step, bool only_lone) {
+    steps_[index].is_attention = true;
+    TokenAttention& p = steps_[index].attention = {.a = attention_of(step, lowering_), .only_lone = only_lone};
+    p.head_blocks = divide_up(p.a.group, TokenAttention::kBlockHeads);
+    p.partial_heads = std::min(p.a.group, TokenAttention::kBlockHeads);
+    // Splits wait for each other, so they must all run at once.
+    const int items = p.a.tokens * p.a.kv_heads * p.head_blocks, blocks = lowering_.card().multiprocessors;
+    p.max_splits = std::clamp(blocks / items, 1, kMaxSplits);
+    p.slots = items * p.max_splits;
+    if (p.max_splits > 1) post_.assign(p.partials, p.slots * p.partial_heads * (padded_head_size(p.a.size) + 2), index);
+
+    const auto geometry = [](const Attention& a) {
+      return std::tie(a.positions, a.sequences, a.page_table, a.tokens, a.heads, a.kv_heads, a.size, a.page_shift,
+                      a.table_width, a.window);
+    };
+    p.same_stretches = p.slots <= blocks && last_attention_ != nullptr && geometry(*last_attention_) == geometry(p.a);
+    last_attention_ = &p.a;
+    area_bytes_ =
+        std::max<int>(area_bytes_, visit_head_size(p.a.size, [](auto size) { return sizeof(AttentionArea<size()>); }));
+  }
+
+  void link(int index, const Step& previous, const Step& step) {
+    ChainStep& description = steps_[index];
+    const auto places = tune("TUNE_NO_MAIL", 0) ? std::nullopt : places_in_mail(previous, step);
+    description.finished_before = places ? index - 1 : index;
+    if (!places) return;
+    post_.assign(steps_[index - 1].sent, mailed_elements(previous), index - 1);
+    const float* mail = steps_[index - 1].sent.values;
+    if (!description.is_attention) description.matvec.input.x = mail + places->front();
+    for (size_t i = 0; description.is_attention && i < places->size(); ++i)
+      description.attention.a.inputs[i].data = mail + (*places)[i];
+  }
+
+  void launch() {
+    post_.close();
+    for (size_t i = 1; i < steps_.size(); ++i) steps_[i].received = steps_[i - 1].sent;
+    const Card& card = lowering_.card();
+    uint32_t* counts = lowering_.table(std::vector<uint32_t>(2));
+    Chain chain{lowering_.table(steps_), counts, counts + 1, lowering_.step_times(),
+                static_cast<int32_t>(steps_.size())};
+    chain.area_bytes = round_up(area_bytes_, 128);
+    chain.ring_bytes = (card.shared_bytes - sizeof(ChainShared) - chain.area_bytes) / kWorkers / 128 * 128;
+    chain.bytes_in_flight = tune("TUNE_FLIGHT", 2000);
+    chain.prefetch_cycles = tune("TUNE_PREFETCH", 0);
+    // TUNE begin
+    if (getenv("TUNE_TRACE") && steps_.size() > 20) {
+      static uint64_t* trace = nullptr;
+      static int count;
+      count = steps_.size();
+      if (!trace) {
+        cudaMalloc(&trace, 1024 * 132 * 32);
+        cudaMemset(trace, 0, 1024 * 132 * 32);
+        atexit([] {
+          std::vector<uint64_t> t(size_t(count) * 132 * 4);
+          cudaMemcpy(t.data(), trace, t.size() * 8, cudaMemcpyDeviceToHost);
+          FILE* f = fopen(getenv("TUNE_TRACE"), "wb");
+          fwrite(t.data(), 8, t.size(), f);
+          fclose(f);
+        });
+      }
+      chain.trace = trace;
+    }
+    // TUNE end
+    lowering_.launch(one_token_ ? run_chain<true> : run_chain<false>,
+                     {dim3(card.multiprocessors), kChainThreads, card.shared_bytes, true}, chain);
+  }
+
+ private:
+  Lowering& lowering_;
+  Post post_;
+  std::vector<ChainStep> steps_;
+  const Attention* last_attention_ = nullptr;
+  int area_bytes_ = 0;
+  bool one_token_ = true;
+};
 
 }  // namespace
 
-bool fits_chain(const Step& step) {
-  if (const auto* matmul = std::get_if<MatmulStep>(&step))
-    return matmul->x.shape[0] <= kChainTokens && matmul->x.shape[1] > 0 && has_aligned_input(*matmul);
-  const auto* attention = std::get_if<AttentionStep>(&step);
-  return attention != nullptr && attention->q.shape[0] <= kChainTokens;
+void lower_chain(std::span<const Step> steps, Lowering& lowering) {
+  ChainBuilder builder(steps.size(), lowering);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const auto* attention = std::get_if<AttentionStep>(&steps[i]);
+    attention != nullptr ? builder.describe(i, *attention, false) : builder.describe(i, std::get<MatmulStep>(steps[i]));
+    if (i > 0) builder.link(i, steps[i - 1], steps[i]);
+  }
+  builder.launch();
 }
 
-void lower_chain(std::span<const Step> steps, Lowering& lowering) {
-  const Card& card = lowering.card();
-  std::vector<ChainStep> descriptions;
-  size_t area_bytes = 0;
-  for (const Step& step : steps) {
-    ChainStep& description = descriptions.emplace_back(ChainStep{.matvec = {}});
-    if (const auto* attention = std::get_if<AttentionStep>(&step)) {
-      lowering.release_workspace();
-      description.is_attention = true;
-      description.attention = token_attention_of(
-          *attention, card.multiprocessors / (attention->k.shape[0] * attention->k.shape[1]), lowering);
-      const int heads = std::min(kBlockHeads, description.attention.a.heads / description.attention.a.kv_heads);
-      area_bytes = std::max(area_bytes, offsetof(AttentionArea, sums) + heads * sizeof(AttentionArea::sums[0]));
-    } else {
-      description.matvec = matvec_of(std::get<MatmulStep>(step), lowering);
-      area_bytes = std::max<size_t>(
-          area_bytes, MatvecArea{description.matvec.input.tokens, description.matvec.chunk_columns}.bytes());
-    }
-  }
-
-  Chain chain{lowering.table<ChainStep>(descriptions), lowering.counters() + Context::kCounters - 1,
-              lowering.step_times()};
-  chain.count = steps.size();
-  chain.area_bytes = round_up(area_bytes, 128);
-  chain.ring_bytes = (card.shared_bytes - sizeof(ChainShared) - chain.area_bytes) / kWorkers / 128 * 128;
-  chain.pieces_in_flight = tune("TUNE_FLIGHT", 2);
-#ifdef SKERRY_TRACING
-  if (getenv("TUNE_TRACE") && steps.size() > 20) {
-    static uint64_t* trace = nullptr;
-    static int count, blocks;
-    count = steps.size(), blocks = card.multiprocessors;
-    if (!trace) {
-      cudaMalloc(&trace, 1024 * 132 * 32);
-      cudaMemset(trace, 0, 1024 * 132 * 32);
-      atexit([] {
-        std::vector<uint64_t> t(size_t(count) * blocks * 4);
-        cudaMemcpy(t.data(), trace, t.size() * 8, cudaMemcpyDeviceToHost);
-        FILE* f = fopen(getenv("TUNE_TRACE"), "wb");
-        fwrite(t.data(), 8, t.size(), f);
-        fclose(f);
-      });
-    }
-    chain.trace = trace;
-  }
-#endif
-  lowering.launch(run_chain, {dim3(card.multiprocessors), kWorkerThreads + kWarpSize, card.shared_bytes, true}, chain);
+void lower_lone_tokens(const AttentionStep& step, Lowering& lowering) {
+  ChainBuilder builder(1, lowering);
+  builder.describe(0, step, true);
+  builder.launch();
 }
 
 }  // namespace skerry::cuda

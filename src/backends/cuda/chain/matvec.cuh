@@ -1,147 +1,139 @@
-// A block's part of a matmul over a few tokens, with weights from the streamer.
+// A block's part of a matmul over a few tokens.
 #pragma once
 
-#include "backends/cuda/chain/problem.cuh"
+#include "backends/cuda/chain/shares.cuh"
 #include "backends/cuda/kernels/unpack.cuh"
 
 namespace skerry::cuda {
 
-// The layout of the working area.
-struct MatvecArea {
-  // Worker w's sums for row i have slot w + i: the two only ever grow together.
-  static constexpr int kSlots = 2 * kWorkers - 1;
-  int tokens, chunk_columns;
-
-  constexpr int squares() const { return 0; }                                        // [token][worker], padded to 16
-  constexpr int strip_factors() const { return squares() + kChainTokens * 16 * 4; }  // [strip][token]
-  constexpr int sums() const {
-    return strip_factors() + chunk_columns / kStripColumns * kChainTokens * 4;
-  }  // [slot][token][row]
-  constexpr int halves() const { return (sums() + kSlots * tokens * kTileRows * 4 + 127) / 128 * 128; }
-  constexpr int token_bytes() const { return 2 * chunk_columns + 64; }  // two tokens fill the banks
-  constexpr int bytes() const { return halves() + tokens * token_bytes(); }
-
-  static SKERRY_DEVICE float* floats(int offset) { return reinterpret_cast<float*>(ChainShared::area() + offset); }
-};
-
+template <bool kOneToken>
 class MatvecWorker {
  public:
-  SKERRY_DEVICE MatvecWorker(const Chain& chain, const Matvec& m, int worker, RingCursor& cursor)
-      : chain_(chain), m_(m), area_{m.input.tokens, m.chunk_columns}, worker_(worker), cursor_(cursor) {}
+  SKERRY_DEVICE MatvecWorker(const ChainStep& step, Worker& worker)
+      : step_(step), m_(step.matvec), area_(m_.area), tokens_(kOneToken ? 1 : m_.input.tokens), worker_(worker) {}
 
-  // Calls wait() once, before it reads what earlier steps wrote.
-  template <class Wait>
-  SKERRY_DEVICE void run(Wait wait) {
+  SKERRY_DEVICE void run() {
     Batches batches(m_);
-    Batch batch{};
-    if (!batches.next(m_, batch)) return wait();
-    Share share(batch, worker_);
-    wait();
-    for (bool first = true;; first = false) {
-      const float first_addend = threadIdx.x < outputs(batch) ? addend(batch, threadIdx.x) : 0.0f;
-      for (int chunk = 0; chunk < batch.tile_units; chunk += batch.chunk_units) {
-        if (first || batch.chunk_units < batch.tile_units) {
+    for (bool first = true; batches.any(); first = false) {
+      const Batch batch = batches.next(m_);
+      const Share share(batch, worker_.index);
+      const Output own = output(batch, threadIdx.x);
+      if (!first) sync_first<kWorkerThreads>();
+#pragma unroll 1
+      for (int chunk = 0; chunk < batch.tile_units; chunk += batch.chunk_units.value) {
+        if (first || batch.chunk_units.value < batch.tile_units) {
           if (chunk > 0) sync_first<kWorkerThreads>();
-          stage(chunk * m_.units[batch.part].columns, first);
+          stage(chunk * m_.parts[batch.part].unit_columns, first);
+          worker_.trace(0);
           sync_first<kWorkerThreads>();
         }
-        SKERRY_TRACE(1);
+        if (first && chunk == 0) worker_.trace(1);
 #pragma unroll 1
-        for (int which = 0; which < 2; ++which) {
+        for (int which = 0; which < share.segments(batch); ++which) {
           const Segment segment = share.segment(batch, which, chunk);
-          if (segment.in_share) keep(multiply(batch, segment), segment.row, chunk == 0);
+          keep(multiply(batch, segment), segment.row, chunk == 0);
         }
       }
       sync_first<kWorkerThreads>();
-      SKERRY_TRACE(2);
-      finish(batch, first_addend);
-      if (!batches.next(m_, batch)) return;
-      share = Share(batch, worker_);
-      sync_first<kWorkerThreads>();
+      worker_.trace(2);
+      finish(batch, own);
     }
   }
 
  private:
+  static constexpr int kStripColumns = MatvecArea::kStripColumns;
+
+  static SKERRY_DEVICE float* floats(int offset) { return reinterpret_cast<float*>(ChainShared::area() + offset); }
+
   // Brings a chunk of activations into shared memory as f16, a warp to a strip, in the order of packed_layout.h.
   SKERRY_DEVICE void stage(int first_column, bool count_squares) const {
     constexpr int kAtOnce = 4;
-    const MatmulInput input = m_.input;
-    const bool normed = input.norm_weight != nullptr;
-    const int strips = divide_up(min(m_.chunk_columns, input.columns - first_column), kStripColumns),
-              tasks = strips * input.tokens;
-    float* squares = MatvecArea::floats(area_.squares()) + worker_;
+    const int columns = m_.input.columns,
+              strips = divide_up(min(m_.chunk_columns, columns - first_column), kStripColumns);
+    const bool normed = m_.input.norm_weight != nullptr;
+    float* squares = floats(MatvecArea::kSquares) + worker_.index;
     if (count_squares && first_column == 0 && lane_ < kChainTokens) squares[16 * lane_] = 0;
     __syncwarp();
 
-    int token = 0, strip = worker_;
-    for (int task = worker_; task < tasks; task += kAtOnce * kWorkers) {
+    Receiver receiver(step_.received, worker_.runs);
+    const auto* x = reinterpret_cast<const float4*>(m_.input.x);
+    const auto* norm_weight = reinterpret_cast<const float4*>(m_.input.norm_weight);
+    const Divisor by_strips = Divisor::of(strips);
+#pragma unroll 1
+    for (int task = worker_.index; task < strips * tokens_; task += kAtOnce * kWorkers) {
       // Values that are set only on some paths would hold their registers through the whole kernel.
-      float4 x[kAtOnce][2] = {}, weights[kAtOnce][2] = {};
-      int tokens[kAtOnce] = {}, places[kAtOnce] = {};
+      float4 values[kAtOnce][2] = {}, weights[kAtOnce][2] = {};
+      const auto each = [&](auto visit) {
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i, strip += kWorkers) {
-        if (task + i * kWorkers >= tasks) break;
-        while (strip >= strips) strip -= strips, ++token;
-        tokens[i] = token, places[i] = strip;
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const int column = first_column + strip * kStripColumns + lane_ * 8 + half * 4;
-          x[i][half] = input.load_aligned(input.x + static_cast<size_t>(token) * input.columns, column);
-          if (normed) weights[i][half] = input.load_aligned(input.norm_weight, column);
+        for (int i = 0; i < kAtOnce; ++i) {
+          const int own = task + i * kWorkers, token = kOneToken ? 0 : own / by_strips, strip = own - token * strips;
+          if (own >= strips * tokens_) break;
+          visit(i, token, strip, static_cast<uint32_t>(first_column + strip * kStripColumns) / 4 + 2 * lane_);
         }
+      };
+      if (normed) {
+        each([&](int i, int, int, int at) {
+          if (4 * at < columns) weights[i][0] = __ldcg(norm_weight + at), weights[i][1] = __ldcg(norm_weight + at + 1);
+        });
       }
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (task + i * kWorkers >= tasks) break;
-        float4 a = x[i][0], b = x[i][1];
+      do {
+        each([&](int i, int token, int, int at) {
+          const float4* from = x + token * (columns / 4) + at;
+          if (4 * at < columns) values[i][0] = load_relaxed(from), values[i][1] = load_relaxed(from + 1);
+        });
+        each([&](int i, int, int, int at) {
+          if (4 * at < columns) values[i][0] = receiver.open(values[i][0]), values[i][1] = receiver.open(values[i][1]);
+        });
+      } while (receiver.must_retry());
+
+      each([&](int i, int token, int strip, int) {
+        float4 a = values[i][0], b = values[i][1];
         if (normed) {
           const float sum = warp_reduce(sum_of_squares(a) + sum_of_squares(b), Sum{});
-          if (count_squares && lane_ == 0) squares[16 * tokens[i]] += sum;
+          if (count_squares && lane_ == 0) squares[16 * token] += sum;
           a = a * weights[i][0], b = b * weights[i][1];
         }
         const float largest = fmaxf(largest_magnitude(a), largest_magnitude(b));
         const HalfRange range(__int_as_float(__reduce_max_sync(kAllLanes, __float_as_int(largest))));
         const auto pair = [&](float low, float high) { return pack_halves(low * range.up, high * range.up); };
-        auto* to = reinterpret_cast<uint4*>(ChainShared::area() + area_.halves() + tokens[i] * area_.token_bytes());
-        to[places[i] * kWarpSize + (lane_ & 16) + lane_ % 4 * 4 + lane_ / 4 % 4] = {pair(a.x, a.y), pair(a.z, a.w),
-                                                                                    pair(b.x, b.y), pair(b.z, b.w)};
-        MatvecArea::floats(area_.strip_factors())[places[i] * kChainTokens + tokens[i]] = range.down;
-      }
+        auto* to = reinterpret_cast<uint4*>(ChainShared::area() + area_.halves + token * area_.token_bytes);
+        to[strip * kWarpSize + (lane_ & 16) + lane_ % 4 * 4 + lane_ / 4 % 4] = {pair(a.x, a.y), pair(a.z, a.w),
+                                                                                pair(b.x, b.y), pair(b.z, b.w)};
+        floats(MatvecArea::kStripFactors)[strip * kChainTokens + token] = range.down;
+      });
     }
   }
 
   // Rows 2g and 2g + 1 of the segment's tile, times tokens 2t and 2t + 1.
   SKERRY_DEVICE float4 multiply(const Batch& batch, const Segment& segment) {
-    const PackedMatrix& matrix = part_of(m_, batch, segment.row).weights;
+    const PackedMatrix& matrix = m_.outputs.parts[batch.part_of(segment.row)].weights;
+    const float gain = matrix.gain, ungain = fast_reciprocal(gain);
+    const int piece_units = m_.parts[batch.part].piece_units;
     float4 sums{};
-    visit_format_on_device(matrix.type, [&]<class Format>(Format) {
-      sums = multiply_units<Format>(segment, m_.units[batch.part].per_piece, matrix.gain);
-    });
-    return sums;
+    visit_format_on_device(matrix.type,
+                           [&]<class Format>(Format) { sums = multiply_units<Format>(segment, piece_units, gain); });
+    return sums * float4{ungain, ungain, ungain, ungain};
   }
 
   template <class Format>
-  SKERRY_DEVICE float4 multiply_units(const Segment& segment, int per_piece, float gain) {
+  SKERRY_DEVICE float4 multiply_units(const Segment& segment, int piece_units, float gain) {
     using U = Unit<Format>;
-    const bool has_token = lane_ / 4 < area_.tokens;
+    const bool has_token = lane_ / 4 < tokens_;
     const uint32_t halves =
-        shared_address(ChainShared::area() + area_.halves()) + lane_ / 4 * area_.token_bytes() + lane_ % 4 * 16;
-    const auto* factors = reinterpret_cast<const float2*>(MatvecArea::floats(area_.strip_factors())) + lane_ % 4;
-    const unsigned char* ring = ChainShared::ring(chain_, worker_);
+        shared_address(ChainShared::area() + area_.halves) + lane_ / 4 * area_.token_bytes + lane_ % 4 * 16;
+    const auto* factors = reinterpret_cast<const float2*>(floats(MatvecArea::kStripFactors)) + lane_ % 4;
     float4 sums{};
     uint4 x[U::kSliceSteps / 2] = {};
-    for (uint32_t unit = segment.first_unit, end = unit + segment.units; unit < end;) {
-      const uint32_t count = min(per_piece, end - unit);
-      const RingCursor place = cursor_.placed(count * U::kBytes, chain_.ring_bytes);
-      cursor_ = place.after(count * U::kBytes);
-      RingCursor::barrier(worker_, place.pieces).wait(RingCursor::parity(place.pieces));
 #pragma unroll 1
-      for (uint32_t at = place.offset; at < cursor_.offset; at += U::kBytes, ++unit) {
+    for (uint32_t unit = segment.first_unit, end = unit + segment.units; unit < end;) {
+      const uint32_t piece_end = min(unit + piece_units, end);
+      const unsigned char* at = worker_.take((piece_end - unit) * U::kBytes);
+#pragma unroll 1
+      do {
         float4 even{}, odd{};
 #pragma unroll
         for (int slice = 0; slice < U::kSlices; ++slice) {
-          const Slice<Format> weights(ring + at + U::slice_offset(slice), ring + at + U::kSliceBytes, slice, lane_,
-                                      gain);
+          const Slice<Format> weights(at + U::slice_offset(slice), at + U::kSliceBytes, slice, lane_, gain);
 #pragma unroll
           for (int i = 0; i < U::kSliceSteps / 2; ++i)
             load_shared_if(has_token, halves + 2 * (unit * U::kColumns + slice * kSpanColumns) + 64 * i, x[i]);
@@ -153,88 +145,96 @@ class MatvecWorker {
         }
         const float2 factor = factors[unit * U::kColumns / kStripColumns * (kChainTokens / 2)];
         sums = sums + (even + odd) * float4{factor.x, factor.y, factor.x, factor.y};
-      }
-      fence_async_shared();  // or the next copy into this place can overtake the reads above
-      __syncwarp();
-      if (lane_ == 0) ChainShared::get().consumed[worker_] = cursor_.mark();
+        at += U::kBytes;
+      } while (++unit < piece_end);
+      worker_.release();
     }
     return sums;
   }
 
   SKERRY_DEVICE float* sums_of(int slot, int token) const {
-    return MatvecArea::floats(area_.sums()) + (slot * area_.tokens + token) * kTileRows;
+    return floats(area_.sums) + (slot * tokens_ + token) * kTileRows;
   }
 
   SKERRY_DEVICE void keep(float4 sums, int row, bool first_chunk) const {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
+    for (int i = 0; i < (kOneToken ? 1 : 2); ++i) {
       const int token = lane_ % 4 * 2 + i;
-      if (token >= area_.tokens) break;
-      float2& kept = reinterpret_cast<float2*>(sums_of(worker_ + row, token))[lane_ / 4];
-      const float2 before = first_chunk ? float2{} : kept;
-      kept = {before.x + (i == 0 ? sums.x : sums.y), before.y + (i == 0 ? sums.z : sums.w)};
+      float2& kept = reinterpret_cast<float2*>(sums_of(worker_.index + row, token))[lane_ / 4];
+      const float2 before = first_chunk || token >= tokens_ ? float2{} : kept;
+      if (token < tokens_) kept = {before.x + (i == 0 ? sums.x : sums.y), before.y + (i == 0 ? sums.z : sums.w)};
     }
   }
 
+  // One element of a batch's output. A thread works out its first before the activations have come.
   struct Output {
-    int tile, token, row;  // the row in its matrix
+    int token;        // past the last where there is none
+    int index;        // in the part's output, or -1 for a row past its end
+    int slots[2][2];  // the first and last of the row's sums, and of those that its gate multiplies
+    float bias[2], residual;
   };
 
-  SKERRY_DEVICE int outputs(const Batch& batch) const { return batch.tiles * kTileRows * area_.tokens; }
-
   SKERRY_DEVICE Output output(const Batch& batch, uint32_t index) const {
-    const int token = area_.tokens == 1 ? 0 : index / kTileRows / batch.tiles,
-              tile = index / kTileRows - token * batch.tiles;
-    return {tile, token, (batch.first_tile + tile) * kTileRows + static_cast<int>(index % kTileRows)};
-  }
-
-  // The bias and the residual. The first of each thread is fetched before the weights are worked through.
-  SKERRY_DEVICE float addend(const Batch& batch, int index) const {
+    const int tile_index = index / kTileRows;
+    Output o{.token = kOneToken ? (tile_index < batch.tiles ? 0 : 1) : tile_index / Divisor::of(batch.tiles),
+             .index = -1};
     const MatmulPart& part = m_.outputs.parts[batch.part];
-    const Output at = output(batch, index);
-    if (at.row >= part.weights.rows) return 0;
-    const float* residual = m_.outputs.residual;
-    if (part.bias == nullptr)
-      return residual == nullptr ? 0.0f : __ldcg(residual + at.token * part.weights.rows + at.row);
-    if (residual == nullptr) return __ldcg(part.bias + at.row);
-    return __ldcg(part.bias + at.row) + __ldcg(residual + at.token * part.weights.rows + at.row);
-  }
-
-  SKERRY_DEVICE void finish(const Batch& batch, float first_addend) const {
-    const MatmulPart& part = m_.outputs.parts[batch.part];
-    for (int index = threadIdx.x; index < outputs(batch); index += kWorkerThreads) {
-      const Output at = output(batch, index);
-      if (at.row >= part.weights.rows) continue;
-      float squares = 0;
-      if (m_.input.norm_weight != nullptr) {
+    const int tile = tile_index - o.token * batch.tiles,
+              row = (batch.first_tile + tile) * kTileRows + index % kTileRows;
+    if (o.token >= tokens_ || row >= part.weights.rows) return o;
+    o.index = o.token * part.weights.rows + row;
+    if (m_.outputs.residual != nullptr) o.residual = __ldcg(m_.outputs.residual + o.index);
 #pragma unroll
-        for (int worker = 0; worker < kWorkers; ++worker)
-          squares += MatvecArea::floats(area_.squares())[16 * at.token + worker];
+    for (int i = 0; i < 2; ++i) {
+      if (i == 1 && batch.rows == batch.tiles) break;
+      const int own = tile + i * batch.tiles, first = own * batch.chunk_units.value;
+      o.slots[i][0] = own + batch.worker_of(first);
+      o.slots[i][1] = own + batch.worker_of(first + batch.chunk_units.value - 1);
+      if (const float* bias = (&part)[i].bias; bias != nullptr) o.bias[i] = __ldcg(bias + row);
+    }
+    return o;
+  }
+
+  SKERRY_DEVICE void finish(const Batch& batch, Output o) const {
+    const Sender sender(step_.sent, worker_.runs);
+    for (int index = threadIdx.x; o.token < tokens_; o = output(batch, index += kWorkerThreads)) {
+      if (o.index >= 0) {
+        float norm = 1;
+        if (m_.input.norm_weight != nullptr) {
+          const auto* squares = reinterpret_cast<const float4*>(floats(MatvecArea::kSquares) + 16 * o.token);
+          const float4 sum = squares[0] + squares[1] + squares[2], rest = squares[3];
+          static_assert(kWorkers == 14);
+          norm = m_.input.norm_factor((sum.x + sum.y) + (sum.z + sum.w) + (rest.x + rest.y));
+        }
+        const auto product = [&](int i) {
+          constexpr int kAtOnce = 4;
+          float sum = 0;
+#pragma unroll 1
+          for (int slot = o.slots[i][0]; slot <= o.slots[i][1]; slot += kAtOnce) {
+#pragma unroll
+            for (int j = 0; j < kAtOnce; ++j)
+              sum += slot + j <= o.slots[i][1] ? sums_of(slot + j, o.token)[index % kTileRows] : 0.0f;
+          }
+          return sum * norm + o.bias[i];
+        };
+        float value = product(0) + o.residual;
+        if (batch.rows != batch.tiles) {
+          const float second = product(1);
+          m_.outputs.visit_gate([&](auto gate) { value = gate(value) * second; });
+        }
+        sender.send(m_.parts[batch.part].first_sent + o.index, value);
+        __stcg(m_.outputs.parts[batch.part].out + o.index, value);
       }
-      const float norm = m_.input.norm_factor(squares);
-      const auto product = [&](int row) {
-        const int first = batch.worker_of(row * batch.chunk_units),
-                  last = batch.worker_of((row + 1) * batch.chunk_units - 1);
-        float sum = 0;
-#pragma unroll 4
-        for (int worker = first; worker <= last; ++worker) sum += sums_of(worker + row, at.token)[at.row % kTileRows];
-        return sum * (norm / part_of(m_, batch, row).weights.gain);
-      };
-      float value = product(at.tile) + (index == threadIdx.x ? first_addend : addend(batch, index));
-      if (m_.outputs.gate != Gate::none) {
-        const float* bias = m_.outputs.parts[1].bias;
-        const float second = product(batch.tiles + at.tile) + (bias == nullptr ? 0.0f : __ldcg(bias + at.row));
-        m_.outputs.visit_gate([&](auto gate) { value = gate(value) * second; });
-      }
-      part.out[at.token * part.weights.rows + at.row] = value;
+      if constexpr (kOneToken) break;
     }
   }
 
-  const Chain& chain_;
+  const ChainStep& step_;
   const Matvec& m_;
   const MatvecArea area_;
-  const int worker_, lane_ = lane_index();
-  RingCursor& cursor_;
+  const int tokens_;
+  const uint32_t lane_ = lane_index();
+  Worker& worker_;
 };
 
 }  // namespace skerry::cuda

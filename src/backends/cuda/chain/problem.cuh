@@ -1,29 +1,75 @@
 // A chain is a stretch of matmuls and attention over a few tokens, run by one kernel with one block on each
-// multiprocessor. Such steps are bound by reading the weights, and between them the blocks must wait for each other.
-// So one warp of each block does nothing but stream weights into shared memory, running ahead across those waits,
-// and memory stays busy while the other warps, the workers, are held up.
+// multiprocessor. Such steps are bound by reading weights and caches, yet each needs all of the one before. So a
+// block's warps have three roles:
+//
+//   the streamer   copies weights and cached positions into shared memory. It runs ahead across steps, and so keeps
+//                  memory busy while the workers wait for each other.
+//   the workers    multiply and attend.
+//   the keeper     fetches the steps' descriptions, and keeps count of the steps that all blocks have finished.
+//
+// Between two steps every instruction counts, at several cycles each, so the host works out all that it can.
 #pragma once
 
-#include "backends/cuda/attention/one_token.cuh"
+#include "backends/cuda/attention/problem.cuh"
+#include "backends/cuda/chain/dependencies.h"
+#include "backends/cuda/chain/mail.cuh"
 #include "backends/cuda/kernels/activations.cuh"
 
 namespace skerry::cuda {
 
-constexpr int kChainTokens = 8;  // the width of a tensor-core product
-constexpr int kWorkers = 15, kWorkerThreads = kWorkers * kWarpSize;
-constexpr int kStripColumns = 256;  // activations that share a scale
+constexpr int kWorkers = 14, kWorkerThreads = kWorkers * kWarpSize, kChainThreads = kWorkerThreads + 2 * kWarpSize;
+
+// Divides numbers under 2^20 in four instructions.
+struct Divisor {
+  int32_t value;
+  float reciprocal;
+
+  static __host__ SKERRY_DEVICE Divisor of(int value) { return {value, 1.0f / static_cast<float>(value)}; }
+  SKERRY_DEVICE friend int operator/(int n, Divisor d) {
+    return static_cast<int>((static_cast<float>(n) + 0.5f) * d.reciprocal);
+  }
+};
+
+// Offsets in the working area. Activations that share a scale make a strip.
+struct MatvecArea {
+  static constexpr int kStripColumns = 256;
+  // Worker w's sums for row i have slot w + i: the two only ever grow together.
+  static constexpr int kSlots = 2 * kWorkers - 1;
+  static constexpr int kSquares = 0;                                      // [token][worker, padded to 16]
+  static constexpr int kStripFactors = kSquares + kChainTokens * 16 * 4;  // [strip][token]
+  int32_t sums;                                                           // [slot][token][row]
+  int32_t halves, token_bytes;                                            // [token][column]
+};
 
 struct Matvec {
   MatmulInput input;
   MatmulOutputs outputs;
-  struct Units {
-    int16_t columns, bytes, per_piece;
-  } units[MatmulStep::kMaxParts];
-  int32_t tiles;          // of all parts, where a gate's two count once
-  int32_t chunk_columns;  // whose activations fit in shared memory at once
+  struct Part {
+    Divisor chunk_units;
+    int32_t tile_units, tiles;
+    int16_t unit_columns, unit_bytes, piece_units;
+    int32_t first_sent;  // its place in the mailbox
+  } parts[MatmulStep::kMaxParts];
+  int32_t block_tiles, blocks_with_more;  // of all parts, where a gate's two count once
+  int32_t chunk_columns;                  // whose activations fit in shared memory at once
+  MatvecArea area;
+};
+
+// An item is a token and up to eight query heads that share a kv head. A slot is one of an item's splits.
+struct TokenAttention {
+  static constexpr int kBlockHeads = 8;
+
+  Attention a;
+  Mailbox partials;  // [slot][head][padded size + 2]: sums of values, the top score and the total weight
+  int32_t slots, max_splits, head_blocks;
+  int32_t partial_heads;
+  bool only_lone;       // other kernels take the tokens of runs, and padding
+  bool same_stretches;  // as in the chain's previous attention, which spares looking them up
 };
 
 struct __align__(16) ChainStep {
+  Mailbox received, sent;
+  int32_t finished_before;  // it starts once all blocks have finished this many steps
   bool is_attention;
   union {
     Matvec matvec;
@@ -33,29 +79,49 @@ struct __align__(16) ChainStep {
 
 struct Chain {
   const ChainStep* steps;
-  uint32_t* arrivals;    // at the barrier between steps
+  uint32_t* arrivals;
+  uint32_t* runs;        // so far
   uint64_t* step_times;  // or null
   int32_t count;
   int32_t area_bytes, ring_bytes;
-  int32_t pieces_in_flight;  // for each worker
-  uint64_t* trace;           // TUNE
+  int32_t bytes_in_flight;  // for each worker
+  int32_t prefetch_cycles;  // TUNE
+  uint64_t* trace;          // TUNE
 };
 
+// A slot's positions. Those from `fresh` on are the batch's own, and not yet in the cache.
+struct __align__(16) Stretch {
+  int32_t token, kv_head, first_head, heads;
+  int32_t position, page, sequence, fresh;
+  int32_t start, begin, end;  // `start` is `begin` rounded down to a whole piece
+  int32_t split, splits;      // none to do if split >= splits
+};
+
+constexpr int kMaxSplits = 32;
 constexpr int kPiecesAhead = 8, kStepsAhead = 8;
 
-// Shared memory holds this, then the area that the current step works in, then each worker's ring of weights.
+// Shared memory holds this, then the area that the current step works in, then each worker's ring.
 struct __align__(128) ChainShared {
   ChainStep steps[kStepsAhead];
   Barrier landed[kWorkers][kPiecesAhead];
+  Stretch stretch;
   volatile uint32_t consumed[kWorkers];  // each worker's RingCursor::mark
-  volatile int32_t steps_described, steps_finished;
+  volatile int32_t steps_described, steps_streamed, steps_finished_here, steps_finished_everywhere;
 
   static SKERRY_DEVICE ChainShared& get() { return *reinterpret_cast<ChainShared*>(dynamic_shared); }
+  static SKERRY_DEVICE const ChainStep& step(uint32_t index) { return get().steps[index % kStepsAhead]; }
   static SKERRY_DEVICE unsigned char* area() { return dynamic_shared + sizeof(ChainShared); }
   static SKERRY_DEVICE unsigned char* ring(const Chain& chain, int worker) {
     return area() + chain.area_bytes + worker * chain.ring_bytes;
   }
 };
+
+// Spins until another warp of the block has raised a count.
+SKERRY_DEVICE void wait_for_count(const volatile int32_t& count, int target) {
+  while (count < target) {
+  }
+  asm volatile("" ::: "memory");
+}
 
 // A position in a worker's ring. The streamer and the worker each keep one, and make the same moves with it.
 struct RingCursor {
@@ -76,72 +142,35 @@ struct RingCursor {
   static SKERRY_DEVICE uint32_t parity(uint32_t piece) { return piece / kPiecesAhead % 2; }
 };
 
-// A batch of a block's tiles, whose sums it holds at once. With a gate, the two matrices' tiles follow each other.
-// Within a chunk of columns, the batch's units are dealt to the workers in even, contiguous shares.
-struct Batch {
-  int part, first_tile, tiles;  // of the outputs
-  int rows_of_units;            // the tiles to read
-  int chunk_units, tile_units;  // of one tile
-  int workers;
-
-  SKERRY_DEVICE int units() const { return rows_of_units * chunk_units; }
-  SKERRY_DEVICE int first_unit(int worker) const {
-    return static_cast<uint32_t>(units() * min(worker, workers)) / workers;
-  }
-  SKERRY_DEVICE int worker_of(int unit) const { return static_cast<uint32_t>((unit + 1) * workers - 1) / units(); }
-};
-
-class Batches {
+// What a worker carries from step to step.
+class Worker {
  public:
-  SKERRY_DEVICE explicit Batches(const Matvec& m)
-      : next_(m.tiles * blockIdx.x / gridDim.x), end_(m.tiles * (blockIdx.x + 1) / gridDim.x) {}
+  const int index;
+  const uint32_t runs;
 
-  SKERRY_DEVICE bool next(const Matvec& m, Batch& batch) {
-    if (next_ == end_) return false;
-    int part = 0, first = next_;
-    while (first >= m.outputs.parts[part].weights.tiles()) first -= m.outputs.parts[part++].weights.tiles();
-    // With no more tiles than workers, a worker's share touches at most two.
-    const int copies = m.outputs.gate == Gate::none ? 1 : 2, most = copies == 1 ? kWorkers : kWorkers / 2;
-    const int tiles = min(most, min(end_ - next_, m.outputs.parts[part].weights.tiles() - first));
-    const int shift = __ffs(m.units[part].columns) - 1, tile_units = round_up(m.input.columns, kSpanColumns) >> shift;
-    batch = {part, first, tiles, tiles * copies, min(m.chunk_columns >> shift, tile_units), tile_units};
-    batch.workers = min(kWorkers, batch.units());
-    next_ += tiles;
-    return true;
+  SKERRY_DEVICE Worker(const Chain& chain, int worker) : index(worker), runs(__ldcg(chain.runs)), chain_(chain) {}
+
+  SKERRY_DEVICE unsigned char* take(uint32_t bytes) {
+    const RingCursor place = cursor_.placed(bytes, chain_.ring_bytes);
+    cursor_ = place.after(bytes);
+    RingCursor::barrier(index, place.pieces).wait(RingCursor::parity(place.pieces));
+    return ChainShared::ring(chain_, index) + place.offset;
   }
+
+  SKERRY_DEVICE void release() const {
+    fence_async_shared();  // or the next copy into this place can overtake the reads of it
+    __syncwarp();
+    ChainShared::get().consumed[index] = cursor_.mark();
+  }
+
+  SKERRY_DEVICE void trace(int i) const {  // TUNE
+    if (threadIdx.x == 0 && chain_.trace)
+      chain_.trace[(ChainShared::get().steps_finished_here * gridDim.x + blockIdx.x) * 4 + i] = nanoseconds();  // TUNE
+  }  // TUNE
 
  private:
-  int next_, end_;
+  const Chain& chain_;
+  RingCursor cursor_;
 };
-
-// The part of a worker's share that lies in one tile.
-struct Segment {
-  int row;         // among the batch's rows of units
-  int first_unit;  // in the chunk
-  int units;       // to read, which is fewer than the share where the last chunk is short
-  bool in_share;
-};
-
-struct Share {
-  int row, first_unit, units;
-
-  SKERRY_DEVICE Share(const Batch& batch, int worker) {
-    const int first = batch.first_unit(worker);
-    row = static_cast<uint32_t>(first) / batch.chunk_units;
-    first_unit = first - row * batch.chunk_units;
-    units = batch.first_unit(worker + 1) - first;
-  }
-
-  // `which` is 0 or 1, and the chunk starts at unit `chunk_start` of each tile.
-  SKERRY_DEVICE Segment segment(const Batch& batch, int which, int chunk_start) const {
-    const int first = which == 0 ? first_unit : 0,
-              end = min(first_unit + units - which * batch.chunk_units, batch.chunk_units);
-    return {row + which, first, max(0, min(end, batch.tile_units - chunk_start) - first), end > first};
-  }
-};
-
-SKERRY_DEVICE const MatmulPart& part_of(const Matvec& m, const Batch& batch, int row) {
-  return m.outputs.parts[batch.part + (row >= batch.tiles ? 1 : 0)];
-}
 
 }  // namespace skerry::cuda

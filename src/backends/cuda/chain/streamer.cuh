@@ -1,10 +1,12 @@
-// The warp that streams a block's weights. Lane w fills worker w's ring.
+// The warp that streams a block's weights and cached positions. Lane w fills worker w's ring.
 //
-// It keeps only a little in flight: enough to saturate memory, and no more, since the workers' own loads and the
-// barrier's traffic would queue behind the rest.
+// It keeps only a little in flight: enough to saturate memory, and no more, since the workers' mail would queue behind
+// the rest.
 #pragma once
 
-#include "backends/cuda/chain/problem.cuh"
+#include <utility>
+
+#include "backends/cuda/chain/shares.cuh"
 
 namespace skerry::cuda {
 
@@ -12,79 +14,102 @@ class Streamer {
  public:
   SKERRY_DEVICE explicit Streamer(const Chain& chain) : chain_(chain) {}
 
-  // It also brings each step's description into shared memory, so that the workers never wait for global memory.
   SKERRY_DEVICE void run() {
-    ChainShared& shared = ChainShared::get();
-    uint4 description = read_description(0);
     for (int index = 0; index < chain_.count; ++index) {
-      ChainStep& step = shared.steps[index % kStepsAhead];
-      while (index - shared.steps_finished >= kStepsAhead) {
-      }
-      if (lane_ < kDescriptionVectors) reinterpret_cast<uint4*>(&step)[lane_] = description;
+      wait_for_count(ChainShared::get().steps_described, index + 1);
+      const ChainStep& step = ChainShared::step(index);
+      step.is_attention ? stream(step.attention) : stream(step.matvec);
       __syncwarp();
-      __threadfence_block();
-      if (lane_ == 0) shared.steps_described = index + 1;
-      description = read_description(min(index + 1, chain_.count - 1));
-      if (!step.is_attention) stream(step.matvec);
+      ChainShared::get().steps_streamed = index + 1;
     }
-    if constexpr (!kHasBulkCopy) commit_copies(), wait_for_copies<0>();
+    finish_copies();
   }
 
  private:
-  static constexpr int kDescriptionVectors = sizeof(ChainStep) / sizeof(uint4);
-  static_assert(kDescriptionVectors <= kWarpSize);
-
-  SKERRY_DEVICE uint4 read_description(int index) const {
-    return __ldg(reinterpret_cast<const uint4*>(chain_.steps + index) + min(lane_, kDescriptionVectors - 1));
-  }
-
-  // Between them, the blocks bring a small vector into L2.
-  SKERRY_DEVICE void prefetch(const float* vector, int size) const {
-    const int at = (lane_ * gridDim.x + blockIdx.x) * 16;
-    if (vector != nullptr && at < size) prefetch_to_l2(vector + at);
-  }
-
-  SKERRY_DEVICE void stream(const Matvec& m) {
-    prefetch(m.input.norm_weight, m.input.columns);
-    Batches batches(m);
-    for (Batch batch{}; batches.next(m, batch);) {
-      const Share share(batch, lane_);
-      const int unit_bytes = m.units[batch.part].bytes;
-      for (int chunk = 0; chunk < batch.tile_units; chunk += batch.chunk_units) {
-        const auto range = [&](int which) {
-          const Segment segment = share.segment(batch, which, chunk);
-          const PackedMatrix& matrix = part_of(m, batch, segment.units > 0 ? segment.row : 0).weights;
-          const size_t tile = batch.first_tile + segment.row - (segment.row >= batch.tiles ? batch.tiles : 0);
-          return Range{matrix.data + tile * matrix.tile_bytes + (chunk + segment.first_unit) * unit_bytes,
-                       segment.units * unit_bytes};
-        };
-        send(range(0), range(1), unit_bytes * m.units[batch.part].per_piece);
-      }
-    }
-  }
-
   struct Range {
     const unsigned char* data;
     int bytes;
   };
 
-  SKERRY_DEVICE void send(Range current, Range next, int piece_bytes) {
-    const int worker = min(lane_, kWorkers - 1);
-    while (true) {
-      if (current.bytes == 0) current = next, next.bytes = 0;
-      if (!__any_sync(kAllLanes, current.bytes > 0)) return;
+  SKERRY_DEVICE void stream(const Matvec& m) {
+    for (Batches batches(m); batches.any();) {
+      const Batch batch = batches.next(m);
+      const Share share(batch, worker_);
+      const int unit_bytes = m.parts[batch.part].unit_bytes;
+#pragma unroll 1
+      for (int chunk = 0; chunk < batch.tile_units; chunk += batch.chunk_units.value) {
+        const auto range = [&](int which) {
+          const Segment segment = share.segment(batch, which, chunk);
+          const PackedMatrix& matrix = m.outputs.parts[batch.part_of(min(segment.row, batch.rows - 1))].weights;
+          const size_t offset = static_cast<size_t>(batch.tile_of(segment.row)) * matrix.tile_bytes +
+                                (chunk + segment.first_unit) * unit_bytes;
+          return Range{matrix.data + offset, serves_ ? segment.units * unit_bytes : 0};
+        };
+        Range next = range(1);
+        send(range(0), unit_bytes * m.parts[batch.part].piece_units, [&] { return std::exchange(next, Range{}); });
+      }
+    }
+  }
 
-      const int bytes = min(current.bytes, piece_bytes);
+  SKERRY_DEVICE void stream(const TokenAttention& p) {
+    follow_previous_kernel();
+    const Attention& a = p.a;
+    const int size = padded_head_size(a.size), piece = piece_positions(size), bytes = piece * size * 2;
+    for (int slot = blockIdx.x; slot < p.slots; slot += gridDim.x) {
+      if (!p.same_stretches) {
+        stretch_ = stretch_of(p, slot);
+        first_page_ = page_if_wanted(a, stretch_.start + worker_ * piece);
+      }
+      int position = stretch_.start + worker_ * piece, page = first_page_;
+      const unsigned char* values = nullptr;
+      send({}, bytes, [&]() -> Range {
+        if (values != nullptr) return {std::exchange(values, nullptr), bytes};
+        if (!serves_ || position >= stretch_.end) return {};
+        const size_t offset = a.cache_offset(page, stretch_.kv_head, position, size);
+        position += kWorkers * piece;
+        page = page_if_wanted(a, position);
+        values = a.caches[1] + offset;
+        return {a.caches[0] + offset, bytes};
+      });
+    }
+  }
+
+  SKERRY_DEVICE int page_if_wanted(const Attention& a, int position) const {
+    return position < stretch_.end ? a.page_of(stretch_.sequence, position) : 0;
+  }
+
+  // Sends each lane's range in pieces, and then those that `next` gives it, until that gives an empty one.
+  template <class Next>
+  SKERRY_DEVICE void send(Range range, int piece_bytes, Next next) {
+    const uint32_t in_flight = piece_bytes < chain_.bytes_in_flight ? 2 : 1;
+    int prefetched = 0;  // bytes of the range
+    uint32_t last_start = clock();
+    while (true) {
+      if (range.bytes == 0) range = next(), prefetched = 0;
+      if (!__any_sync(kAllLanes, range.bytes > 0)) return;
+
+      const int bytes = min(range.bytes, piece_bytes);
       const RingCursor place = cursor_.placed(bytes, chain_.ring_bytes);
-      const uint32_t consumed = ChainShared::get().consumed[worker], waiting = (cursor_.pieces - consumed) & 15;
+      const uint32_t consumed = ChainShared::get().consumed[worker_], waiting = (cursor_.pieces - consumed) & 15;
       const bool fits = place.lap_start + place.offset + bytes - (consumed & ~15) <= chain_.ring_bytes;
-      const uint32_t earlier = cursor_.pieces - chain_.pieces_in_flight;
-      const bool landed = RingCursor::barrier(worker, earlier).passed(RingCursor::parity(earlier));
-      const bool ready = bytes > 0 && landed && (waiting == 0 || (waiting < kPiecesAhead && fits));
-      copy(ready, ChainShared::ring(chain_, worker) + place.offset, current.data, bytes);
+      const bool has_room = waiting == 0 || (waiting < kPiecesAhead && fits);
+      const uint32_t earlier = cursor_.pieces - (prefetched > 0 ? 2 : in_flight);
+      const bool landed = RingCursor::barrier(worker_, earlier).passed(RingCursor::parity(earlier));
+      const bool ready = bytes > 0 && landed && has_room;
+      copy(ready, ChainShared::ring(chain_, worker_) + place.offset, range.data, bytes);
+      const uint32_t now = clock();
       if (ready) {
         cursor_ = place.after(bytes);
-        current = {current.data + bytes, current.bytes - bytes};
+        range = {range.data + bytes, range.bytes - bytes};
+        if (prefetched == 0) last_start = now;
+        prefetched = max(0, prefetched - bytes);
+      }
+      if (kHasBulkCopy && chain_.prefetch_cycles > 0 && !ready && (!has_room || prefetched > 0) &&
+          prefetched < range.bytes && now - last_start > (chain_.prefetch_cycles * piece_bytes >> 10)) {
+        const int more = min(piece_bytes, range.bytes - prefetched);
+        prefetch_bulk_to_l2(range.data + prefetched, more);
+        prefetched += more;
+        last_start = now;
       }
     }
   }
@@ -92,7 +117,7 @@ class Streamer {
   SKERRY_DEVICE void copy(bool ready, unsigned char* to, const unsigned char* from, int bytes) const {
     if constexpr (kHasBulkCopy) {
       if (!ready) return;
-      Barrier& landed = RingCursor::barrier(lane_, cursor_.pieces);
+      Barrier& landed = RingCursor::barrier(worker_, cursor_.pieces);
       landed.arrive_expecting(bytes);
       landed.copy_bulk<true>(to, from, bytes);
     } else {
@@ -101,17 +126,19 @@ class Streamer {
         const auto of_worker = [&](auto value) { return __shfl_sync(kAllLanes, value, worker); };
         unsigned char* target = dynamic_shared + of_worker(static_cast<int>(to - dynamic_shared));
         const auto* source = reinterpret_cast<const unsigned char*>(of_worker(reinterpret_cast<uint64_t>(from)));
-        const int size = of_worker(bytes);
-        const uint32_t piece = of_worker(cursor_.pieces);
-        for (int i = lane_ * 16; i < size; i += kWarpSize * 16) copy_16_async(target + i, source + i);
-        RingCursor::barrier(worker, piece).arrive_after_copies();
+        Barrier& landed = RingCursor::barrier(worker, of_worker(cursor_.pieces));
+        copy_together<kWarpSize>(target, source, of_worker(bytes), lane_index());
+        landed.arrive_after_copies();
       }
     }
   }
 
   const Chain& chain_;
-  const int lane_ = lane_index();
+  const int worker_ = min(lane_index(), kWorkers - 1);
+  const bool serves_ = lane_index() < kWorkers;
   RingCursor cursor_;
+  Stretch stretch_{};
+  int first_page_ = 0;
 };
 
 }  // namespace skerry::cuda

@@ -8,13 +8,13 @@ template <int kTokens>
 __global__ __launch_bounds__(kGemmThreads + kWarpgroupSize, 1) void gemm(const __grid_constant__ Gemm p) {
   Ring ring(p);
   ring.init();
-  follow_previous_kernel();
   const int warp = warp_index();
   if (warp >= kGemmWarps) {
     set_register_limit<56, false>();
-    feed_stages<kTokens>(p);
+    feed_stages<kTokens>(p, warp - kGemmWarps);
   } else {
     set_register_limit<224, true>();
+    follow_previous_kernel();
     // Shared patches are gathered last, by when the other blocks have long published theirs.
     Jobs to_multiply(p), to_gather(p);
     for (bool multiplying = true;;) {

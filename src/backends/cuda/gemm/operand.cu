@@ -41,9 +41,10 @@ struct StepValues {
     const auto high = [&](int t) { return pack_halves(runs[t].z * up, runs[t].w * up); };
     unsigned char* span = operand.block(token / operand.block_tokens) + step / kSpanSteps * operand.span_bytes();
     const int row = token % operand.block_tokens, chunk = step % kSpanSteps * 2;
-    *reinterpret_cast<uint4*>(span + slab_offset(operand.block_tokens, row, chunk)) = {low(0), low(1), low(2), low(3)};
-    *reinterpret_cast<uint4*>(span + slab_offset(operand.block_tokens, row, chunk + 1)) = {high(0), high(1), high(2),
-                                                                                           high(3)};
+    *reinterpret_cast<uint4*>(span + Atoms::by_columns(operand.block_tokens).offset(row, chunk)) = {low(0), low(1),
+                                                                                                    low(2), low(3)};
+    *reinterpret_cast<uint4*>(span + Atoms::by_columns(operand.block_tokens).offset(row, chunk + 1)) = {
+        high(0), high(1), high(2), high(3)};
   }
 };
 
@@ -74,7 +75,7 @@ GemmOperand lower_operand(const MatmulStep& step, int block_tokens, Lowering& lo
   const MatmulInput input = matmul_input(step, lowering);
   const int blocks = divide_up(input.tokens, block_tokens);
   GemmOperand operand{.block_tokens = block_tokens, .spans = std::max(1, divide_up(input.columns, kSpanColumns))};
-  operand.slabs = lowering.workspace<unsigned char>(operand.span_bytes() * operand.spans * blocks);
+  operand.halves = lowering.workspace<unsigned char>(operand.span_bytes() * operand.spans * blocks);
   operand.token_factors = lowering.workspace<float>(blocks * block_tokens);
   const dim3 threads(std::min(round_up(operand.spans * kSpanSteps, kWarpSize), kMaxThreads));
   lowering.launch(make_operand, {dim3(input.tokens), threads}, MakeOperand{input, operand});

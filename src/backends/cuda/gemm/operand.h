@@ -5,14 +5,14 @@
 namespace skerry::cuda {
 
 // A matmul's activations as f16, in the very bytes that the tiled kernel wants in shared memory: for each block of
-// tokens, a row of slabs (kernels/mma.cuh), with columns in the order of packed_layout.h.
+// tokens, Atoms::by_columns (kernels/mma.cuh), with columns in the order of packed_layout.h.
 struct GemmOperand {
-  unsigned char* slabs;
+  unsigned char* halves;
   float* token_factors;  // undo each token's scaling, and apply its norm
   int32_t block_tokens, spans;
 
   constexpr size_t span_bytes() const { return static_cast<size_t>(block_tokens) * kSpanColumns * 2; }
-  constexpr unsigned char* block(int index) const { return slabs + index * span_bytes() * spans; }
+  constexpr unsigned char* block(int index) const { return halves + index * span_bytes() * spans; }
 };
 
 // Adds the launch that makes it.

@@ -5,10 +5,11 @@
 #include "backends/cuda/gemm/problem.cuh"
 #include "backends/cuda/kernels/mma.cuh"
 #include "backends/cuda/kernels/unpack.cuh"
+#include "base/math.h"
 
 namespace skerry::cuda {
 
-constexpr int kMaxStages = 10;
+constexpr int kMaxStages = 10, kFeederWarps = 4;
 
 struct StageBarriers {
   Barrier full[kMaxStages], empty[kMaxStages];
@@ -34,7 +35,7 @@ class Ring {
 
   SKERRY_DEVICE void init() const {
     if (threadIdx.x < p_.stages) {
-      barriers().full[threadIdx.x].init(kHasBulkCopy ? 1 : kWarpgroupSize);
+      barriers().full[threadIdx.x].init(kHasBulkCopy ? kFeederWarps : kWarpgroupSize);
       barriers().empty[threadIdx.x].init(kGemmWarps);
     }
     fence_async_shared();
@@ -47,50 +48,55 @@ class Ring {
   uint32_t parity_ = 0;
 };
 
-// With bulk copies, one lane serves each tile. Without them, eight threads do.
+// The last feeder brings the activations. The others bring weights, and so need not wait for the previous kernel.
 template <int kTokens>
-SKERRY_DEVICE void feed_stages(const Gemm& p) {
-  constexpr int kThreadsPerTile = kHasBulkCopy ? 1 : kWarpgroupSize / kPatchTiles;
-  const int thread = threadIdx.x - kGemmThreads, slot = thread / kThreadsPerTile % kPatchTiles;
-  if (kHasBulkCopy && thread >= kWarpSize) return;
+SKERRY_DEVICE void feed_stages(const Gemm& p, int feeder) {
+  constexpr int kWeightFeeders = kFeederWarps - 1, kMostTiles = divide_up(kPatchTiles, kWeightFeeders);
+  const bool brings_operand = feeder == kWeightFeeders;
+  if (brings_operand) follow_previous_kernel();
 
   Ring ring(p);
   Jobs jobs(p);
   for (Job job; jobs.next(p, job);) {
     const Patch patch(p, job.patch);
-    const PackedMatrix& matrix = p.outputs.parts[patch.part_of(slot)].weights;
     const Geometry geometry = p.geometry[patch.part];
-    // Slots past the matrix's end repeat its last tile, and their sums are dropped.
-    const unsigned char* tile =
-        matrix.data + static_cast<size_t>(min(patch.tile_of(slot), matrix.tiles() - 1)) * matrix.tile_bytes;
     const int tile_bytes = geometry.slice_bytes() + geometry.header_bytes,
               operand_bytes = kTokens * geometry.slice_columns * 2;
-    const int span_slices = kSpanColumns / geometry.slice_columns, in_unit = geometry.slices - 1;
+    const int span_slices = geometry.slice_columns == kSpanColumns ? 1 : 2, in_unit = geometry.slices - 1;
+    const int first_slot = feeder * kPatchTiles / kWeightFeeders,
+              slots = (feeder + 1) * kPatchTiles / kWeightFeeders - first_slot;
+    const unsigned char* tiles[kMostTiles];
+#pragma unroll
+    for (int i = 0; i < kMostTiles; ++i) {
+      // Slots past the matrix's end repeat its last tile, and their sums are dropped.
+      const PackedMatrix& matrix = p.outputs.parts[patch.part_of(first_slot + i)].weights;
+      tiles[i] =
+          matrix.data + static_cast<size_t>(min(patch.tile_of(first_slot + i), matrix.tiles() - 1)) * matrix.tile_bytes;
+    }
 
 #pragma unroll 1
     for (int slice = job.first_span * span_slices; slice < job.end_span * span_slices; ++slice, ring.advance()) {
-      const unsigned char* weights =
-          tile + (slice >> in_unit) * geometry.unit_bytes() + (slice & in_unit) * geometry.slice_bytes();
-      const unsigned char* operand = p.operand.block(patch.token_block) + static_cast<size_t>(slice) * operand_bytes;
-      unsigned char* weights_to = ring.stage() + operand_bytes + slot * tile_bytes;
       ring.empty().wait(ring.parity() ^ 1);
-      if constexpr (kHasBulkCopy) {
-        if (thread == 0) {
-          ring.full().arrive_expecting(operand_bytes + kPatchTiles * tile_bytes);
-          ring.full().copy_bulk<false>(ring.stage(), operand, operand_bytes);
-        }
-        __syncwarp();
-        if (thread < kPatchTiles) ring.full().copy_bulk<false>(weights_to, weights, tile_bytes);
+      __syncwarp();
+      if (kHasBulkCopy && !elected()) continue;
+      const auto copy = [&](int to, const unsigned char* from, int bytes) {
+        if constexpr (kHasBulkCopy) ring.full().copy_bulk<false>(ring.stage() + to, from, bytes);
+        if constexpr (!kHasBulkCopy) copy_together<kWarpSize>(ring.stage() + to, from, bytes, lane_index());
+      };
+      ring.full().arrive_expecting(brings_operand ? operand_bytes : slots * tile_bytes);
+      if (brings_operand) {
+        copy(0, p.operand.block(patch.token_block) + static_cast<size_t>(slice) * operand_bytes, operand_bytes);
       } else {
-        for (int i = thread * 16; i < operand_bytes; i += kWarpgroupSize * 16)
-          copy_16_async(ring.stage() + i, operand + i);
-        for (int i = thread % kThreadsPerTile * 16; i < tile_bytes; i += kThreadsPerTile * 16)
-          copy_16_async(weights_to + i, weights + i);
-        ring.full().arrive_after_copies();
+        const int offset = (slice >> in_unit) * geometry.unit_bytes() + (slice & in_unit) * geometry.slice_bytes();
+#pragma unroll
+        for (int i = 0; i < kMostTiles; ++i) {
+          if (i < slots) copy(operand_bytes + (first_slot + i) * tile_bytes, tiles[i] + offset, tile_bytes);
+        }
       }
+      if constexpr (!kHasBulkCopy) ring.full().arrive_after_copies();
     }
   }
-  if constexpr (!kHasBulkCopy) commit_copies(), wait_for_copies<0>();
+  finish_copies();
 }
 
 template <int kTokens>
@@ -149,7 +155,8 @@ SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& p
     for (int step = 0; step < kSteps; step += kBatch) {
       start_products();
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) multiply_by_rows(sums, fragments[step / kBatch % 2][i], operand, step + i);
+      for (int i = 0; i < kBatch; ++i)
+        multiply_by_rows(sums, fragments[step / kBatch % 2][i], operand, Atoms::by_columns(kTokens), step + i);
       commit_products();
       wait_for_products<1>();
       if (step + kBatch == kSteps) {

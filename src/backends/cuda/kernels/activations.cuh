@@ -14,12 +14,8 @@ struct MatmulInput {
   bool aligned;  // rows and the weight can be read as float4
 
   // Columns [column, column + 4) of a row, with zeros past its end.
-  SKERRY_DEVICE float4 load_aligned(const float* row, int column) const {
-    return column < columns ? __ldcg(reinterpret_cast<const float4*>(row + column)) : float4{};
-  }
-
   SKERRY_DEVICE float4 load(const float* row, int column) const {
-    if (aligned) return load_aligned(row, column);
+    if (aligned) return column < columns ? __ldcg(reinterpret_cast<const float4*>(row + column)) : float4{};
     const auto one = [&](int i) { return column + i < columns ? __ldcg(row + column + i) : 0.0f; };
     return {one(0), one(1), one(2), one(3)};
   }
@@ -30,19 +26,32 @@ struct MatmulInput {
   }
 };
 
-inline bool has_aligned_input(const MatmulStep& step) {
-  return step.x.shape[1] % 4 == 0 && step.x.offset % 16 == 0 && step.norm.weight.offset % 16 == 0;
-}
-
 inline MatmulInput matmul_input(const MatmulStep& step, const Lowering& lowering) {
+  const bool aligned = step.x.shape[1] % 4 == 0 && step.x.offset % 16 == 0 && step.norm.weight.offset % 16 == 0;
   return {lowering.address<float>(step.x),       lowering.address<float>(step.norm.weight), step.norm.epsilon,
-          static_cast<int32_t>(step.x.shape[0]), static_cast<int32_t>(step.x.shape[1]),     has_aligned_input(step)};
+          static_cast<int32_t>(step.x.shape[0]), static_cast<int32_t>(step.x.shape[1]),     aligned};
 }
 
 struct MatmulPart {
   PackedMatrix weights;
   const float* bias;
   float* out;
+};
+
+// A value type for ops whose result is about to be rounded to f16, with exp and division in two instructions each.
+struct QuickFloat {
+  float value;
+
+  SKERRY_DEVICE explicit QuickFloat(float x) : value(x) {}
+  SKERRY_DEVICE friend QuickFloat operator+(QuickFloat a, QuickFloat b) { return QuickFloat(a.value + b.value); }
+  SKERRY_DEVICE friend QuickFloat operator-(QuickFloat a, QuickFloat b) { return QuickFloat(a.value - b.value); }
+  SKERRY_DEVICE friend QuickFloat operator*(QuickFloat a, QuickFloat b) { return QuickFloat(a.value * b.value); }
+  SKERRY_DEVICE friend QuickFloat operator/(QuickFloat a, QuickFloat b) {
+    return QuickFloat(a.value * fast_reciprocal(b.value));
+  }
+  SKERRY_DEVICE friend QuickFloat exp(QuickFloat x) {
+    return QuickFloat(fast_exp2(x.value * static_cast<float>(M_LOG2E)));
+  }
 };
 
 enum class Gate : int32_t { none, silu, gelu_tanh };
@@ -53,9 +62,11 @@ struct MatmulOutputs {
   int32_t count;
   Gate gate;
 
+  // Calls visitor with the gate as a function of a float.
   template <class Visitor>
   SKERRY_DEVICE void visit_gate(Visitor visitor) const {
-    gate == Gate::silu ? visitor(portable::Silu{}) : visitor(portable::GeluTanh{});
+    const auto quickly = [](auto op) { return [op](float x) { return op(QuickFloat(x)).value; }; };
+    gate == Gate::silu ? visitor(quickly(portable::Silu{})) : visitor(quickly(portable::GeluTanh{}));
   }
 };
 

@@ -23,16 +23,23 @@ SKERRY_DEVICE void mma(float4& sums, uint4 a, uint32_t b0, uint32_t b1) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
-// A matrix of halves in shared memory is cut into slabs of 64 columns, each 1024-byte aligned. A slab's rows are 128
-// bytes, whose 16-byte chunks are swizzled so that eight rows of one chunk fill all banks.
-constexpr int kSlabColumns = 64, kSlabRowBytes = 128;
+// The tensor cores read a matrix of halves in atoms of 8 rows by 64 columns, each 1024-byte aligned. An atom's
+// 16-byte chunks are swizzled, so that the eight rows of one chunk fill all banks of shared memory.
+constexpr int kAtomBytes = 1024, kAtomColumns = 64;
 
-__host__ SKERRY_DEVICE int slab_offset(int rows, int row, int chunk) {
-  return (chunk / 8 * rows + row) * kSlabRowBytes + ((chunk ^ row) & 7) * 16;
-}
+struct Atoms {
+  int across, down;  // bytes to the next atom
 
-namespace detail {
+  constexpr int offset(uint32_t row, uint32_t chunk) const {
+    return chunk / 8 * across + row / 8 * down + row % 8 * 128 + ((chunk ^ row) & 7) * 16;
+  }
 
+  // Any multiple of 64 columns is contiguous, or any multiple of 8 rows.
+  static constexpr Atoms by_columns(int rows) { return {rows / 8 * kAtomBytes, kAtomBytes}; }
+  static constexpr Atoms by_rows(int columns) { return {kAtomBytes, columns / kAtomColumns * kAtomBytes}; }
+};
+
+// Four 8 x 8 matrices, whose rows the lanes point at in turn.
 template <bool kTransposed>
 SKERRY_DEVICE uint4 load_matrices(uint32_t address) {
   uint4 r;
@@ -47,6 +54,8 @@ SKERRY_DEVICE uint4 load_matrices(uint32_t address) {
   }
   return r;
 }
+
+namespace detail {
 
 #define SKERRY_TILE(i) "+f"(sums[i].x), "+f"(sums[i].y), "+f"(sums[i].z), "+f"(sums[i].w)
 #define SKERRY_TILES_2(i) SKERRY_TILE(i), SKERRY_TILE((i) + 1)
@@ -99,10 +108,10 @@ SKERRY_DEVICE void warpgroup_mma(float4* sums, uint4 a, uint64_t b) {
 #undef SKERRY_TILES_2
 #undef SKERRY_INPUTS
 
-SKERRY_DEVICE uint64_t slab_descriptor(uint32_t slabs, uint32_t slab_bytes, uint32_t offset) {
-  constexpr uint64_t kEightRows = 8 * kSlabRowBytes, kSwizzle128 = 1;
-  const uint32_t low = ((slabs & 0x3ffff) >> 4) + (offset >> 4 | slab_bytes >> 4 << 16);
-  return low | kEightRows >> 4 << 32 | kSwizzle128 << 62;
+SKERRY_DEVICE uint64_t descriptor(uint32_t matrix, Atoms atoms, uint32_t offset) {
+  constexpr uint64_t kSwizzle128 = 1;
+  const uint32_t low = ((matrix & 0x3ffff) >> 4) + (offset >> 4 | atoms.across >> 4 << 16);
+  return low | static_cast<uint64_t>(atoms.down >> 4) << 32 | kSwizzle128 << 62;
 }
 
 }  // namespace detail
@@ -137,20 +146,20 @@ SKERRY_DEVICE void pin(T (&values)[kCount]) {
   for (T& value : values) pin(value);
 }
 
-// sums[i] += a[i] * B^T, where B is columns [16 * step, 16 * step + 16) of the slabs at `b`, which have 8 * kGroups
-// rows.
+// sums[i] += a[i] * B^T, where B is columns [16 * step, 16 * step + 16) of the matrix at `b`.
 template <int kTiles, int kGroups>
-SKERRY_DEVICE void multiply_by_rows(float4 (&sums)[kTiles][kGroups], const uint4 (&a)[kTiles], uint32_t b, int step) {
+SKERRY_DEVICE void multiply_by_rows(float4 (&sums)[kTiles][kGroups], const uint4 (&a)[kTiles], uint32_t b, Atoms atoms,
+                                    int step) {
   if constexpr (kHasWarpgroupMma) {
-    const uint64_t operand = detail::slab_descriptor(b, 16, slab_offset(8 * kGroups, 0, 2 * step));
+    const uint64_t operand = detail::descriptor(b, atoms, atoms.offset(0, 2 * step));
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) detail::warpgroup_mma<false, kGroups>(sums[i], a[i], operand);
   } else {
     const int lane = lane_index();
-    const uint32_t own = b + slab_offset(8 * kGroups, lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
+    const uint32_t own = b + atoms.offset(lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
 #pragma unroll
     for (int n = 0; n < kGroups; n += 2) {
-      const uint4 rows = detail::load_matrices<false>(own + n * 8 * kSlabRowBytes);
+      const uint4 rows = load_matrices<false>(own + n * atoms.down);
 #pragma unroll
       for (int i = 0; i < kTiles; ++i) {
         mma(sums[i][n], a[i], rows.x, rows.y);
@@ -160,21 +169,20 @@ SKERRY_DEVICE void multiply_by_rows(float4 (&sums)[kTiles][kGroups], const uint4
   }
 }
 
-// sums += a * B, where B is rows [16 * step, 16 * step + 16) of the slabs at `b`, which have kRows rows.
-template <int kRows, int kGroups>
-SKERRY_DEVICE void multiply_by_columns(float4 (&sums)[kGroups], uint4 a, uint32_t b, int step) {
+// sums += a * B, where B is rows [16 * step, 16 * step + 16) of the matrix at `b`.
+template <int kGroups>
+SKERRY_DEVICE void multiply_by_columns(float4 (&sums)[kGroups], uint4 a, uint32_t b, Atoms atoms, int step) {
   if constexpr (kHasWarpgroupMma) {
     constexpr int kWidth = kGroups < 16 ? kGroups : 16;
 #pragma unroll
     for (int n = 0; n < kGroups; n += kWidth) {
-      const uint64_t operand = detail::slab_descriptor(b, kRows * kSlabRowBytes, slab_offset(kRows, 16 * step, n));
-      detail::warpgroup_mma<true, kWidth>(sums + n, a, operand);
+      detail::warpgroup_mma<true, kWidth>(sums + n, a, detail::descriptor(b, atoms, atoms.offset(16 * step, n)));
     }
   } else {
     const int lane = lane_index();
 #pragma unroll
     for (int n = 0; n < kGroups; n += 2) {
-      const uint4 columns = detail::load_matrices<true>(b + slab_offset(kRows, 16 * step + lane % 16, n + lane / 16));
+      const uint4 columns = load_matrices<true>(b + 2 * step * atoms.down + atoms.offset(lane % 16, n + lane / 16));
       mma(sums[n], a, columns.x, columns.y);
       mma(sums[n + 1], a, columns.z, columns.w);
     }

@@ -20,21 +20,34 @@ constexpr bool kHasBulkCopy = false;
 
 extern __shared__ __align__(1024) unsigned char dynamic_shared[];
 
-SKERRY_DEVICE int lane_index() { return static_cast<int>(threadIdx.x) % kWarpSize; }
+SKERRY_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
 // The shuffle tells the compiler that the value is the same across the warp.
 SKERRY_DEVICE int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x) / kWarpSize, 0); }
 
 SKERRY_DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// A kernel may start while the one before it is still running, and must call this before it touches what that one
-// does. Pointers to such data must not be __restrict__, which lets loads pass the wait.
+// A kernel may start while the one before it is still running, and a thread must call this before it touches what that
+// one does. Pointers to such data must not be __restrict__, which lets loads pass the wait.
 SKERRY_DEVICE void follow_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
+
+// True in one lane of a converged warp. Unlike a test of the lane, it lets a bulk copy take uniform registers.
+SKERRY_DEVICE bool elected() {
+#if __CUDA_ARCH__ >= 900
+  uint32_t chosen;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(chosen));
+  return chosen != 0;
+#else
+  return lane_index() == 0;
+#endif
+}
+
+SKERRY_DEVICE void sync_warpgroup() { asm volatile("bar.sync %0, 128;" ::"r"(2 + threadIdx.x / 128) : "memory"); }
 
 // A barrier for the block's first kThreads threads.
 template <int kThreads>
@@ -53,10 +66,23 @@ SKERRY_DEVICE void add_release(uint32_t* counter) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
-SKERRY_DEVICE uint32_t add_acquire_release(uint32_t* counter) {
-  uint32_t before;
-  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
-  return before;
+// Loads and stores that other blocks may make at the same time. Each word is whole, and they order nothing else.
+SKERRY_DEVICE float load_relaxed(const float* global) {
+  float value;
+  asm volatile("ld.relaxed.gpu.global.f32 %0, [%1];" : "=f"(value) : "l"(global));
+  return value;
+}
+
+SKERRY_DEVICE float4 load_relaxed(const float4* global) {
+  float4 v;
+  asm volatile("ld.relaxed.gpu.global.v4.f32 {%0,%1,%2,%3}, [%4];"
+               : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
+               : "l"(global));
+  return v;
+}
+
+SKERRY_DEVICE void store_relaxed(float* global, float value) {
+  asm volatile("st.relaxed.gpu.global.f32 [%0], %1;" ::"l"(global), "f"(value));
 }
 
 SKERRY_DEVICE void wait_until_at_least(const uint32_t* counter, uint32_t target) {
@@ -67,6 +93,20 @@ SKERRY_DEVICE void wait_until_at_least(const uint32_t* counter, uint32_t target)
 }
 
 SKERRY_DEVICE void prefetch_to_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
+
+// Does nothing before sm_90.
+SKERRY_DEVICE void prefetch_bulk_to_l2([[maybe_unused]] const void* global, [[maybe_unused]] uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(global), "r"(bytes), "l"(policy));
+#endif
+}
+
+SKERRY_DEVICE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 
 SKERRY_DEVICE uint64_t nanoseconds() {
   uint64_t time;
@@ -93,18 +133,20 @@ SKERRY_DEVICE void load_shared_if(bool wanted, uint32_t address, uint4& value) {
                : "r"(address), "r"(static_cast<uint32_t>(wanted)));
 }
 
-// Starts a copy of 16 bytes, or of zeros where `wanted` is false.
-SKERRY_DEVICE void copy_16_async(void* shared, const void* global, bool wanted = true) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
-               "r"(wanted ? 16 : 0)
-               : "memory");
+// The kThreads threads that call this start a copy together, of a multiple of 16 bytes.
+template <int kThreads>
+SKERRY_DEVICE void copy_together(unsigned char* shared, const void* global, int bytes, int thread) {
+#pragma unroll 4
+  for (int i = thread * 16; i < bytes; i += kThreads * 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared + i)),
+                 "l"(static_cast<const unsigned char*>(global) + i)
+                 : "memory");
+  }
 }
 
-SKERRY_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int kStillPending>
-SKERRY_DEVICE void wait_for_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kStillPending) : "memory");
+// A thread must not end while its copies are under way.
+SKERRY_DEVICE void finish_copies() {
+  if constexpr (!kHasBulkCopy) asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 // A barrier in shared memory that threads and copies arrive at. Uses alternate in parity, starting with 0.
@@ -170,7 +212,7 @@ class Barrier {
 #endif
   }
 
-  // One arrival, once this thread's copy_16_async calls have landed.
+  // One arrival, once this thread's copy_together calls have landed.
   SKERRY_DEVICE void arrive_after_copies() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
   }

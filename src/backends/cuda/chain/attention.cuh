@@ -1,0 +1,297 @@
+// A block's part of attention for single tokens: up to eight query heads that share a kv head, over a stretch of
+// positions.
+#pragma once
+
+#include "backends/cuda/chain/shares.cuh"
+
+namespace skerry::cuda {
+
+template <int kSize>
+struct AttentionArea {
+  static constexpr int kHeads = TokenAttention::kBlockHeads;
+  static constexpr int kJoinedHeads = 512 / kSize;  // at once
+
+  int32_t top[kHeads];  // as ordered integers
+  float totals[kWorkers][kHeads];
+  // Rows are padded against bank conflicts.
+  union __align__(16) {
+    struct {
+      half q[kHeads][kSize + 8];
+      half fresh[2][kChainTokens][kSize];  // keys and values, from the stretch's first fresh position on
+    } in;
+    float sums[kWorkers][kJoinedHeads][kSize + 4];
+  };
+};
+
+template <int kSize>
+class AttentionWorker {
+ public:
+  using Area = AttentionArea<kSize>;
+
+  SKERRY_DEVICE AttentionWorker(const ChainStep& step, Worker& worker, int slot)
+      : step_(step),
+        p_(step.attention),
+        a_(p_.a),
+        s_(ChainShared::get().stretch),
+        area_(*reinterpret_cast<Area*>(ChainShared::area())),
+        worker_(worker),
+        slot_(slot) {}
+
+  SKERRY_DEVICE void run() {
+    if (s_.split < s_.splits) {
+      prepare();
+      worker_.trace(0);
+      sync_first<kWorkerThreads>();
+      worker_.trace(1);
+      attend();
+      worker_.trace(2);
+      join_workers();
+    }
+    if (s_.split < s_.splits && s_.splits > 1) return join_splits();
+    // A mailbox is written whole each time.
+    const Sender partials(p_.partials, worker_.runs);
+    const int size = p_.max_splits > 1 ? p_.partial_heads * kPartialSize : 0;
+    for (int i = threadIdx.x; i < size; i += kWorkerThreads) partials.send(slot_ * size + i, 0);
+  }
+
+ private:
+  static constexpr int kPositions = piece_positions(kSize), kGroups = kPositions / 8,
+                       kPieceBytes = kPositions * kSize * 2;
+  static constexpr int kPartialSize = kSize + 2;
+
+  // Flipping the magnitude of negative floats orders their bits as integers. It is its own inverse.
+  static SKERRY_DEVICE int32_t flip(int32_t bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
+  SKERRY_DEVICE float joined_top(int head) const { return __int_as_float(flip(area_.top[head])); }
+
+  // A warp for each query head, and for the key and the value of each fresh position in the stretch.
+  SKERRY_DEVICE void prepare() const {
+    if (threadIdx.x < Area::kHeads) area_.top[threadIdx.x] = flip(__float_as_int(kNoScore));
+    const int first_fresh = max(s_.fresh, s_.begin), tasks = s_.heads + 2 * max(0, s_.end - first_fresh);
+    Receiver receiver(step_.received, worker_.runs);
+#pragma unroll 1
+    for (int task = worker_.index; task < tasks; task += kWorkers) {
+      const uint32_t kv_task = task - s_.heads;
+      const bool is_query = task < s_.heads;
+      const int kind = is_query ? Attention::kQueries : Attention::kKeys + kv_task % 2;
+      const int position = is_query ? s_.position : first_fresh + kv_task / 2,
+                token = s_.token + position - s_.position;
+      const float* head = a_.inputs[kind].data + token * a_.inputs[kind].token_stride +
+                          (is_query ? s_.first_head + task : s_.kv_head) * a_.size;
+      half* to = is_query ? area_.in.q[task] : area_.in.fresh[kv_task % 2][kv_task / 2];
+      // Each token's first block of heads stores it.
+      const bool stores = !is_query && position == s_.position && s_.first_head == s_.kv_head * a_.group;
+      unsigned char* slots = a_.caches[kv_task % 2] + a_.cache_offset(s_.page, s_.kv_head, position, kSize);
+
+      const HeadTransform<kSize> transform(a_, kind, token);
+      typename HeadTransform<kSize>::Loaded x;
+      do {
+        x = transform.load(head);
+#pragma unroll
+        for (int n = 0; n < kSize / kWarpSize; ++n)
+          x.own[n] = receiver.open(x.own[n]), x.partner[n] = receiver.open(x.partner[n]);
+      } while (receiver.must_retry());
+      transform.apply(x, [&](int i, half value) {
+        to[i] = value;
+        if (stores) cached_element<kSize>(slots, position, i) = value;
+      });
+    }
+  }
+
+  // The next piece of keys or values, with any fresh positions put in.
+  SKERRY_DEVICE uint32_t take(int which, int start, int first_fresh, int end) const {
+    unsigned char* piece = worker_.take(kPieceBytes);
+#pragma unroll 1
+    for (int position = max(start, first_fresh); position < min(start + kPositions, end); ++position) {
+      const auto* fresh = reinterpret_cast<const uint4*>(area_.in.fresh[which][position - first_fresh]);
+      if (lane_ < kSize / 8)
+        *reinterpret_cast<uint4*>(piece + Atoms::by_rows(kSize).offset(position - start, lane_)) = fresh[lane_];
+    }
+    __syncwarp();
+    return shared_address(piece);
+  }
+
+  // Eight positions by 32 columns of a piece.
+  template <bool kTransposed>
+  SKERRY_DEVICE uint4 load(uint32_t piece, int group, int column) const {
+    return load_matrices<kTransposed>(piece +
+                                      Atoms::by_rows(kSize).offset(8 * group + lane_ % 8, column / 8 + lane_ / 8));
+  }
+
+  // Scores are Q * K^T, whose sums lie just as P must for V^T * P.
+  SKERRY_DEVICE void attend() {
+    const int begin = s_.begin, end = s_.end, first_fresh = max(s_.fresh, begin), t = lane_ % 4;
+    const uint32_t q = shared_address(&area_.in.q[min(lane_ % 8, s_.heads - 1)][lane_ / 8 * 8]);
+    const float scale = a_.score_scale;
+#pragma unroll 1
+    for (int start = s_.start + worker_.index * kPositions; start < end; start += kWorkers * kPositions) {
+      const uint32_t keys = take(0, start, first_fresh, end);
+      float4 scores[kGroups][2] = {};
+#pragma unroll
+      for (int column = 0; column < kSize; column += 32) {
+        const uint4 queries = load_matrices<false>(q + 2 * column);
+#pragma unroll
+        for (int n = 0; n < kGroups; ++n) {
+          const uint4 k = load<false>(keys, n, column);
+          mma(scores[n][0], {queries.x, 0, queries.y, 0}, k.x, k.y);
+          mma(scores[n][1], {queries.z, 0, queries.w, 0}, k.z, k.w);
+        }
+      }
+      worker_.release();
+
+      float2 weights[kGroups];
+      uint32_t seen[kGroups], p[2] = {};  // a slot that is not seen may hold NaN, which a weight of zero does not hide
+      float top = top_;
+#pragma unroll
+      for (int n = 0; n < kGroups; ++n) {
+        const int position = start + 8 * n + 2 * t;
+        const bool first = position >= begin && position < end, second = position + 1 >= begin && position + 1 < end;
+        weights[n] = {first ? (scores[n][0].x + scores[n][1].x) * scale : -INFINITY,
+                      second ? (scores[n][0].y + scores[n][1].y) * scale : -INFINITY};
+        seen[n] = (first ? 0xffff : 0) | (second ? 0xffff0000 : 0);
+        top = fmaxf(top, fmaxf(weights[n].x, weights[n].y));
+      }
+      shrink_to(warp_reduce<4>(top, Max{}));
+#pragma unroll
+      for (int n = 0; n < kGroups; ++n) {
+        const float first = fast_exp2(weights[n].x - top_), second = fast_exp2(weights[n].y - top_);
+        total_ += first + second;
+        p[n] = pack_halves(first, second);
+      }
+
+      const uint32_t values = take(1, start, first_fresh, end);
+#pragma unroll
+      for (int column = 0; column < kSize; column += 32) {
+        uint4 v[2] = {};
+#pragma unroll
+        for (int n = 0; n < kGroups; ++n) {
+          const uint4 all = load<true>(values, n, column);
+          v[n] = {all.x & seen[n], all.y & seen[n], all.z & seen[n], all.w & seen[n]};
+        }
+        mma(sums_[column / 16], {v[0].x, v[0].y, v[1].x, v[1].y}, p[0], p[1]);
+        mma(sums_[column / 16 + 1], {v[0].z, v[0].w, v[1].z, v[1].w}, p[0], p[1]);
+      }
+      worker_.release();
+    }
+  }
+
+  SKERRY_DEVICE void shrink_to(float top) {
+    const float shrink = fast_exp2(top_ - top);
+    top_ = top;
+    total_ *= shrink;
+    const float even = __shfl_sync(kAllLanes, shrink, lane_ % 4 * 8),
+                odd = __shfl_sync(kAllLanes, shrink, lane_ % 4 * 8 + 4);
+#pragma unroll
+    for (float4& sums : sums_) sums = sums * float4{even, odd, even, odd};
+  }
+
+  SKERRY_DEVICE void output(int head, int column, float sum, float total) const {
+    const int index = (s_.token * a_.heads + s_.first_head + head) * a_.size + column;
+    const float value = total == 0 ? 0.0f : sum / total;
+    if (column >= a_.size) return;
+    Sender(step_.sent, worker_.runs).send(index, value);
+    __stcg(a_.out + index, value);
+  }
+
+  SKERRY_DEVICE int partial(int split, int head) const {
+    return ((slot_ - s_.split + split) * p_.partial_heads + head) * kPartialSize;
+  }
+
+  SKERRY_DEVICE void join_workers() {
+    const int g = lane_ / 4, t = lane_ % 4,
+              active = min(kWorkers,
+                           static_cast<int>(static_cast<uint32_t>(s_.end - s_.start + kPositions - 1) / kPositions));
+    const bool worked = worker_.index < active;
+    if (worked && t == 0) atomicMax(&area_.top[g], flip(__float_as_int(top_)));
+    sync_first<kWorkerThreads>();
+    if (worked) {
+      shrink_to(joined_top(g));
+      area_.totals[worker_.index][g] = warp_reduce<4>(total_, Sum{});
+    }
+    const int heads = s_.splits > 1 ? p_.partial_heads : s_.heads;
+#pragma unroll 1
+    for (int first = 0; first < heads; first += Area::kJoinedHeads) {
+      if (first > 0) sync_first<kWorkerThreads>();
+      if (worked && 2 * t >= first && 2 * t < first + Area::kJoinedHeads) {
+        float* to = &area_.sums[worker_.index][2 * t - first][g];
+#pragma unroll
+        for (int m = 0; m < kSize / 16; ++m) {
+          to[16 * m] = sums_[m].x, to[16 * m + 8] = sums_[m].z;
+          to[kSize + 4 + 16 * m] = sums_[m].y, to[kSize + 4 + 16 * m + 8] = sums_[m].w;
+        }
+      }
+      sync_first<kWorkerThreads>();
+      const int own = threadIdx.x / (kSize / 2), head = first + own, column = threadIdx.x % (kSize / 2) * 2;
+      if (own >= Area::kJoinedHeads || head >= heads) continue;
+      float2 sum{};
+      float total = 0;
+#pragma unroll
+      for (int worker = 0; worker < kWorkers; ++worker) {
+        const float2 more =
+            worker < active ? *reinterpret_cast<const float2*>(&area_.sums[worker][own][column]) : float2{};
+        sum = {sum.x + more.x, sum.y + more.y};
+        total += worker < active ? area_.totals[worker][head] : 0.0f;
+      }
+      if (s_.splits == 1) {
+        output(head, column, sum.x, total), output(head, column + 1, sum.y, total);
+      } else {
+        const Sender partials(p_.partials, worker_.runs);
+        const int at = partial(s_.split, head);
+        partials.send(at + column, sum.x), partials.send(at + column + 1, sum.y);
+        if (column == 0) partials.send(at + kSize, joined_top(head)), partials.send(at + kSize + 1, total);
+      }
+    }
+  }
+
+  // All of an item's splits run at once, and share this out. A warp takes eight columns of a head; lane 4i + j reads
+  // two of them from splits i, i + 8 and so on.
+  SKERRY_DEVICE void join_splits() const {
+    constexpr int kRounds = kMaxSplits / 8;
+    Receiver receiver(p_.partials, worker_.runs);
+    const int splits = s_.splits;
+#pragma unroll 1
+    for (int task = worker_.index * splits + s_.split; task < s_.heads * (kSize / 8); task += kWorkers * splits) {
+      const int head = task / (kSize / 8), column = task % (kSize / 8) * 8 + lane_ % 4 * 2;
+      float4 pieces[kRounds];  // two sums, the top and the total
+      do {
+#pragma unroll
+        for (int i = 0; i < kRounds; ++i) {
+          const float* from = p_.partials.values + partial(min(static_cast<int>(8 * i + lane_ / 4), splits - 1), head);
+          pieces[i] = {load_relaxed(from + column), load_relaxed(from + column + 1), load_relaxed(from + kSize),
+                       load_relaxed(from + kSize + 1)};
+        }
+#pragma unroll
+        for (float4& piece : pieces) piece = receiver.open(piece);
+      } while (receiver.must_retry());
+
+      float top = kNoScore;
+#pragma unroll
+      for (const float4& piece : pieces) top = fmaxf(top, piece.z);
+      top = __int_as_float(flip(__reduce_max_sync(kAllLanes, flip(__float_as_int(top)))));
+      float4 sum{};
+#pragma unroll
+      for (int i = 0; i < kRounds; ++i) {
+        const float weight = fast_exp2(pieces[i].z - top);
+        if (8 * i + lane_ / 4 < splits) sum = sum + pieces[i] * float4{weight, weight, 0, weight};
+      }
+#pragma unroll
+      for (int distance = 4; distance < kWarpSize; distance *= 2) {
+        const auto other = [&](float value) { return __shfl_xor_sync(kAllLanes, value, distance); };
+        sum = sum + float4{other(sum.x), other(sum.y), 0, other(sum.w)};
+      }
+      if (lane_ < 8) output(head, column + lane_ / 4, lane_ < 4 ? sum.x : sum.y, sum.w);
+    }
+  }
+
+  const ChainStep& step_;
+  const TokenAttention& p_;
+  const Attention& a_;
+  const Stretch& s_;
+  Area& area_;
+  Worker& worker_;
+  const int slot_;
+  const uint32_t lane_ = lane_index();
+  float top_ = kNoScore, total_ = 0;  // of head g
+  float4 sums_[kSize / 16] = {};      // elements 16m + g and 16m + g + 8, of heads 2t and 2t + 1
+};
+
+}  // namespace skerry::cuda

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "backends/cuda/chain/attention.cuh"
+#include "backends/cuda/chain/keeper.cuh"
+#include "backends/cuda/chain/matvec.cuh"
+#include "backends/cuda/chain/streamer.cuh"
+
+namespace skerry::cuda {
+
+SKERRY_DEVICE void attend_slots(const ChainStep& step, Worker& worker) {
+  const TokenAttention& p = step.attention;
+  for (int slot = blockIdx.x; slot < p.slots; slot += gridDim.x) {
+    if (!p.same_stretches) {
+      const Stretch stretch = worker.index == 0 ? stretch_of(p, slot) : Stretch{};
+      sync_first<kWorkerThreads>();
+      if (threadIdx.x == 0) ChainShared::get().stretch = stretch;
+      sync_first<kWorkerThreads>();
+    }
+    visit_head_size(p.a.size, [&](auto size) { AttentionWorker<size()>(step, worker, slot).run(); });
+  }
+}
+
+template <bool kOneToken>
+__global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_constant__ Chain chain) {
+  ChainShared& shared = ChainShared::get();
+  if (threadIdx.x < kWorkers * kPiecesAhead)
+    shared.landed[threadIdx.x / kPiecesAhead][threadIdx.x % kPiecesAhead].init(kHasBulkCopy ? 1 : kWarpSize);
+  if (threadIdx.x < kWorkers) shared.consumed[threadIdx.x] = 0;
+  if (threadIdx.x == 0)
+    shared.steps_described = 0, shared.steps_streamed = 0, shared.steps_finished_here = 0,
+    shared.steps_finished_everywhere = 0;
+  fence_async_shared();
+  __syncthreads();
+
+  const int warp = warp_index();
+  if (warp == kWorkers) return Streamer(chain).run();
+  if (warp > kWorkers) return Keeper(chain).run();
+  Worker worker(chain, warp);
+  follow_previous_kernel();
+  for (int index = 0; index < chain.count; ++index) {
+    wait_for_count(shared.steps_described, index + 1);
+    const ChainStep& step = ChainShared::step(index);
+    wait_for_count(shared.steps_finished_everywhere, step.finished_before);
+    step.is_attention ? attend_slots(step, worker) : MatvecWorker<kOneToken>(step, worker).run();
+    sync_first<kWorkerThreads>();
+    worker.trace(3);
+    if (threadIdx.x == 0) shared.steps_finished_here = index + 1;
+  }
+}
+
+}  // namespace skerry::cuda
