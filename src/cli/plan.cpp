@@ -9,6 +9,8 @@
 #include "engine/fit.h"
 #include "engine/step_graph.h"
 #include "plan/describe.h"
+#include "plan/plan.h"
+#include "plan/splits.h"
 
 namespace skerry::cli {
 namespace {
@@ -37,18 +39,30 @@ class PlanCommand : public Command {
     Fit fit = fit_model(*model, device, fusions, model_.engine);
     require(tokens_ <= fit.options.context, "a step of {} tokens is longer than the context of {}", tokens_,
             fit.options.context);
-    const Schedule schedule = plan_step(*model, fusions, fit.options, Bucket::drawing(tokens_, 1));
-    fit.working_bytes = std::max(fit.working_bytes, footprint(schedule).scratch);
+    Graph graph;
+    const StepTensors tensors(graph, *model, Cache(model->spec(), fit.options), Bucket::drawing(tokens_, 1));
+    const std::vector<Site> sites{{device.name, fusions}};
+    const std::vector<Split> splits = split_graph(graph, sites).splits;
 
     nlohmann::ordered_json launches = nlohmann::ordered_json::object();
-    for (const Step& step : schedule.steps) launches[label(step)] = launches.value(label(step), 0) + 1;
-    const size_t splits = 1;  // a schedule belongs to one device
+    size_t launch_count = 0, copied_bytes = 0;
+    std::string listing;
+    for (size_t index = 0; index < splits.size(); ++index) {
+      const Site& site = sites[splits[index].site];
+      const Schedule schedule = plan_graph(*splits[index].graph, site.fusions).schedule;
+      for (const Step& step : schedule.steps) launches[label(step)] = launches.value(label(step), 0) + 1;
+      launch_count += schedule.steps.size();
+      copied_bytes += splits[index].copied_bytes();
+      fit.working_bytes = std::max(fit.working_bytes, footprint(schedule).scratch);
+      listing += describe(splits[index], index, site.name, schedule) + "\n" + (steps_ ? describe(schedule) : "");
+    }
     if (json_) {
       print_json({{"device", device.name},
                   {"tokens", tokens_},
                   {"context", fit.options.context},
-                  {"launches", schedule.steps.size()},
-                  {"splits", splits},
+                  {"launches", launch_count},
+                  {"splits", splits.size()},
+                  {"copied_bytes", copied_bytes},
                   {"bytes", fit.bytes()},
                   {"weight_bytes", fit.weight_bytes},
                   {"cache_bytes", fit.cache_bytes},
@@ -56,10 +70,10 @@ class PlanCommand : public Command {
                   {"launches_by_kind", launches}});
       return;
     }
-    if (steps_) fmt::print("{}\n", describe(schedule));
+    fmt::print("{}\n", listing);
     Table kinds({fmt::format("a step of {} on {}", tokens_, device.name), "launches"});
     for (const auto& [kind, count] : launches.items()) kinds.add({kind, count.dump()});
-    kinds.add({fmt::format("total, in {} split", splits), std::to_string(schedule.steps.size())});
+    kinds.add({"total", std::to_string(launch_count)});
     kinds.print();
     fmt::print("\n");
     Table memory({"memory", "size"});

@@ -63,6 +63,9 @@ class Device {
   virtual DeviceInfo info() const = 0;
   virtual Fusions fusions() const = 0;
 
+  // Why the device cannot run a step, or nothing if it can. One that runs steps also runs the fusions that it lists.
+  virtual std::string refusal(const Step&) const { return {}; }
+
   // Gives the variable's memory, filled from its source or with zeros. Running out of memory is an Error.
   virtual std::shared_ptr<Buffer> load(const Variable& variable) = 0;
 

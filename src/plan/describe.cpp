@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "plan/splits.h"
+
 namespace skerry {
 namespace {
 
@@ -33,6 +35,12 @@ std::string describe(const Schedule& schedule) {
     text += "\n";
   }
   return text;
+}
+
+std::string describe(const Split& split, size_t index, std::string_view device, const Schedule& schedule) {
+  const size_t launches = schedule.steps.size();
+  return fmt::format("split {} on {}: {} launch{}, {} bytes copied in", index + 1, device, launches,
+                     launches == 1 ? "" : "es", split.copied_bytes());
 }
 
 }  // namespace skerry

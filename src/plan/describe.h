@@ -21,4 +21,9 @@ Footprint footprint(const Schedule& schedule);
 // Variables go by their names, and other operands by region, offset in bytes and shape.
 std::string describe(const Schedule& schedule);
 
+struct Split;
+
+// "split 2 on cpu: 3 launches, 4096 bytes copied in". The index counts from 0.
+std::string describe(const Split& split, size_t index, std::string_view device, const Schedule& schedule);
+
 }  // namespace skerry

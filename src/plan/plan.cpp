@@ -47,16 +47,18 @@ PlannedGraph plan_graph(const Graph& graph, const Fusions& fusions) {
 }
 
 void load_variable(Variable& variable, Device& device) {
-  if (!variable.buffer) {
-    variable.buffer = device.load(variable);
-    variable.device_id = device.id();
-  }
-  if (variable.device_id != device.id()) {
+  if (variable.device_id != 0 && variable.device_id != device.id()) {
     fail("{} is already loaded on another device, so {} cannot use it", variable.name, device.info().name);
   }
+  if (!variable.buffer) variable.buffer = device.load(variable);
+  variable.device_id = device.id();
 }
 
 Plan::Plan(const Graph& graph, Device& device) : planned_(plan_graph(graph, device.fusions())) {
+  for (const Step& step : schedule().steps) {
+    const std::string reason = device.refusal(step);
+    if (!reason.empty()) fail("{} cannot run {}: {}", device.info().name, label(step), reason);
+  }
   for (const std::shared_ptr<Variable>& variable : variables(schedule())) load_variable(*variable, device);
   program_ =
       schedule().steps.empty() ? std::make_unique<EmptyProgram>(schedule().input_bytes) : device.compile(schedule());

@@ -1,0 +1,76 @@
+#include "plan/split_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+
+#include "base/log.h"
+#include "plan/describe.h"
+
+namespace skerry {
+namespace {
+
+void report_once(const std::string& sentence) {
+  static std::mutex mutex;
+  static std::set<std::string> reported;
+  const std::lock_guard lock(mutex);
+  if (reported.insert(sentence).second) log(LogLevel::warn, "{}", sentence);
+}
+
+}  // namespace
+
+std::vector<Site> sites_of(const Devices& devices) {
+  std::vector<Site> sites;
+  for (const std::shared_ptr<Device>& device : devices) {
+    require(device != nullptr, "a plan's device is missing");
+    sites.push_back(Site::of(*device));
+  }
+  return sites;
+}
+
+SplitPlan::SplitPlan(const Graph& graph, const Devices& devices, const Watch& watch)
+    : SplitPlan(split_graph(graph, sites_of(devices), watch), devices) {}
+
+SplitPlan::SplitPlan(SplitGraph graph, const Devices& devices) : graph_(std::move(graph)), devices_(devices) {
+  std::ranges::for_each(graph_.departures, report_once);
+  for (const Split& split : graph_.splits) plans_.emplace_back(*split.graph, *devices.at(split.site));
+}
+
+void SplitPlan::run(const Observer& observer) {
+  for (size_t index = 0; index < plans_.size(); ++index) {
+    const Split& split = graph_.splits[index];
+    Plan& plan = plans_[index];
+    for (const auto& [from, from_input, to] : split.copies) {
+      Plan& origin = plans_[from.split];
+      const std::span<const std::byte> bytes =
+          from_input ? origin.input<std::byte>(from.tensor) : origin.output<std::byte>(from.tensor);
+      std::ranges::copy(bytes, plan.input<std::byte>(to).begin());
+    }
+    plan.run();
+    if (!observer) continue;
+    for (const auto& [what, tensor] : split.watched) observer(what, plan.output<std::byte>(tensor));
+  }
+}
+
+std::string SplitPlan::describe() const {
+  std::string text;
+  for (size_t index = 0; index < plans_.size(); ++index) {
+    const Split& split = graph_.splits[index];
+    text += skerry::describe(split, index, devices_[split.site]->info().name, plans_[index].schedule()) + "\n";
+    text += skerry::describe(plans_[index].schedule());
+  }
+  for (const std::string& sentence : graph_.departures) text += sentence + "\n";
+  return text;
+}
+
+Location SplitPlan::locate(const Tensor& tensor) const {
+  require(tensor && &tensor.graph() == graph_.source && tensor.node() < std::ssize(graph_.locations) &&
+              graph_.locations[tensor.node()].split >= 0,
+          "plan: expected an input or output of its graph, got another tensor of {}", tensor.shape());
+  const auto& [split, whole] = graph_.locations[tensor.node()];
+  return {split, Tensor(whole.graph(), whole.node(), tensor.type(), tensor.shape(), tensor.strides(), tensor.offset())};
+}
+
+}  // namespace skerry

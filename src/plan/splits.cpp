@@ -1,0 +1,134 @@
+#include "plan/splits.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "plan/passes.h"
+#include "plan/placement.h"
+
+namespace skerry {
+namespace {
+
+// Writes each split's nodes into a graph of its own, which is then planned like any other.
+class Cutter {
+ public:
+  Cutter(const Draft& draft, const Constraints& constraints, const Placement& placement, const Watch& watch)
+      : draft_(draft), constraints_(constraints), placement_(placement), watch_(watch) {}
+
+  SplitGraph cut() && {
+    cut_.splits.resize(std::max<size_t>(placement_.site_of.size(), 1));
+    cut_.locations.resize(draft_.size());
+    std::vector<std::vector<int>> members(cut_.splits.size());
+    for (int id = 0; id < draft_.size(); ++id) {
+      if (draft_.is_pending(id)) members[placement_.split_of[id]].push_back(id);
+    }
+    for (int split = 0; split < std::ssize(placement_.site_of); ++split) {
+      cut_.splits[split].site = placement_.site_of[split];
+      for (const int id : members[split]) add(id, split);
+    }
+    // The host may write an input that nothing reads, and read an output that is empty.
+    for (int id = 0; id < draft_.size(); ++id) {
+      const Node& node = draft_.node(id);
+      if (cut_.locations[id].split < 0 && (node.is<Node::Input>() || node.is_output)) bring(id, 0);
+    }
+    return std::move(cut_);
+  }
+
+ private:
+  void add(int id, int index) {
+    Split& split = cut_.splits[index];
+    Node node = draft_.node(id);
+    for (Tensor& input : node.inputs) {
+      const int source = bring(input.node(), index).node();
+      input = Tensor(*split.graph, source, input.type(), input.shape(), input.strides(), input.offset());
+    }
+    const Intermediate what{id, watch_ ? label(lower(draft_, id)) : "", node.type, node.shape};
+    const bool watched = watch_ && watch_(what);
+    const auto is_elsewhere = [&](int reader) { return placement_.split_of[reader] != index; };
+    node.is_output = node.is_output || watched || std::ranges::any_of(draft_.readers(id), is_elsewhere);
+    const Tensor result = present_[{id, index}] = split.graph->add(std::move(node));
+    cut_.locations[id] = {index, result};
+    if (watched) split.watched.push_back({what, result});
+  }
+
+  // The node's value within a split.
+  Tensor bring(int id, int index) {
+    Tensor& present = present_[{id, index}];
+    if (present) return present;
+    Split& split = cut_.splits[index];
+    const Node& node = draft_.node(id);
+    if (const auto variable = variable_of(node)) return present = split.graph->variable(on_site(variable, split.site));
+    present = split.graph->add({Node::Input{}, {}, node.type, node.shape});
+    Location& origin = cut_.locations[id];
+    if (origin.split < 0) {
+      origin = {index, present};
+    } else if (node.shape.elements() > 0) {
+      split.copies.push_back({origin, node.is<Node::Input>(), present});
+    }
+    return present;
+  }
+
+  // Only caches change, so a site can load any other variable again from its source.
+  std::shared_ptr<Variable> on_site(const std::shared_ptr<Variable>& variable, int site) {
+    if (constraints_.homes.at(variable.get()) == site) return variable;
+    std::shared_ptr<Variable>& twin = twins_[{variable.get(), site}];
+    if (!twin) {
+      twin = std::make_shared<Variable>(*variable);
+      twin->buffer = nullptr;
+      twin->device_id = 0;
+    }
+    return twin;
+  }
+
+  const Draft& draft_;
+  const Constraints& constraints_;
+  const Placement& placement_;
+  const Watch& watch_;
+  SplitGraph cut_;
+  std::map<std::pair<int, int>, Tensor> present_;  // by node and split
+  std::map<std::pair<const Variable*, int>, std::shared_ptr<Variable>> twins_;
+};
+
+std::vector<std::string> departures(const Draft& draft, const Constraints& constraints, const Placement& placement,
+                                    std::span<const Site> sites) {
+  std::set<std::string> sentences;
+  for (int id = 0; id < draft.size(); ++id) {
+    if (!draft.is_pending(id)) continue;
+    const int site = placement.site_of[placement.split_of[id]];
+    if (!constraints.refusals[id].empty()) {
+      sentences.insert(fmt::format("{}. It runs on {}", constraints.refusals[id], sites[site].name));
+    } else if (!constraints.chosen[site]) {
+      sentences.insert(fmt::format("{} runs on {}, beside work that {} cannot run, to save a split or a copy",
+                                   label(lower(draft, id)), sites[site].name, sites[0].name));
+    }
+  }
+  return {sentences.begin(), sentences.end()};
+}
+
+}  // namespace
+
+Site Site::of(const Device& device) {
+  return {device.info().name, device.fusions(), device.id(), [&](const Step& step) { return device.refusal(step); }};
+}
+
+size_t Split::copied_bytes() const {
+  size_t bytes = 0;
+  for (const Copy& copy : copies) bytes += byte_size(copy.to.type(), copy.to.shape().elements());
+  return bytes;
+}
+
+SplitGraph split_graph(const Graph& graph, std::span<const Site> sites, const Watch& watch) {
+  require(!sites.empty(), "a plan needs a device, but got none");
+  const Draft draft(graph);
+  const Constraints constraints = find_constraints(draft, sites);
+  Placement placement = find_splits(constraints, static_cast<int>(sites.size()));
+  narrow_boundaries(draft, constraints, placement);
+  SplitGraph cut = Cutter(draft, constraints, placement, watch).cut();
+  cut.departures = departures(draft, constraints, placement, sites);
+  cut.source = &graph;
+  return cut;
+}
+
+}  // namespace skerry

@@ -1,0 +1,74 @@
+// Cuts a graph into runs of work on one device each. It needs no device and loads nothing.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/device.h"
+#include "graph/graph.h"
+
+namespace skerry {
+
+// What placement knows of a device.
+struct Site {
+  std::string name;
+  Fusions fusions;
+  uint64_t device_id = 0;                           // 0 for a device that is absent
+  std::function<std::string(const Step&)> refusal;  // see Device; empty for one that runs everything
+
+  static Site of(const Device& device);
+};
+
+// The whole, dense result of an op. Views of it, such as a reshape, share its node.
+struct Intermediate {
+  int node;  // as Tensor::node() gives it
+  std::string op;
+  Type type;
+  Shape shape;
+};
+
+// Says which results a user wants to see. Those are neither fused away nor overwritten.
+using Watch = std::function<bool(const Intermediate&)>;
+
+// A node's value within one split's graph.
+struct Location {
+  int split = -1;
+  Tensor tensor;
+};
+
+struct Split {
+  struct Copy {
+    Location from;  // an output of an earlier split, or an input that an earlier split also reads
+    bool from_input;
+    Tensor to;
+  };
+  struct Watched {
+    Intermediate what;
+    Tensor tensor;
+  };
+
+  int site = 0;
+  std::unique_ptr<Graph> graph = std::make_unique<Graph>();
+  std::vector<Copy> copies;  // to make before it runs
+  std::vector<Watched> watched;
+
+  size_t copied_bytes() const;
+};
+
+struct SplitGraph {
+  std::vector<Split> splits;            // in order; at least one
+  std::vector<Location> locations;      // by node of the whole graph
+  std::vector<std::string> departures;  // a sentence for each kind of work that left its device, with the reason
+  const Graph* source = nullptr;        // only to recognise its tensors
+};
+
+// The first site is the chosen one. An op runs where its variables live, and a variable that lives nowhere yet goes to
+// the first site that runs its first reader. Other ops go wherever they cause the fewest splits, and then the fewest
+// bytes of copies. A site that was not chosen and holds no variable gets only what the others refuse, and the
+// elementwise and row work beside that. An op that no site runs is an Error.
+SplitGraph split_graph(const Graph& graph, std::span<const Site> sites, const Watch& watch = {});
+
+}  // namespace skerry
