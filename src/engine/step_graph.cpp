@@ -22,6 +22,7 @@ Bucket padded(Bucket exact) {
   };
   bucket.sequences = pad(exact.sequences);
   bucket.rows = pad(exact.rows);
+  bucket.single_tokens = exact.sequences == exact.tokens;
   bucket.selects_rows = exact.rows > 0 && exact.rows < exact.tokens;
   bucket.adjustments = round_to_power(exact.adjustments);
   return bucket;
@@ -79,7 +80,8 @@ std::vector<PagedCache> Cache::use(Graph& graph) const {
 StepTensors::StepTensors(Graph& graph, const Model& model, const Cache& cache, const Bucket& bucket) {
   const auto input = [&](const Shape& shape) { return graph.input(Type::I32, shape); };
   batch.tokens = input({bucket.tokens});
-  batch.paged = {input({bucket.tokens}), input({bucket.tokens}), input({bucket.sequences, cache.pages_per_sequence()})};
+  batch.paged = {input({bucket.tokens}), input({bucket.tokens}), input({bucket.sequences, cache.pages_per_sequence()}),
+                 bucket.single_tokens};
   batch.caches = cache.use(graph);
   if (bucket.selects_rows) batch.wanted = input({bucket.rows});
 

@@ -16,7 +16,8 @@ int round_to_bucket(int count);
 // The padded sizes of a step. Steps with the same bucket share a plan.
 struct Bucket {
   int tokens = 0, sequences = 0;
-  int rows = 0;  // of logits
+  int rows = 0;                // of logits
+  bool single_tokens = false;  // every sequence has one, as in decoding
   bool selects_rows = false;
   int adjustments = 0;  // for each row; 0 where nothing is drawn
   bool returns_logits = false;

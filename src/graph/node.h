@@ -12,10 +12,12 @@ namespace skerry {
 // One recorded op. Its result is dense, and its inputs are views of earlier nodes.
 struct Node {
   struct Input {};
-  struct GetRows {};                       // table, indices
-  struct Matmul {};                        // x, weights
-  struct Attention : AttentionOptions {};  // q, k, v, keys, values, positions, sequences, page table
-  struct Sample {};                        // logits, options, adjustments
+  struct GetRows {};                     // table, indices
+  struct Matmul {};                      // x, weights
+  struct Attention : AttentionOptions {  // q, k, v, keys, values, positions, sequences, page table
+    bool single_tokens;
+  };
+  struct Sample {};  // logits, options, adjustments
   using Op = std::variant<Input, std::shared_ptr<Variable>, MapOp, IndexOp, RowOp, GetRows, Matmul, Attention, Sample>;
 
   Op op;

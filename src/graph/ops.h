@@ -46,6 +46,7 @@ Tensor rope(const Tensor& x, const Tensor& table, RopePairs pairs);
 // Where a ragged batch of tokens lies in a paged cache. AttentionStep has the shapes and the contract.
 struct PagedBatch {
   Tensor positions, sequences, page_table;
+  bool single_tokens = false;
 };
 
 struct PagedCache {

@@ -87,10 +87,11 @@ struct AttentionStep {
   Operand q;     // [tokens, heads, size]
   Operand k, v;  // [tokens, kv heads, size]
 
-  Operand keys, values;  // F16 Use::cache variables. The page size is a power of two, at least 16
-  Operand positions;     // [tokens], dense
-  Operand sequences;     // [tokens], dense: rows of the page table
-  Operand page_table;    // [sequences, pages], dense
+  Operand keys, values;        // F16 Use::cache variables. The page size is a power of two, at least 16
+  Operand positions;           // [tokens], dense
+  Operand sequences;           // [tokens], dense: rows of the page table
+  Operand page_table;          // [sequences, pages], dense
+  bool single_tokens = false;  // a promise that no sequence has more than one token in the batch
   float scale = 1;
   int32_t window = 0;  // a token sees only this many positions, its own included; 0 for all
 

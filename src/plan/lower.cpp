@@ -45,6 +45,7 @@ Step lower(const Draft& draft, int id) {
                                                .positions = in[5],
                                                .sequences = in[6],
                                                .page_table = in[7],
+                                               .single_tokens = options.single_tokens,
                                                .scale = options.scale,
                                                .window = options.window,
                                                .out = out};

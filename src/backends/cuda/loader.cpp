@@ -36,14 +36,14 @@ std::shared_ptr<DeviceBuffer> Loader::load(const Variable& variable) {
   if (variable.use == Use::cache) stored[-1] = padded_head_size(stored[-1]);
   const size_t bytes = byte_size(variable.type, stored.elements());
   if (variable.use == Use::matmul) {
-    pack(variable.source ? variable.source()
+    pack(variable.source ? read_source(variable)
                          : HostTensor::from(variable.type, variable.shape, std::vector<std::byte>(bytes)),
          variable.name, *buffer);
     return buffer;
   }
   buffer->memory = allocate_on_device(bytes, variable.name);
   if (variable.source) {
-    send(variable.source().bytes, buffer->memory.get());
+    send(read_source(variable).bytes, buffer->memory.get());
   } else {
     check(cudaMemsetAsync(buffer->memory.get(), 0, bytes, context_->stream()), "clearing memory");
   }
@@ -66,7 +66,7 @@ void Loader::send(std::span<const std::byte> bytes, std::byte* to) {
 }
 
 void Loader::pack(const HostTensor& source, const std::string& name, DeviceBuffer& buffer) {
-  constexpr int64_t kMaxSide = 1 << 24;
+  constexpr int64_t kMaxSide = 1 << 22;  // lets kernels count in 32 bits
   const int64_t rows = source.shape[0], columns = source.shape[1];
   require(rows <= kMaxSide && columns <= kMaxSide, "{}: a matrix on the GPU has at most {} rows or columns, got {}",
           name, kMaxSide, format_as(source.shape));

@@ -17,7 +17,8 @@ struct Layout {
   int runs = 1;       // later ones read what the earlier stored
   float queries = 6;  // their magnitude: 6 spreads the scores by 2, so that single keys matter
   bool large_values = false;
-  bool packed = false;  // q, k and v are slices of one tensor
+  bool promised = false;  // the batch says that its tokens are single
+  bool packed = false;    // q, k and v are slices of one tensor
   bool q_norm = false, k_norm = false;
   int64_t pairs = 0;
   RopePairs mode = RopePairs::adjacent;
@@ -40,7 +41,8 @@ void build(const Layout& layout, Scene& scene) {
   };
   Tensor q = take(0, heads), k = take(heads, kv_heads);
   const Tensor v = take(heads + kv_heads, kv_heads);
-  const PagedBatch batch = paging.add_batch();
+  PagedBatch batch = paging.add_batch();
+  batch.single_tokens = layout.promised;
   if (layout.q_norm) q = rms_norm(q, 0.25f) * scene.random_variable({size}, -2, 2);
   if (layout.k_norm) k = rms_norm(k, 0.0625f) * scene.random_variable({size}, -1, 1);
   if (layout.pairs > 0) {
@@ -65,6 +67,7 @@ void add(Cases& cases, const Layout& l) {
   if (l.runs > 1) details += fmt::format(" runs={}", l.runs);
   if (l.queries != Layout{}.queries) details += fmt::format(" scores*{:.3g}", l.queries / Layout{}.queries);
   if (l.large_values) details += " large-values";
+  if (l.promised) details += " single-tokens";
   if (l.packed) details += " packed";
   if (l.q_norm) details += " q-norm";
   if (l.k_norm) details += " k-norm";
@@ -119,6 +122,9 @@ void add_batches(Cases& cases) {
   for (const int32_t count : {9, 32, 70}) {
     batches.emplace_back();
     for (int32_t i = 0; i < count; ++i) batches.back().push_back({i * 37 % 150, 1});
+    std::vector<Segment> padded = batches.back();
+    padded.push_back({kPad, 2});
+    add(cases, {.segments = padded, .size = 128, .group = 4, .runs = 2, .promised = true, .k_norm = true, .pairs = 64});
   }
   for (const std::vector<Segment>& segments : batches) {
     add(cases, {.segments = segments, .group = 3, .kv_heads = 1, .runs = 2});

@@ -41,7 +41,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const PagedC
   check_tensor(kOp, "the page table", batch.page_table, Type::I32, {kAnySize, kAnySize});
   require(options.window >= 0, "attention: the window cannot be negative, got {}", options.window);
 
-  return q.graph().add({Node::Attention{options},
+  return q.graph().add({Node::Attention{options, batch.single_tokens},
                         {with_dense_heads(q), with_dense_heads(k), with_dense_heads(v), cache.keys, cache.values,
                          dense(batch.positions), dense(batch.sequences), dense(batch.page_table)},
                         Type::F32,

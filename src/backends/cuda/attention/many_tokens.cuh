@@ -109,7 +109,7 @@ class RunAttender {
         if constexpr (!kHasBulkCopy) {
           copy_together<kWarpgroupSize>(to + i * kTileBytes, a_.caches[i] + offset, length * kSize * 2, threadIdx.x);
         } else if (elected()) {
-          full.copy_bulk<false>(to + i * kTileBytes, a_.caches[i] + offset, length * kSize * 2);
+          full.copy_bulk(to + i * kTileBytes, a_.caches[i] + offset, length * kSize * 2, l2_policy(false));
         }
       }
     }

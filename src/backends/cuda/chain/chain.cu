@@ -10,10 +10,15 @@ namespace {
 
 int tune(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 
-MatvecArea area_of(int tokens, int chunk_columns) {
-  const int sums = MatvecArea::kStripFactors + chunk_columns / MatvecArea::kStripColumns * kChainTokens * 4;
+MatvecArea area_of(const MatmulInput& input, int chunk_columns) {
   constexpr int kHalfTheBanks = 64;
-  return {sums, round_up(sums + MatvecArea::kSlots * tokens * kTileRows * 4, 128), 2 * chunk_columns + kHalfTheBanks};
+  MatvecArea area{.squares = chunk_columns / MatvecArea::kStripColumns * kChainTokens * 4};
+  area.token_strips =
+      input.norm_weight == nullptr ? 0 : round_up(divide_up(input.columns, MatvecArea::kStripColumns), 4);
+  area.sums = area.squares + input.tokens * area.token_strips * 4;
+  area.halves = round_up(area.sums + MatvecArea::kSlots * input.tokens * kTileRows * 4, 128);
+  area.token_bytes = 2 * chunk_columns + kHalfTheBanks;
+  return area;
 }
 
 int area_bytes(const MatvecArea& area, int tokens) { return area.halves + tokens * area.token_bytes; }
@@ -28,7 +33,7 @@ int chunk_columns(const MatmulInput& input, const Card& card) {
   const int strips = divide_up(input.columns, MatvecArea::kStripColumns);
   for (int chunks = 1;; ++chunks) {
     const int columns = divide_up(strips, chunks) * MatvecArea::kStripColumns;
-    if (area_bytes(area_of(input.tokens, columns), input.tokens) <= budget) return columns;
+    if (area_bytes(area_of(input, columns), input.tokens) <= budget) return columns;
   }
 }
 
@@ -36,7 +41,7 @@ Matvec matvec_of(const MatmulStep& step, const Lowering& lowering) {
   const int kPieceBytes = tune("TUNE_PIECE", 2900);
   Matvec m{matmul_input(step, lowering), matmul_outputs(step, lowering)};
   m.chunk_columns = chunk_columns(m.input, lowering.card());
-  m.area = area_of(m.input.tokens, m.chunk_columns);
+  m.area = area_of(m.input, m.chunk_columns);
   int tiles = 0, sent = 0;
   for (int i = 0; i < (step.gate ? 1 : m.outputs.count); ++i) {
     const PackedMatrix& matrix = m.outputs.parts[i].weights;
@@ -142,6 +147,8 @@ class ChainBuilder {
     chain.area_bytes = round_up(area_bytes_, 128);
     chain.ring_bytes = (card.shared_bytes - sizeof(ChainShared) - chain.area_bytes) / kWorkers / 128 * 128;
     chain.bytes_in_flight = tune("TUNE_FLIGHT", 2000);
+    chain.tail_bytes = tune("TUNE_TAIL", 1 << 30);
+    chain.extra = tune("TUNE_EXTRA", 0);
     chain.prefetch_cycles = tune("TUNE_PREFETCH", 0);
     // TUNE begin
     if (getenv("TUNE_TRACE") && steps_.size() > 20) {

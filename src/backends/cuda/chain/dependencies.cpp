@@ -48,7 +48,7 @@ size_t chain_length(std::span<const Step> steps) {
   const auto fits = [&](const Step& step) {
     if (const auto* matmul = std::get_if<MatmulStep>(&step)) return fits_chain(*matmul);
     const auto* attention = std::get_if<AttentionStep>(&step);
-    return attention != nullptr && attention->q.shape[0] <= kChainTokens &&
+    return attention != nullptr && (attention->q.shape[0] <= kChainTokens || attention->single_tokens) &&
            caches.insert(attention->keys.variable.get()).second &&
            caches.insert(attention->values.variable.get()).second;
   };

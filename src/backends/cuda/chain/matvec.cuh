@@ -12,7 +12,7 @@ class MatvecWorker {
   SKERRY_DEVICE MatvecWorker(const ChainStep& step, Worker& worker)
       : step_(step), m_(step.matvec), area_(m_.area), tokens_(kOneToken ? 1 : m_.input.tokens), worker_(worker) {}
 
-  SKERRY_DEVICE void run() {
+  SKERRY_DEVICE void run(int index) {
     Batches batches(m_);
     for (bool first = true; batches.any(); first = false) {
       const Batch batch = batches.next(m_);
@@ -23,11 +23,12 @@ class MatvecWorker {
       for (int chunk = 0; chunk < batch.tile_units; chunk += batch.chunk_units.value) {
         if (first || batch.chunk_units.value < batch.tile_units) {
           if (chunk > 0) sync_first<kWorkerThreads>();
-          stage(chunk * m_.parts[batch.part].unit_columns, first);
+          stage(chunk * m_.parts[batch.part].unit_columns);
           worker_.trace(0);
           sync_first<kWorkerThreads>();
         }
         if (first && chunk == 0) worker_.trace(1);
+        ChainShared::get().steps_staged = index + 1;
 #pragma unroll 1
         for (int which = 0; which < share.segments(batch); ++which) {
           const Segment segment = share.segment(batch, which, chunk);
@@ -46,62 +47,77 @@ class MatvecWorker {
   static SKERRY_DEVICE float* floats(int offset) { return reinterpret_cast<float*>(ChainShared::area() + offset); }
 
   // Brings a chunk of activations into shared memory as f16, a warp to a strip, in the order of packed_layout.h.
-  SKERRY_DEVICE void stage(int first_column, bool count_squares) const {
-    constexpr int kAtOnce = 4;
-    const int columns = m_.input.columns,
-              strips = divide_up(min(m_.chunk_columns, columns - first_column), kStripColumns);
-    const bool normed = m_.input.norm_weight != nullptr;
-    float* squares = floats(MatvecArea::kSquares) + worker_.index;
-    if (count_squares && first_column == 0 && lane_ < kChainTokens) squares[16 * lane_] = 0;
-    __syncwarp();
-
-    Receiver receiver(step_.received, worker_.runs);
+  SKERRY_DEVICE void stage(uint32_t first_column) const {
+    constexpr int kAtOnce = kOneToken ? 4 : 5;
+    const uint32_t vectors = m_.input.columns / 4u, first_strip = first_column / kStripColumns;
+    const uint32_t items = divide_up(min(m_.chunk_columns, m_.input.columns - first_column), kStripColumns) * tokens_;
+    const uint32_t first = items * worker_.index / kWorkers, end = items * (worker_.index + 1) / kWorkers;
     const auto* x = reinterpret_cast<const float4*>(m_.input.x);
     const auto* norm_weight = reinterpret_cast<const float4*>(m_.input.norm_weight);
-    const Divisor by_strips = Divisor::of(strips);
+    // Lanes past the row's end read its last values again, which meet weights of zero.
+    const auto wanted_vector = [&](uint32_t strip) { return (first_strip + strip) * (kStripColumns / 4) + 2 * lane_; };
+    const auto vector_of = [&](uint32_t strip) { return min(wanted_vector(strip), vectors - 2); };
+    unsigned char* halves = ChainShared::area() + area_.halves + ((lane_ & 16) + lane_ % 4 * 4 + lane_ / 4 % 4) * 16;
+    Receiver receiver(step_.received, worker_.runs);
+
 #pragma unroll 1
-    for (int task = worker_.index; task < strips * tokens_; task += kAtOnce * kWorkers) {
-      // Values that are set only on some paths would hold their registers through the whole kernel.
-      float4 values[kAtOnce][2] = {}, weights[kAtOnce][2] = {};
+    for (uint32_t item = first; item < end; item += kAtOnce) {
+      const uint32_t item_strip = kOneToken ? item : static_cast<int>(item) / Divisor::of(tokens_), count = end - item;
       const auto each = [&](auto visit) {
+        uint32_t strip = item_strip, token = item - item_strip * tokens_;
 #pragma unroll
-        for (int i = 0; i < kAtOnce; ++i) {
-          const int own = task + i * kWorkers, token = kOneToken ? 0 : own / by_strips, strip = own - token * strips;
-          if (own >= strips * tokens_) break;
-          visit(i, token, strip, static_cast<uint32_t>(first_column + strip * kStripColumns) / 4 + 2 * lane_);
+        for (int i = 0; i < kAtOnce && i < count; ++i) {
+          visit(i, strip, token);
+          if (++token == tokens_) token = 0, ++strip;
         }
       };
-      if (normed) {
-        each([&](int i, int, int, int at) {
-          if (4 * at < columns) weights[i][0] = __ldcg(norm_weight + at), weights[i][1] = __ldcg(norm_weight + at + 1);
+      // Values that are set only on some paths would hold their registers through the whole kernel.
+      float4 values[kAtOnce][2] = {}, weights[kAtOnce][2] = {};
+      if (norm_weight != nullptr) {
+        each([&](int i, uint32_t strip, uint32_t) {
+          weights[i][0] = __ldca(norm_weight + vector_of(strip)),
+          weights[i][1] = __ldca(norm_weight + vector_of(strip) + 1);
         });
       }
       do {
-        each([&](int i, int token, int, int at) {
-          const float4* from = x + token * (columns / 4) + at;
-          if (4 * at < columns) values[i][0] = load_relaxed(from), values[i][1] = load_relaxed(from + 1);
+        each([&](int i, uint32_t strip, uint32_t token) {
+          const float4* from = x + (token * vectors + vector_of(strip));
+          values[i][0] = load_relaxed(from), values[i][1] = load_relaxed(from + 1);
         });
-        each([&](int i, int, int, int at) {
-          if (4 * at < columns) values[i][0] = receiver.open(values[i][0]), values[i][1] = receiver.open(values[i][1]);
+        each([&](int i, uint32_t, uint32_t) {
+          values[i][0] = receiver.open(values[i][0]), values[i][1] = receiver.open(values[i][1]);
         });
       } while (receiver.must_retry());
 
-      each([&](int i, int token, int strip, int) {
+      each([&](int i, uint32_t strip, uint32_t token) {
         float4 a = values[i][0], b = values[i][1];
-        if (normed) {
-          const float sum = warp_reduce(sum_of_squares(a) + sum_of_squares(b), Sum{});
-          if (count_squares && lane_ == 0) squares[16 * token] += sum;
+        if (norm_weight != nullptr) {
+          const float squares = wanted_vector(strip) < vectors ? sum_of_squares(a) + sum_of_squares(b) : 0.0f;
+          floats(area_.squares)[token * area_.token_strips + first_strip + strip] = warp_reduce(squares, Sum{});
           a = a * weights[i][0], b = b * weights[i][1];
         }
         const float largest = fmaxf(largest_magnitude(a), largest_magnitude(b));
         const HalfRange range(__int_as_float(__reduce_max_sync(kAllLanes, __float_as_int(largest))));
         const auto pair = [&](float low, float high) { return pack_halves(low * range.up, high * range.up); };
-        auto* to = reinterpret_cast<uint4*>(ChainShared::area() + area_.halves + token * area_.token_bytes);
-        to[strip * kWarpSize + (lane_ & 16) + lane_ % 4 * 4 + lane_ / 4 % 4] = {pair(a.x, a.y), pair(a.z, a.w),
-                                                                                pair(b.x, b.y), pair(b.z, b.w)};
-        floats(MatvecArea::kStripFactors)[strip * kChainTokens + token] = range.down;
+        *reinterpret_cast<uint4*>(halves + token * area_.token_bytes + strip * (2 * kStripColumns)) = {
+            pair(a.x, a.y), pair(a.z, a.w), pair(b.x, b.y), pair(b.z, b.w)};
+        floats(0)[strip * kChainTokens + token] = range.down;
       });
     }
+  }
+
+  SKERRY_DEVICE float norm_factor(int token) const {
+    if (m_.input.norm_weight == nullptr) return 1;
+    const auto* squares = reinterpret_cast<const float4*>(floats(area_.squares) + token * area_.token_strips);
+    const int strips = divide_up(m_.input.columns, kStripColumns);
+    float4 sum{};
+#pragma unroll 4
+    for (int i = 0; i < strips; i += 4) {
+      const float4 four = squares[i / 4];
+      sum = sum + float4{four.x, i + 1 < strips ? four.y : 0.0f, i + 2 < strips ? four.z : 0.0f,
+                         i + 3 < strips ? four.w : 0.0f};
+    }
+    return m_.input.norm_factor((sum.x + sum.y) + (sum.z + sum.w));
   }
 
   // Rows 2g and 2g + 1 of the segment's tile, times tokens 2t and 2t + 1.
@@ -121,7 +137,7 @@ class MatvecWorker {
     const bool has_token = lane_ / 4 < tokens_;
     const uint32_t halves =
         shared_address(ChainShared::area() + area_.halves) + lane_ / 4 * area_.token_bytes + lane_ % 4 * 16;
-    const auto* factors = reinterpret_cast<const float2*>(floats(MatvecArea::kStripFactors)) + lane_ % 4;
+    const auto* factors = reinterpret_cast<const float2*>(floats(0)) + lane_ % 4;
     float4 sums{};
     uint4 x[U::kSliceSteps / 2] = {};
 #pragma unroll 1
@@ -199,13 +215,7 @@ class MatvecWorker {
     const Sender sender(step_.sent, worker_.runs);
     for (int index = threadIdx.x; o.token < tokens_; o = output(batch, index += kWorkerThreads)) {
       if (o.index >= 0) {
-        float norm = 1;
-        if (m_.input.norm_weight != nullptr) {
-          const auto* squares = reinterpret_cast<const float4*>(floats(MatvecArea::kSquares) + 16 * o.token);
-          const float4 sum = squares[0] + squares[1] + squares[2], rest = squares[3];
-          static_assert(kWorkers == 14);
-          norm = m_.input.norm_factor((sum.x + sum.y) + (sum.z + sum.w) + (rest.x + rest.y));
-        }
+        const float norm = norm_factor(o.token);
         const auto product = [&](int i) {
           constexpr int kAtOnce = 4;
           float sum = 0;

@@ -35,10 +35,10 @@ struct MatvecArea {
   static constexpr int kStripColumns = 256;
   // Worker w's sums for row i have slot w + i: the two only ever grow together.
   static constexpr int kSlots = 2 * kWorkers - 1;
-  static constexpr int kSquares = 0;                                      // [token][worker, padded to 16]
-  static constexpr int kStripFactors = kSquares + kChainTokens * 16 * 4;  // [strip][token]
-  int32_t sums;                                                           // [slot][token][row]
-  int32_t halves, token_bytes;                                            // [token][column]
+  // Each strip's factor comes first: [strip][token].
+  int32_t squares, token_strips;  // [token][strip of the whole row, padded to a multiple of 4]
+  int32_t sums;                   // [slot][token][row]
+  int32_t halves, token_bytes;    // [token][column]
 };
 
 struct Matvec {
@@ -85,6 +85,7 @@ struct Chain {
   int32_t count;
   int32_t area_bytes, ring_bytes;
   int32_t bytes_in_flight;  // for each worker
+  int32_t tail_bytes, extra;
   int32_t prefetch_cycles;  // TUNE
   uint64_t* trace;          // TUNE
 };
@@ -106,7 +107,7 @@ struct __align__(128) ChainShared {
   Barrier landed[kWorkers][kPiecesAhead];
   Stretch stretch;
   volatile uint32_t consumed[kWorkers];  // each worker's RingCursor::mark
-  volatile int32_t steps_described, steps_streamed, steps_finished_here, steps_finished_everywhere;
+  volatile int32_t steps_described, steps_streamed, steps_staged, steps_finished_here, steps_finished_everywhere;
 
   static SKERRY_DEVICE ChainShared& get() { return *reinterpret_cast<ChainShared*>(dynamic_shared); }
   static SKERRY_DEVICE const ChainStep& step(uint32_t index) { return get().steps[index % kStepsAhead]; }

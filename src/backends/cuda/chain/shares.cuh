@@ -23,7 +23,7 @@ class Batches {
  public:
   SKERRY_DEVICE explicit Batches(const Matvec& m)
       : next_(blockIdx.x * m.block_tiles + min(blockIdx.x, m.blocks_with_more)),
-        left_(m.block_tiles + (blockIdx.x < m.blocks_with_more ? 1 : 0)) {}
+        left_(m.block_tiles + (static_cast<int>(blockIdx.x) < m.blocks_with_more ? 1 : 0)) {}
 
   SKERRY_DEVICE bool any() const { return left_ > 0; }
 

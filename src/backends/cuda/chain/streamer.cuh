@@ -15,12 +15,12 @@ class Streamer {
   SKERRY_DEVICE explicit Streamer(const Chain& chain) : chain_(chain) {}
 
   SKERRY_DEVICE void run() {
-    for (int index = 0; index < chain_.count; ++index) {
-      wait_for_count(ChainShared::get().steps_described, index + 1);
-      const ChainStep& step = ChainShared::step(index);
+    for (; step_ < chain_.count; ++step_) {
+      wait_for_count(ChainShared::get().steps_described, step_ + 1);
+      const ChainStep& step = ChainShared::step(step_);
       step.is_attention ? stream(step.attention) : stream(step.matvec);
       __syncwarp();
-      ChainShared::get().steps_streamed = index + 1;
+      ChainShared::get().steps_streamed = step_ + 1;
     }
     finish_copies();
   }
@@ -93,7 +93,12 @@ class Streamer {
       const uint32_t consumed = ChainShared::get().consumed[worker_], waiting = (cursor_.pieces - consumed) & 15;
       const bool fits = place.lap_start + place.offset + bytes - (consumed & ~15) <= chain_.ring_bytes;
       const bool has_room = waiting == 0 || (waiting < kPiecesAhead && fits);
-      const uint32_t earlier = cursor_.pieces - (prefetched > 0 ? 2 : in_flight);
+      const uint32_t earlier =
+          cursor_.pieces - (prefetched > 0 ||
+                                    (range.bytes > chain_.tail_bytes && ChainShared::get().steps_staged > step_) ||
+                                    ((cursor_.pieces + worker_) & 3) < chain_.extra
+                                ? 2
+                                : in_flight);
       const bool landed = RingCursor::barrier(worker_, earlier).passed(RingCursor::parity(earlier));
       const bool ready = bytes > 0 && landed && has_room;
       copy(ready, ChainShared::ring(chain_, worker_) + place.offset, range.data, bytes);
@@ -107,7 +112,7 @@ class Streamer {
       if (kHasBulkCopy && chain_.prefetch_cycles > 0 && !ready && (!has_room || prefetched > 0) &&
           prefetched < range.bytes && now - last_start > (chain_.prefetch_cycles * piece_bytes >> 10)) {
         const int more = min(piece_bytes, range.bytes - prefetched);
-        prefetch_bulk_to_l2(range.data + prefetched, more);
+        prefetch_bulk_to_l2(range.data + prefetched, more, l2_policy(true));
         prefetched += more;
         last_start = now;
       }
@@ -119,7 +124,7 @@ class Streamer {
       if (!ready) return;
       Barrier& landed = RingCursor::barrier(worker_, cursor_.pieces);
       landed.arrive_expecting(bytes);
-      landed.copy_bulk<true>(to, from, bytes);
+      landed.copy_bulk(to, from, bytes, l2_policy(true));
     } else {
       for (uint32_t lanes = __ballot_sync(kAllLanes, ready); lanes != 0; lanes &= lanes - 1) {
         const int worker = __ffs(lanes) - 1;
@@ -136,6 +141,7 @@ class Streamer {
   const Chain& chain_;
   const int worker_ = min(lane_index(), kWorkers - 1);
   const bool serves_ = lane_index() < kWorkers;
+  int step_ = 0;
   RingCursor cursor_;
   Stretch stretch_{};
   int first_page_ = 0;

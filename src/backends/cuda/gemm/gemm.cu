@@ -84,6 +84,8 @@ void lower(const MatmulStep& step, Lowering& lowering) {
   p.patches = choice.patches;
   p.shared_patches = choice.shared_patches;
   p.sharing_blocks = choice.sharing_blocks;
+  p.prefetches_residual = step.residual && p.token_blocks > 1 && step.residual.offset % 16 == 0 &&
+                          step.residual.shape[1] % 4 == 0 && !getenv("TUNE_NO_RES");
   p.stages = choice.stages;
   p.stage_bytes = stage_bytes(step, block_tokens);
   p.partials = lowering.workspace<float4>(static_cast<size_t>(p.sharing_blocks + p.shared_patches) * kPatchTiles *

@@ -14,9 +14,9 @@ __global__ __launch_bounds__(kGemmThreads + kWarpgroupSize, 1) void gemm(const _
     feed_stages<kTokens>(p, warp - kGemmWarps);
   } else {
     set_register_limit<224, true>();
-    follow_previous_kernel();
     // Shared patches are gathered last, by when the other blocks have long published theirs.
     Jobs to_multiply(p), to_gather(p);
+    follow_previous_kernel();
     for (bool multiplying = true;;) {
       Job job;
       multiplying = multiplying && to_multiply.next(p, job);

@@ -22,15 +22,16 @@ struct Gemm {
   int32_t patches, shared_patches, sharing_blocks;
   int32_t stages, stage_bytes;
   bool paired;  // outputs and residuals can be moved two rows at a time
+  bool prefetches_residual;
   float4* partials;
   uint32_t* counters;  // one for each shared patch
 
   SKERRY_DEVICE int first_shared_span(int block) const {
-    return static_cast<int64_t>(shared_patches) * operand.spans * block / sharing_blocks;
+    return static_cast<uint32_t>(shared_patches * operand.spans) * block / sharing_blocks;
   }
 
   SKERRY_DEVICE int block_of_shared_span(int span) const {
-    return (static_cast<int64_t>(span + 1) * sharing_blocks - 1) / (shared_patches * operand.spans);
+    return (static_cast<uint32_t>(span + 1) * sharing_blocks - 1) / (shared_patches * operand.spans);
   }
 };
 

@@ -85,20 +85,29 @@ SKERRY_DEVICE void store_relaxed(float* global, float value) {
   asm volatile("st.relaxed.gpu.global.f32 [%0], %1;" ::"l"(global), "f"(value));
 }
 
+// The loads do not acquire, since each that does empties the multiprocessor's L1.
 SKERRY_DEVICE void wait_until_at_least(const uint32_t* counter, uint32_t target) {
   uint32_t seen;
   do {
-    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
   } while (seen < target);
+  asm volatile("fence.acquire.gpu;" ::: "memory");
 }
 
 SKERRY_DEVICE void prefetch_to_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
+// Data that is read once should leave L2 first, and so keep activations and code there.
+SKERRY_DEVICE uint64_t l2_policy(bool read_once) {
+  uint64_t first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
+  return read_once ? first : normal;
+}
+
 // Does nothing before sm_90.
-SKERRY_DEVICE void prefetch_bulk_to_l2([[maybe_unused]] const void* global, [[maybe_unused]] uint32_t bytes) {
+SKERRY_DEVICE void prefetch_bulk_to_l2([[maybe_unused]] const void* global, [[maybe_unused]] uint32_t bytes,
+                                       [[maybe_unused]] uint64_t policy) {
 #if __CUDA_ARCH__ >= 900
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(global), "r"(bytes), "l"(policy));
 #endif
 }
@@ -193,17 +202,10 @@ class Barrier {
 #endif
   }
 
-  // sm_90. Data that is read once should leave L2 first, and so keep the activations there.
-  template <bool kReadOnce>
+  // sm_90.
   SKERRY_DEVICE void copy_bulk([[maybe_unused]] void* shared, [[maybe_unused]] const void* global,
-                               [[maybe_unused]] uint32_t bytes) {
+                               [[maybe_unused]] uint32_t bytes, [[maybe_unused]] uint64_t policy) {
 #if __CUDA_ARCH__ >= 900
-    uint64_t policy;
-    if constexpr (kReadOnce) {
-      asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    } else {
-      asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-    }
     asm volatile(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
             "r"(shared_address(shared)),

@@ -1,22 +1,66 @@
-// Sampling as portable/sampling.h defines it, with no sort: each filter is a threshold on the logits. A block takes a
-// row. Weights are summed as integers, so the order in which threads meet them changes nothing.
+// Sampling as portable/sampling.h defines it, with no sort: each filter is a threshold on the logits. One kernel finds
+// the largest logit of each chunk of a row; then a block for each row reads only the chunks that matter. Weights are
+// summed as integers, so the order in which threads meet them changes nothing.
 #include "backends/cuda/kernels/reduce.cuh"
 #include "backends/cuda/lowering.h"
+#include "base/math.h"
 #include "portable/sampling.h"
 
 namespace skerry::cuda {
 namespace {
 
-constexpr int kThreads = 1024, kKept = 4, kMaxRanked = 256, kGroupLanes = 8, kGroups = kThreads / kGroupLanes;
+constexpr int kChunks = 1024, kThreads = kChunks, kChunkWarps = 8;
+constexpr int kMaxRanked = 256, kGroupLanes = 8, kGroups = kThreads / kGroupLanes;
 
 struct Sample {
-  float* logits;  // adjusted in place, and put back
-  float* saved;
+  const float* logits;
+  float* adjusted;  // [row][chunk][chunk_size], with NaN past the row's end
+  float* largest;   // [row][chunk]
   const portable::SamplingRow* options;
   const portable::LogitAdjustment* adjustments;
   int32_t* out;
-  int32_t vocabulary, adjustment_count;
+  int32_t vocabulary, chunk_size, adjustment_count;  // a chunk is whole vectors for every lane
 };
+
+// A warp for each chunk.
+__global__ void adjust(Sample p) {
+  follow_previous_kernel();
+  const int row = blockIdx.x, chunk = blockIdx.y * kChunkWarps + warp_index(), first = chunk * p.chunk_size;
+  const float* logits = p.logits + static_cast<size_t>(row) * p.vocabulary;
+  float* adjusted = p.adjusted + static_cast<size_t>(row) * kChunks * p.chunk_size;
+  const auto adjustment_at = [&](int i) {
+    return i < p.adjustment_count ? p.adjustments[row * p.adjustment_count + i] : portable::LogitAdjustment{-1};
+  };
+  portable::LogitAdjustment adjustment = adjustment_at(lane_index());
+
+  const auto copy = [&](const float* from, int size) {
+    float largest = -INFINITY;
+#pragma unroll 1
+    for (int start = first + lane_index(); start < first + p.chunk_size; start += 4 * kWarpSize) {
+      float values[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) values[i] = start + i * kWarpSize < size ? from[start + i * kWarpSize] : NAN;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) largest = fmaxf(largest, adjusted[start + i * kWarpSize] = values[i]);
+    }
+    __syncwarp();
+    return largest;
+  };
+  float largest = copy(logits, p.vocabulary);
+  bool changed = false;
+  for (int next = kWarpSize;; adjustment = adjustment_at(next + lane_index()), next += kWarpSize) {
+    const uint32_t ended = __ballot_sync(kAllLanes, adjustment.token < 0);
+    const bool listed = ended == 0 || lane_index() < __ffs(ended) - 1;
+    if (listed && adjustment.token >= first && adjustment.token < min(first + p.chunk_size, p.vocabulary)) {
+      adjusted[adjustment.token] = adjustment.apply(logits[adjustment.token]);
+      changed = true;
+    }
+    if (ended != 0) break;
+  }
+  __syncwarp();
+  if (__any_sync(kAllLanes, changed)) largest = copy(adjusted, p.vocabulary);
+  p.largest[row * kChunks + chunk] = warp_reduce(largest, Max{});
+}
 
 // Integers in the order of their floats, with the two zeros as one.
 SKERRY_DEVICE uint32_t ordered(float value) {
@@ -26,40 +70,60 @@ SKERRY_DEVICE uint32_t ordered(float value) {
 
 SKERRY_DEVICE float unordered(uint32_t key) { return __uint_as_float(key >> 31 != 0 ? key & 0x7fffffff : ~key); }
 
-// A thread's logits that are at least a floor. Once they are few, it keeps them in registers.
+// The logits that are at least a floor. Thread i answers for chunk i until they are few, and then for one of them.
 class Candidates {
  public:
-  SKERRY_DEVICE Candidates(const float* row, int size) : row_(row), size_(size) {
-    scan([&](int, float logit) { largest_ = fmaxf(largest_, logit); });
-  }
+  SKERRY_DEVICE explicit Candidates(const Sample& p)
+      : row_(p.adjusted + static_cast<size_t>(blockIdx.x) * kChunks * p.chunk_size),
+        chunk_size_(p.chunk_size),
+        logit_(p.largest[blockIdx.x * kChunks + threadIdx.x]) {}
 
-  SKERRY_DEVICE float largest() const { return largest_; }
+  SKERRY_DEVICE float largest() const { return logit_; }
   SKERRY_DEVICE float floor() const { return floor_; }
 
   SKERRY_DEVICE void raise_floor(float floor) {
     floor_ = fmaxf(floor_, floor);
-    if (count_ <= kKept) return;
-    count_ = 0;
-    if (largest_ < floor_) return;
-    scan([&](int token, float logit) {
-      if (!(logit >= floor_)) return;
-#pragma unroll
-      for (int i = 0; i < kKept; ++i) {
-        if (i == count_) tokens_[i] = token, logits_[i] = logit;
-      }
-      ++count_;
+    if (listed_ || __syncthreads_count(logit_ >= floor_) > kChunks / 4) return;
+    __shared__ int tokens[kThreads], count;
+    __shared__ float logits[kThreads];
+    if (threadIdx.x == 0) count = 0;
+    __syncthreads();
+    for_each([&](int token, float logit) {
+      const int at = atomicAdd(&count, 1);
+      if (at < kThreads) tokens[at] = token, logits[at] = logit;
     });
+    __syncthreads();
+    listed_ = count <= kThreads;
+    if (listed_) token_ = tokens[threadIdx.x], logit_ = threadIdx.x < count ? logits[threadIdx.x] : NAN;
   }
 
   template <class Visit>
   SKERRY_DEVICE void for_each(Visit visit) const {
-    const auto if_kept = [&](int token, float logit) {
-      if (logit >= floor_) visit(token, logit);
-    };
-    if (count_ > kKept) return scan(if_kept);
+    if (listed_) {
+      if (logit_ >= floor_) visit(token_, logit_);
+      return;
+    }
+    // Four chunks at once, eight lanes to each.
+    for (uint32_t chunks = __ballot_sync(kAllLanes, logit_ >= floor_); chunks != 0;) {
+      int own = -1;
 #pragma unroll
-    for (int i = 0; i < kKept; ++i) {
-      if (i < count_) if_kept(tokens_[i], logits_[i]);
+      for (int i = 0; i < 4; ++i, chunks &= chunks - 1) own = i == lane_index() / 8 ? __ffs(chunks) - 1 : own;
+      const int first = (threadIdx.x - lane_index() + own) * chunk_size_;
+      for (int start = first + lane_index() % 8 * 4; own >= 0 && start < first + chunk_size_; start += 4 * kWarpSize) {
+        float4 four[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) four[i] = *reinterpret_cast<const float4*>(row_ + start + 32 * i);
+        uint32_t kept = 0;
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          kept |= ((four[i].x >= floor_) | (four[i].y >= floor_) << 1 | (four[i].z >= floor_) << 2 |
+                   (four[i].w >= floor_) << 3)
+                  << 4 * i;
+        for (; kept != 0; kept &= kept - 1) {
+          const int i = __ffs(kept) - 1, token = start + i / 4 * 32 + i % 4;
+          visit(token, row_[token]);
+        }
+      }
     }
   }
 
@@ -71,36 +135,11 @@ class Candidates {
   }
 
  private:
-  template <class Visit>
-  SKERRY_DEVICE void scan(Visit visit) const {
-    constexpr int kAtOnce = 6;
-    const int skew = reinterpret_cast<uintptr_t>(row_) / sizeof(float) % 4;
-    const int head = min(size_, (4 - skew) % 4), vectors = (size_ - head) / 4, tail = head + 4 * vectors;
-    for (int first = threadIdx.x; first < vectors; first += kAtOnce * kThreads) {
-      float4 loaded[kAtOnce];
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const int at = first + i * kThreads;
-        loaded[i] =
-            at < vectors ? __ldcg(reinterpret_cast<const float4*>(row_ + head) + at) : float4{NAN, NAN, NAN, NAN};
-      }
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const int token = head + 4 * (first + i * kThreads);
-        visit(token, loaded[i].x), visit(token + 1, loaded[i].y), visit(token + 2, loaded[i].z),
-            visit(token + 3, loaded[i].w);
-      }
-    }
-    const int edge = threadIdx.x < head ? threadIdx.x : tail + threadIdx.x - head;
-    if (edge < size_) visit(edge, __ldcg(row_ + edge));
-  }
-
   const float* row_;
-  int size_;
-  float largest_ = -INFINITY, floor_ = -INFINITY;
-  int count_ = kKept + 1;
-  int tokens_[kKept];
-  float logits_[kKept];
+  int chunk_size_;
+  bool listed_ = false;
+  int token_ = 0;
+  float logit_, floor_ = -INFINITY;
 };
 
 struct Ranked {
@@ -108,12 +147,15 @@ struct Ranked {
   uint64_t weights[kMaxRanked];
   int count;
 
-  // The largest of these at and above which the weights reach `target`, or -infinity.
+  // The largest of these at and above which the weights reach `target`, or -infinity. Four threads take each.
   SKERRY_DEVICE float threshold(int size, uint64_t target) const {
     __syncthreads();
+    const int own = threadIdx.x / 4;
     uint64_t held = 0;
-    for (int i = 0; i < size && threadIdx.x < size; ++i) held += logits[i] >= logits[threadIdx.x] ? weights[i] : 0;
-    return block_reduce(threadIdx.x < size && held >= target ? logits[threadIdx.x] : -INFINITY, -INFINITY, Max{});
+#pragma unroll 4
+    for (int i = threadIdx.x % 4; i < size && own < size; i += 4) held += logits[i] >= logits[own] ? weights[i] : 0;
+    held = warp_reduce<4>(held, Sum{});
+    return block_reduce(own < size && held >= target ? logits[own] : -INFINITY, -INFINITY, Max{});
   }
 };
 
@@ -147,24 +189,23 @@ SKERRY_DEVICE void keep_top(Candidates& candidates, float top, Weight weight, ui
   }
 }
 
-SKERRY_DEVICE int draw(const float* logits, int vocabulary, portable::SamplingRow row) {
+SKERRY_DEVICE int draw(Candidates candidates, int vocabulary, portable::SamplingRow row) {
   __shared__ Ranked ranked;
-  Candidates candidates(logits, vocabulary);
   const float top = block_reduce(candidates.largest(), -INFINITY, Max{});
   if (top == -INFINITY) return 0;
 
   const bool greedy = row.temperature <= 0 || top == INFINITY;
   const float likely_enough = greedy ? top : top + fminf(logf(row.min_p), 0);
-  if (greedy || row.top_p >= 1) candidates.raise_floor(likely_enough);
-  if (!greedy && row.top_k > 0 && row.top_k < vocabulary) {
-    // The k-th largest of the groups' maxima is a close bound, which spares most threads a second read.
-    if (row.top_k <= kGroups) {
-      const float of_group = warp_reduce<kGroupLanes>(candidates.largest(), Max{});
-      ranked.logits[threadIdx.x / kGroupLanes] = of_group, ranked.weights[threadIdx.x / kGroupLanes] = 1;
-      candidates.raise_floor(ranked.threshold(kGroups, row.top_k));
-    }
-    keep_top(candidates, top, [](float) { return uint64_t{1}; }, row.top_k, ranked);
+  const bool limited = !greedy && row.top_k > 0 && row.top_k < vocabulary;
+  float floor = greedy || row.top_p >= 1 ? likely_enough : -INFINITY;
+  if (limited && row.top_k <= kGroups) {
+    // The k-th largest of any groups' maxima is a close bound.
+    const float of_group = warp_reduce<kGroupLanes>(candidates.largest(), Max{});
+    ranked.logits[threadIdx.x / kGroupLanes] = of_group, ranked.weights[threadIdx.x / kGroupLanes] = 1;
+    floor = fmaxf(floor, ranked.threshold(kGroups, row.top_k));
   }
+  candidates.raise_floor(floor);
+  if (limited) keep_top(candidates, top, [](float) { return uint64_t{1}; }, row.top_k, ranked);
   if (!greedy && row.top_p < 1) {
     const auto mass = [&](float logit) { return static_cast<uint64_t>(expf(logit - top) * 0x1p40f); };
     const auto target = static_cast<uint64_t>(ceil(static_cast<double>(candidates.sum(mass)) * row.top_p));
@@ -182,42 +223,25 @@ SKERRY_DEVICE int draw(const float* logits, int vocabulary, portable::SamplingRo
 
 __global__ __launch_bounds__(kThreads) void sample(Sample p) {
   follow_previous_kernel();
-  float* logits = p.logits + static_cast<size_t>(blockIdx.x) * p.vocabulary;
-  float* saved = p.saved + blockIdx.x * p.adjustment_count;
-  const portable::LogitAdjustment* adjustments = p.adjustments + blockIdx.x * p.adjustment_count;
-  const portable::SamplingRow row = p.options[blockIdx.x];
-
-  __shared__ int count;
-  if (threadIdx.x == 0) count = p.adjustment_count;
-  __syncthreads();
-  for (int i = threadIdx.x; i < p.adjustment_count; i += kThreads) {
-    if (adjustments[i].token < 0) atomicMin(&count, i);
-  }
-  __syncthreads();
-  for (int i = threadIdx.x; i < count; i += kThreads) {
-    const int token = adjustments[i].token;
-    if (token < p.vocabulary) logits[token] = adjustments[i].apply(saved[i] = logits[token]);
-  }
-  __syncthreads();
-
-  const int token = draw(logits, p.vocabulary, row);
+  const int token = draw(Candidates(p), p.vocabulary, p.options[blockIdx.x]);
   if (threadIdx.x == 0) p.out[blockIdx.x] = token;
-  for (int i = threadIdx.x; i < count; i += kThreads) {
-    if (adjustments[i].token < p.vocabulary) logits[adjustments[i].token] = saved[i];
-  }
 }
 
 }  // namespace
 
 void lower(const SampleStep& step, Lowering& lowering) {
-  const int64_t rows = step.logits.shape[0], adjustments = step.adjustments.shape[1];
+  const int32_t rows = step.logits.shape[0], vocabulary = step.logits.shape[1];
+  const int32_t chunk_size = round_up(divide_up(vocabulary, kChunks), 4 * kWarpSize);
   const Sample p{lowering.address<float>(step.logits),
-                 lowering.workspace<float>(rows * adjustments),
+                 lowering.workspace<float>(size_t{1} * rows * kChunks * chunk_size),
+                 lowering.workspace<float>(size_t{1} * rows * kChunks),
                  lowering.address<portable::SamplingRow>(step.options),
                  lowering.address<portable::LogitAdjustment>(step.adjustments),
                  lowering.address<int32_t>(step.out),
-                 static_cast<int32_t>(step.logits.shape[1]),
-                 static_cast<int32_t>(adjustments)};
+                 vocabulary,
+                 chunk_size,
+                 static_cast<int32_t>(step.adjustments.shape[1])};
+  lowering.launch(adjust, {dim3(rows, kChunks / kChunkWarps), kChunkWarps * kWarpSize}, p);
   lowering.launch(sample, {dim3(rows), kThreads}, p);
 }
 
