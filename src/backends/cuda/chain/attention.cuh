@@ -41,7 +41,7 @@ class AttentionWorker {
     if (s_.split < s_.splits) {
       prepare();
       worker_.trace(0);
-      sync_first<kWorkerThreads>();
+      worker_.get_under_way();
       worker_.trace(1);
       attend();
       worker_.trace(2);
@@ -51,7 +51,7 @@ class AttentionWorker {
     // A mailbox is written whole each time.
     const Sender partials(p_.partials, worker_.runs);
     const int size = p_.max_splits > 1 ? p_.partial_heads * kPartialSize : 0;
-    for (int i = threadIdx.x; i < size; i += kWorkerThreads) partials.send(slot_ * size + i, 0);
+    for (int i = threadIdx.x; i < size; i += kWorkerThreads) partials.send(slot_ * size + i, 0.0f);
   }
 
  private:
@@ -242,20 +242,29 @@ class AttentionWorker {
     }
   }
 
-  // All of an item's splits run at once, and share this out. A warp takes eight columns of a head; lane 4i + j reads
-  // two of them from splits i, i + 8 and so on.
+  // All of an item's splits run at once, and share this out. A lane reads two columns of up to four splits, so a warp
+  // takes the fewer columns the more splits there are.
   SKERRY_DEVICE void join_splits() const {
-    constexpr int kRounds = kMaxSplits / 8;
+    constexpr int kEach = 4;
+    static_assert(kMaxSplits <= 8 * kEach);
     Receiver receiver(p_.partials, worker_.runs);
-    const int splits = s_.splits;
+    const int splits = s_.splits, shift = 32 - __clz((splits - 1) / kEach),
+              first_split = (lane_ & ((1 << shift) - 1)) * kEach;
+    const auto across_splits = [&](float value, auto combine) {
+      for (int distance = 1; distance < 1 << shift; distance *= 2)
+        value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+      return value;
+    };
 #pragma unroll 1
-    for (int task = worker_.index * splits + s_.split; task < s_.heads * (kSize / 8); task += kWorkers * splits) {
-      const int head = task / (kSize / 8), column = task % (kSize / 8) * 8 + lane_ % 4 * 2;
-      float4 pieces[kRounds];  // two sums, the top and the total
+    for (int task = worker_.index * splits + s_.split; task < s_.heads * (kSize / 64) << shift;
+         task += kWorkers * splits) {
+      const uint32_t element = (task * kWarpSize + lane_) >> shift << 1, head = element / kSize,
+                     column = element % kSize;
+      float4 pieces[kEach];  // two sums, the top and the total
       do {
 #pragma unroll
-        for (int i = 0; i < kRounds; ++i) {
-          const float* from = p_.partials.values + partial(min(static_cast<int>(8 * i + lane_ / 4), splits - 1), head);
+        for (int i = 0; i < kEach; ++i) {
+          const float* from = p_.partials.values + partial(min(first_split + i, splits - 1), head);
           pieces[i] = {load_relaxed(from + column), load_relaxed(from + column + 1), load_relaxed(from + kSize),
                        load_relaxed(from + kSize + 1)};
         }
@@ -263,22 +272,13 @@ class AttentionWorker {
         for (float4& piece : pieces) piece = receiver.open(piece);
       } while (receiver.must_retry());
 
-      float top = kNoScore;
-#pragma unroll
-      for (const float4& piece : pieces) top = fmaxf(top, piece.z);
-      top = __int_as_float(flip(__reduce_max_sync(kAllLanes, flip(__float_as_int(top)))));
+      const float top = across_splits(fmaxf(fmaxf(pieces[0].z, pieces[1].z), fmaxf(pieces[2].z, pieces[3].z)), Max{});
       float4 sum{};
 #pragma unroll
-      for (int i = 0; i < kRounds; ++i) {
-        const float weight = fast_exp2(pieces[i].z - top);
-        if (8 * i + lane_ / 4 < splits) sum = sum + pieces[i] * float4{weight, weight, 0, weight};
-      }
-#pragma unroll
-      for (int distance = 4; distance < kWarpSize; distance *= 2) {
-        const auto other = [&](float value) { return __shfl_xor_sync(kAllLanes, value, distance); };
-        sum = sum + float4{other(sum.x), other(sum.y), 0, other(sum.w)};
-      }
-      if (lane_ < 8) output(head, column + lane_ / 4, lane_ < 4 ? sum.x : sum.y, sum.w);
+      for (int i = 0; i < kEach; ++i)
+        sum = sum + (first_split + i < splits ? pieces[i] * fast_exp2(pieces[i].z - top) : float4{});
+      sum = {across_splits(sum.x, Sum{}), across_splits(sum.y, Sum{}), 0, across_splits(sum.w, Sum{})};
+      if (first_split == 0) output(head, column, sum.x, sum.w), output(head, column + 1, sum.y, sum.w);
     }
   }
 

@@ -13,8 +13,7 @@ int tune(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(na
 MatvecArea area_of(const MatmulInput& input, int chunk_columns) {
   constexpr int kHalfTheBanks = 64;
   MatvecArea area{.squares = chunk_columns / MatvecArea::kStripColumns * kChainTokens * 4};
-  area.token_strips =
-      input.norm_weight == nullptr ? 0 : round_up(divide_up(input.columns, MatvecArea::kStripColumns), 4);
+  area.token_strips = input.norm_weight == nullptr ? 0 : round_up(chunk_columns / MatvecArea::kStripColumns, 4);
   area.sums = area.squares + input.tokens * area.token_strips * 4;
   area.halves = round_up(area.sums + MatvecArea::kSlots * input.tokens * kTileRows * 4, 128);
   area.token_bytes = 2 * chunk_columns + kHalfTheBanks;
@@ -26,8 +25,8 @@ int area_bytes(const MatvecArea& area, int tokens) { return area.halves + tokens
 // Activations get the shared memory that they need up to a share of it, and are otherwise taken in even chunks.
 int chunk_columns(const MatmulInput& input, const Card& card) {
   const int budget = card.shared_bytes *
-                     (input.tokens == 1   ? 15
-                      : input.tokens <= 4 ? tune("TUNE_A4", 30)
+                     (input.tokens <= 2   ? 15
+                      : input.tokens <= 4 ? tune("TUNE_A4", 20)
                                           : tune("TUNE_A8", 36)) /
                      100;
   const int strips = divide_up(input.columns, MatvecArea::kStripColumns);
@@ -47,16 +46,18 @@ Matvec matvec_of(const MatmulStep& step, const Lowering& lowering) {
     const PackedMatrix& matrix = m.outputs.parts[i].weights;
     const Geometry geometry = geometry_of(matrix.type);
     Matvec::Part& part = m.parts[i];
-    part.unit_columns = geometry.unit_columns();
     part.unit_bytes = geometry.unit_bytes();
     part.piece_units = std::max(1, kPieceBytes / part.unit_bytes);
     part.tile_units = matrix.tile_bytes / part.unit_bytes;
-    part.chunk_units = Divisor::of(std::min(m.chunk_columns / part.unit_columns, part.tile_units));
+    part.chunk_units = m.chunk_columns / geometry.unit_columns();
     part.first_sent = std::exchange(sent, sent + m.input.tokens * matrix.rows);
     tiles += part.tiles = matrix.tiles();
   }
-  m.block_tiles = tiles / lowering.card().multiprocessors;
-  m.blocks_with_more = tiles % lowering.card().multiprocessors;
+  m.chunks = Divisor::of(divide_up(m.input.columns, m.chunk_columns));
+  m.teams = lowering.card().multiprocessors / m.chunks.value;
+  m.team_tiles = tiles / m.teams;
+  m.teams_with_more = tiles % m.teams;
+  m.partial_size = tiles * (step.gate ? 2 : 1) * m.input.tokens * kTileRows + kChainTokens;
   return m;
 }
 
@@ -99,7 +100,8 @@ class ChainBuilder {
       : lowering_(lowering), post_(lowering), steps_(count, ChainStep{.matvec = {}}) {}
 
   void describe(int index, const MatmulStep& step) {
-    const Matvec& m = steps_[index].matvec = matvec_of(step, lowering_);
+    Matvec& m = steps_[index].matvec = matvec_of(step, lowering_);
+    if (m.chunks.value > 1) post_.assign(m.partials, size_t{1} * m.chunks.value * m.partial_size, index);
     area_bytes_ = std::max(area_bytes_, area_bytes(m.area, m.input.tokens));
     one_token_ &= m.input.tokens == 1;
   }
@@ -147,9 +149,8 @@ class ChainBuilder {
     chain.area_bytes = round_up(area_bytes_, 128);
     chain.ring_bytes = (card.shared_bytes - sizeof(ChainShared) - chain.area_bytes) / kWorkers / 128 * 128;
     chain.bytes_in_flight = tune("TUNE_FLIGHT", 2000);
-    chain.tail_bytes = tune("TUNE_TAIL", 1 << 30);
-    chain.extra = tune("TUNE_EXTRA", 0);
-    chain.prefetch_cycles = tune("TUNE_PREFETCH", 0);
+    chain.prefetch_bytes = tune("TUNE_PB", 9216);
+    chain.prefetch_cycles = tune("TUNE_PREFETCH", 500);
     // TUNE begin
     if (getenv("TUNE_TRACE") && steps_.size() > 20) {
       static uint64_t* trace = nullptr;

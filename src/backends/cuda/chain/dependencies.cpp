@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace skerry::cuda {
 namespace {
@@ -34,19 +35,30 @@ std::optional<size_t> place_among(const std::vector<const Operand*>& outputs, co
   return std::nullopt;
 }
 
-bool fits_chain(const MatmulStep& step) {
+bool fits_chain(const MatmulStep& step, int multiprocessors) {
+  constexpr int64_t kColumnsOfABlock = 1024;  // fit in any card's shared memory
   // Each lane reads eight activations as two vectors.
   const bool aligned = step.x.shape[1] % 8 == 0 && step.x.offset % 16 == 0 && step.norm.weight.offset % 16 == 0;
-  return step.x.shape[0] <= kChainTokens && aligned;
+  // With several tokens, each thread finishes four rows as a vector.
+  const bool whole_vectors =
+      step.residual.offset % 16 == 0 && std::ranges::all_of(step.parts, [](const MatmulStep::Part& part) {
+        return part.weights.shape[0] % 4 == 0 && part.bias.offset % 16 == 0;
+      });
+  return step.x.shape[0] <= kChainTokens && aligned && (step.x.shape[0] == 1 || whole_vectors) &&
+         step.x.shape[1] <= multiprocessors * kColumnsOfABlock;
 }
 
 }  // namespace
 
-size_t chain_length(std::span<const Step> steps) {
+size_t chain_length(std::span<const Step> steps, int multiprocessors) {
   // The streamer reads a cache ahead of time, so no earlier step of the chain may write it.
   std::set<const Variable*> caches;
+  std::optional<bool> one_token;  // has a kernel of its own
   const auto fits = [&](const Step& step) {
-    if (const auto* matmul = std::get_if<MatmulStep>(&step)) return fits_chain(*matmul);
+    if (const auto* matmul = std::get_if<MatmulStep>(&step)) {
+      const bool one = matmul->x.shape[0] == 1;
+      return std::exchange(one_token, one).value_or(one) == one && fits_chain(*matmul, multiprocessors);
+    }
     const auto* attention = std::get_if<AttentionStep>(&step);
     return attention != nullptr && (attention->q.shape[0] <= kChainTokens || attention->single_tokens) &&
            caches.insert(attention->keys.variable.get()).second &&

@@ -12,7 +12,7 @@ namespace skerry::cuda {
 constexpr int kChainTokens = 8;  // the width of a tensor-core product
 
 // How many of the first steps can run as one chain.
-size_t chain_length(std::span<const Step> steps);
+size_t chain_length(std::span<const Step> steps, int multiprocessors);
 
 // A step's outputs lie in its mailbox one after another.
 size_t mailed_elements(const Step& step);

@@ -27,7 +27,7 @@ __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_const
     shared.landed[threadIdx.x / kPiecesAhead][threadIdx.x % kPiecesAhead].init(kHasBulkCopy ? 1 : kWarpSize);
   if (threadIdx.x < kWorkers) shared.consumed[threadIdx.x] = 0;
   if (threadIdx.x == 0)
-    shared.steps_described = 0, shared.steps_staged = 0, shared.steps_streamed = 0, shared.steps_finished_here = 0,
+    shared.steps_described = 0, shared.steps_under_way = 0, shared.steps_streamed = 0, shared.steps_finished_here = 0,
     shared.steps_finished_everywhere = 0;
   fence_async_shared();
   __syncthreads();
@@ -41,7 +41,7 @@ __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_const
     wait_for_count(shared.steps_described, index + 1);
     const ChainStep& step = ChainShared::step(index);
     wait_for_count(shared.steps_finished_everywhere, step.finished_before);
-    step.is_attention ? attend_slots(step, worker) : MatvecWorker<kOneToken>(step, worker).run(index);
+    step.is_attention ? attend_slots(step, worker) : MatvecWorker<kOneToken>(step, worker).run();
     sync_first<kWorkerThreads>();
     worker.trace(3);
     if (threadIdx.x == 0) shared.steps_finished_here = index + 1;

@@ -5,7 +5,7 @@
 // Every use of a mailbox writes all of it, and flips the tag.
 #pragma once
 
-#include "backends/cuda/kernels/ptx.cuh"
+#include "backends/cuda/kernels/vectors.cuh"
 
 namespace skerry::cuda {
 
@@ -21,8 +21,11 @@ class Sender {
  public:
   SKERRY_DEVICE Sender(const Mailbox& mailbox, uint32_t runs) : values_(mailbox.values), tag_(mailbox.tag(runs)) {}
 
-  SKERRY_DEVICE void send(int index, float value) const {
-    if (values_ != nullptr) store_relaxed(values_ + index, __uint_as_float((__float_as_uint(value) & ~1u) | tag_));
+  // A float or a float4.
+  template <class Value>
+  SKERRY_DEVICE void send(int index, Value value) const {
+    const auto tagged = [&](float x) { return __uint_as_float((__float_as_uint(x) & ~1u) | tag_); };
+    if (values_ != nullptr) store_relaxed(reinterpret_cast<Value*>(values_ + index), apply(tagged, value));
   }
 
  private:
@@ -44,12 +47,15 @@ class Receiver {
 
   SKERRY_DEVICE float4 open(float4 v) { return {open(v.x), open(v.y), open(v.z), open(v.w)}; }
 
-  // Whether the warp must read again what it has opened since the last call.
-  SKERRY_DEVICE bool must_retry() {
+  // Whether the thread must read again what it has opened since the last call.
+  SKERRY_DEVICE bool is_stale() {
     const bool stale = (stale_ & bit_) != 0;
     stale_ = 0;
-    return __any_sync(kAllLanes, stale);
+    return stale;
   }
+
+  // The same for a whole warp, which so stays together.
+  SKERRY_DEVICE bool must_retry() { return __any_sync(kAllLanes, is_stale()); }
 
  private:
   uint32_t bit_, tag_, stale_ = 0;

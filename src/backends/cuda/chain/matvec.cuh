@@ -12,32 +12,26 @@ class MatvecWorker {
   SKERRY_DEVICE MatvecWorker(const ChainStep& step, Worker& worker)
       : step_(step), m_(step.matvec), area_(m_.area), tokens_(kOneToken ? 1 : m_.input.tokens), worker_(worker) {}
 
-  SKERRY_DEVICE void run(int index) {
-    Batches batches(m_);
-    for (bool first = true; batches.any(); first = false) {
-      const Batch batch = batches.next(m_);
+  SKERRY_DEVICE void run() {
+    for (bool first = true; batches_.any(); first = false) {
+      const Batch batch = batches_.next(m_);
       const Share share(batch, worker_.index);
-      const Output own = output(batch, threadIdx.x);
-      if (!first) sync_first<kWorkerThreads>();
+      Outputs outputs = outputs_of(batch);
+      // Several tokens need the registers for staging, and one token the time after it.
+      if (kOneToken) find_terms(batch, outputs);
+      if (first) stage();
+      if (!kOneToken) find_terms(batch, outputs);
+      if (first) worker_.trace(0);
+      worker_.get_under_way();
+      if (first) worker_.trace(1);
 #pragma unroll 1
-      for (int chunk = 0; chunk < batch.tile_units; chunk += batch.chunk_units.value) {
-        if (first || batch.chunk_units.value < batch.tile_units) {
-          if (chunk > 0) sync_first<kWorkerThreads>();
-          stage(chunk * m_.parts[batch.part].unit_columns);
-          worker_.trace(0);
-          sync_first<kWorkerThreads>();
-        }
-        if (first && chunk == 0) worker_.trace(1);
-        ChainShared::get().steps_staged = index + 1;
-#pragma unroll 1
-        for (int which = 0; which < share.segments(batch); ++which) {
-          const Segment segment = share.segment(batch, which, chunk);
-          keep(multiply(batch, segment), segment.row, chunk == 0);
-        }
+      for (int i = 0; i < (share.more_units > 0 ? 2 : 1); ++i) {
+        const Segment segment = i == 0 ? share.first : share.second();
+        keep(multiply(batch, segment), segment.row);
       }
       sync_first<kWorkerThreads>();
       worker_.trace(2);
-      finish(batch, own);
+      finish(batch, outputs);
     }
   }
 
@@ -46,11 +40,18 @@ class MatvecWorker {
 
   static SKERRY_DEVICE float* floats(int offset) { return reinterpret_cast<float*>(ChainShared::area() + offset); }
 
-  // Brings a chunk of activations into shared memory as f16, a warp to a strip, in the order of packed_layout.h.
-  SKERRY_DEVICE void stage(uint32_t first_column) const {
-    constexpr int kAtOnce = kOneToken ? 4 : 5;
-    const uint32_t vectors = m_.input.columns / 4u, first_strip = first_column / kStripColumns;
-    const uint32_t items = divide_up(min(m_.chunk_columns, m_.input.columns - first_column), kStripColumns) * tokens_;
+  SKERRY_DEVICE uint32_t strips() const {
+    return divide_up<uint32_t>(min(m_.chunk_columns, m_.input.columns - batches_.chunk * m_.chunk_columns),
+                               kStripColumns);
+  }
+
+  // Brings the block's chunk of activations into shared memory as f16, a warp to a strip, in the order of
+  // packed_layout.h.
+  SKERRY_DEVICE void stage() const {
+    constexpr int kAtOnce = kOneToken ? 4 : 5, kStripsAtOnce = kOneToken ? 4 : 2;
+    const uint32_t vectors = m_.input.columns / 4u,
+                   first_strip = batches_.chunk * (m_.chunk_columns / static_cast<uint32_t>(kStripColumns));
+    const uint32_t items = strips() * tokens_;
     const uint32_t first = items * worker_.index / kWorkers, end = items * (worker_.index + 1) / kWorkers;
     const auto* x = reinterpret_cast<const float4*>(m_.input.x);
     const auto* norm_weight = reinterpret_cast<const float4*>(m_.input.norm_weight);
@@ -61,8 +62,9 @@ class MatvecWorker {
     Receiver receiver(step_.received, worker_.runs);
 
 #pragma unroll 1
-    for (uint32_t item = first; item < end; item += kAtOnce) {
-      const uint32_t item_strip = kOneToken ? item : static_cast<int>(item) / Divisor::of(tokens_), count = end - item;
+    for (uint32_t item = first, count = 0; item < end; item += count) {
+      const uint32_t item_strip = kOneToken ? item : static_cast<int>(item) / Divisor::of(tokens_);
+      count = min(min(end, (item_strip + kStripsAtOnce) * tokens_) - item, kAtOnce);
       const auto each = [&](auto visit) {
         uint32_t strip = item_strip, token = item - item_strip * tokens_;
 #pragma unroll
@@ -72,12 +74,11 @@ class MatvecWorker {
         }
       };
       // Values that are set only on some paths would hold their registers through the whole kernel.
-      float4 values[kAtOnce][2] = {}, weights[kAtOnce][2] = {};
-      if (norm_weight != nullptr) {
-        each([&](int i, uint32_t strip, uint32_t) {
-          weights[i][0] = __ldca(norm_weight + vector_of(strip)),
-          weights[i][1] = __ldca(norm_weight + vector_of(strip) + 1);
-        });
+      float4 values[kAtOnce][2] = {}, weights[kStripsAtOnce][2] = {};
+#pragma unroll
+      for (int i = 0; i < kStripsAtOnce && (item_strip + i) * tokens_ < item + count && norm_weight != nullptr; ++i) {
+        const float4* from = norm_weight + vector_of(item_strip + i);
+        weights[i][0] = __ldcg(from), weights[i][1] = __ldcg(from + 1);
       }
       do {
         each([&](int i, uint32_t strip, uint32_t token) {
@@ -93,31 +94,32 @@ class MatvecWorker {
         float4 a = values[i][0], b = values[i][1];
         if (norm_weight != nullptr) {
           const float squares = wanted_vector(strip) < vectors ? sum_of_squares(a) + sum_of_squares(b) : 0.0f;
-          floats(area_.squares)[token * area_.token_strips + first_strip + strip] = warp_reduce(squares, Sum{});
-          a = a * weights[i][0], b = b * weights[i][1];
+          floats(area_.squares)[token * area_.token_strips + strip] = warp_reduce(squares, Sum{});
+          if (kOneToken || strip == item_strip) {
+            a = a * weights[kOneToken ? i : 0][0], b = b * weights[kOneToken ? i : 0][1];
+          } else {
+            a = a * weights[1][0], b = b * weights[1][1];
+          }
         }
         const float largest = fmaxf(largest_magnitude(a), largest_magnitude(b));
         const HalfRange range(__int_as_float(__reduce_max_sync(kAllLanes, __float_as_int(largest))));
-        const auto pair = [&](float low, float high) { return pack_halves(low * range.up, high * range.up); };
-        *reinterpret_cast<uint4*>(halves + token * area_.token_bytes + strip * (2 * kStripColumns)) = {
-            pair(a.x, a.y), pair(a.z, a.w), pair(b.x, b.y), pair(b.z, b.w)};
+        *reinterpret_cast<uint4*>(halves + token * area_.token_bytes + strip * (2 * kStripColumns)) = range.pack(a, b);
         floats(0)[strip * kChainTokens + token] = range.down;
       });
     }
   }
 
-  SKERRY_DEVICE float norm_factor(int token) const {
-    if (m_.input.norm_weight == nullptr) return 1;
+  SKERRY_DEVICE float squares_of(int token) const {
     const auto* squares = reinterpret_cast<const float4*>(floats(area_.squares) + token * area_.token_strips);
-    const int strips = divide_up(m_.input.columns, kStripColumns);
+    const int count = strips();
     float4 sum{};
 #pragma unroll 4
-    for (int i = 0; i < strips; i += 4) {
+    for (int i = 0; i < count; i += 4) {
       const float4 four = squares[i / 4];
-      sum = sum + float4{four.x, i + 1 < strips ? four.y : 0.0f, i + 2 < strips ? four.z : 0.0f,
-                         i + 3 < strips ? four.w : 0.0f};
+      sum = sum +
+            float4{four.x, i + 1 < count ? four.y : 0.0f, i + 2 < count ? four.z : 0.0f, i + 3 < count ? four.w : 0.0f};
     }
-    return m_.input.norm_factor((sum.x + sum.y) + (sum.z + sum.w));
+    return (sum.x + sum.y) + (sum.z + sum.w);
   }
 
   // Rows 2g and 2g + 1 of the segment's tile, times tokens 2t and 2t + 1.
@@ -128,7 +130,7 @@ class MatvecWorker {
     float4 sums{};
     visit_format_on_device(matrix.type,
                            [&]<class Format>(Format) { sums = multiply_units<Format>(segment, piece_units, gain); });
-    return sums * float4{ungain, ungain, ungain, ungain};
+    return sums * ungain;
   }
 
   template <class Format>
@@ -172,71 +174,132 @@ class MatvecWorker {
     return floats(area_.sums) + (slot * tokens_ + token) * kTileRows;
   }
 
-  SKERRY_DEVICE void keep(float4 sums, int row, bool first_chunk) const {
-#pragma unroll
-    for (int i = 0; i < (kOneToken ? 1 : 2); ++i) {
-      const int token = lane_ % 4 * 2 + i;
-      float2& kept = reinterpret_cast<float2*>(sums_of(worker_.index + row, token))[lane_ / 4];
-      const float2 before = first_chunk || token >= tokens_ ? float2{} : kept;
-      if (token < tokens_) kept = {before.x + (i == 0 ? sums.x : sums.y), before.y + (i == 0 ? sums.z : sums.w)};
-    }
+  SKERRY_DEVICE void keep(float4 sums, int row) const {
+    const int token = lane_ % 4 * 2;
+    if (token < tokens_) reinterpret_cast<float2*>(sums_of(worker_.index + row, token))[lane_ / 4] = {sums.x, sums.z};
+    if (token + 1 < tokens_)
+      reinterpret_cast<float2*>(sums_of(worker_.index + row, token + 1))[lane_ / 4] = {sums.y, sums.w};
   }
 
-  // One element of a batch's output. A thread works out its first before the activations have come.
-  struct Output {
-    int token;        // past the last where there is none
-    int index;        // in the part's output, or -1 for a row past its end
-    int slots[2][2];  // the first and last of the row's sums, and of those that its gate multiplies
-    float bias[2], residual;
+  // A thread finishes adjacent rows of one token: so many that the threads cover any batch at once.
+  using Rows = std::conditional_t<kOneToken, float, float4>;
+  static constexpr int kRows = sizeof(Rows) / sizeof(float);
+
+  // Its part of a batch's output, which it works out before the activations have come.
+  struct Outputs {
+    int tile, token;  // past the last where there is none
+    int index;        // in the part's output, or -1 past its last row
+    int slots[2][2];  // the first and last of the rows' sums, and of those that their gate multiplies
+    Rows bias[2], residual;
   };
 
-  SKERRY_DEVICE Output output(const Batch& batch, uint32_t index) const {
-    const int tile_index = index / kTileRows;
-    Output o{.token = kOneToken ? (tile_index < batch.tiles ? 0 : 1) : tile_index / Divisor::of(batch.tiles),
-             .index = -1};
+  static SKERRY_DEVICE const Rows* rows_at(const float* values) { return reinterpret_cast<const Rows*>(values); }
+  static SKERRY_DEVICE int row_in_tile() { return threadIdx.x * kRows % kTileRows; }
+
+  SKERRY_DEVICE Outputs outputs_of(const Batch& batch) const {
+    const int pair = threadIdx.x * kRows / kTileRows,
+              token = kOneToken ? (pair < batch.tiles ? 0 : 1) : pair / Divisor::of(batch.tiles);
+    Outputs o{pair - token * batch.tiles, token};
+    if (token >= tokens_) return o;
     const MatmulPart& part = m_.outputs.parts[batch.part];
-    const int tile = tile_index - o.token * batch.tiles,
-              row = (batch.first_tile + tile) * kTileRows + index % kTileRows;
-    if (o.token >= tokens_ || row >= part.weights.rows) return o;
-    o.index = o.token * part.weights.rows + row;
-    if (m_.outputs.residual != nullptr) o.residual = __ldcg(m_.outputs.residual + o.index);
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      if (i == 1 && batch.rows == batch.tiles) break;
-      const int own = tile + i * batch.tiles, first = own * batch.chunk_units.value;
-      o.slots[i][0] = own + batch.worker_of(first);
-      o.slots[i][1] = own + batch.worker_of(first + batch.chunk_units.value - 1);
-      if (const float* bias = (&part)[i].bias; bias != nullptr) o.bias[i] = __ldcg(bias + row);
-    }
+    const int row = (batch.first_tile + o.tile) * kTileRows + row_in_tile();
+    o.index = row < part.weights.rows ? token * part.weights.rows + row : -1;
+    if (m_.outputs.residual != nullptr && o.index >= 0) o.residual = __ldcg(rows_at(m_.outputs.residual + o.index));
     return o;
   }
 
-  SKERRY_DEVICE void finish(const Batch& batch, Output o) const {
-    const Sender sender(step_.sent, worker_.runs);
-    for (int index = threadIdx.x; o.token < tokens_; o = output(batch, index += kWorkerThreads)) {
-      if (o.index >= 0) {
-        const float norm = norm_factor(o.token);
-        const auto product = [&](int i) {
-          constexpr int kAtOnce = 4;
-          float sum = 0;
-#pragma unroll 1
-          for (int slot = o.slots[i][0]; slot <= o.slots[i][1]; slot += kAtOnce) {
+  SKERRY_DEVICE void find_terms(const Batch& batch, Outputs& o) const {
+    if (o.token >= tokens_) return;
+    const int row = (batch.first_tile + o.tile) * kTileRows + row_in_tile();
 #pragma unroll
-            for (int j = 0; j < kAtOnce; ++j)
-              sum += slot + j <= o.slots[i][1] ? sums_of(slot + j, o.token)[index % kTileRows] : 0.0f;
-          }
-          return sum * norm + o.bias[i];
-        };
-        float value = product(0) + o.residual;
-        if (batch.rows != batch.tiles) {
-          const float second = product(1);
-          m_.outputs.visit_gate([&](auto gate) { value = gate(value) * second; });
-        }
-        sender.send(m_.parts[batch.part].first_sent + o.index, value);
-        __stcg(m_.outputs.parts[batch.part].out + o.index, value);
-      }
-      if constexpr (kOneToken) break;
+    for (int i = 0; i < 2; ++i) {
+      if (i == 1 && batch.rows == batch.tiles) break;
+      const int own = o.tile + i * batch.tiles, first = own * batch.row_units.value;
+      o.slots[i][0] = own + batch.worker_of(first);
+      o.slots[i][1] = own + batch.worker_of(first + batch.row_units.value - 1);
+      if (const float* bias = m_.outputs.parts[batch.part + i].bias; bias != nullptr && o.index >= 0)
+        o.bias[i] = __ldcg(rows_at(bias + row));
     }
+  }
+
+  struct Sums {
+    Rows products[2];
+    float squares;
+  };
+
+  SKERRY_DEVICE Sums join_workers(const Outputs& o, bool gated) const {
+    constexpr int kAtOnce = 4;
+    Sums sums{.squares = m_.input.norm_weight != nullptr ? squares_of(o.token) : 0.0f};
+#pragma unroll
+    for (int i = 0; i < 2 && (i == 0 || gated); ++i) {
+#pragma unroll 1
+      for (int slot = o.slots[i][0]; slot <= o.slots[i][1]; slot += kAtOnce) {
+#pragma unroll
+        for (int j = 0; j < kAtOnce; ++j) {
+          sums.products[i] =
+              sums.products[i] +
+              (slot + j <= o.slots[i][1] ? *rows_at(sums_of(slot + j, o.token) + row_in_tile()) : Rows{});
+        }
+      }
+    }
+    return sums;
+  }
+
+  // The team's blocks exchange their sums, and each finishes some of them. False where that is not this one.
+  SKERRY_DEVICE bool join_chunks(const Batch& batch, const Outputs& o, bool gated, Sums& sums) const {
+    constexpr int kAtOnce = 4;
+    const int chunks = m_.chunks.value, size = m_.partial_size, second = tokens_ * kTileRows,
+              squares = size - kChainTokens;
+    const int own = (batch.tiles_before + o.tile) * (gated ? 2 : 1) * second + o.token * kTileRows + row_in_tile();
+    const Sender sender(m_.partials, worker_.runs);
+    sender.send(batches_.chunk * size + own, sums.products[0]);
+    if (gated) sender.send(batches_.chunk * size + own + second, sums.products[1]);
+    for (int token = o.token; token < kChainTokens && own == o.token * kTileRows; token += tokens_)
+      sender.send(batches_.chunk * size + squares + token, sums.squares);
+    if (worker_.index - worker_.index / m_.chunks * chunks != batches_.chunk) return false;
+
+    Receiver receiver(m_.partials, worker_.runs);
+    const bool normed = m_.input.norm_weight != nullptr;
+    sums = {};
+#pragma unroll 1
+    for (int first = 0; first < chunks; first += kAtOnce) {
+      Sums more[kAtOnce] = {};
+      do {
+#pragma unroll
+        for (int c = 0; c < kAtOnce; ++c) {
+          const float* from = m_.partials.values + min(first + c, chunks - 1) * size;
+          more[c].products[0] = load_relaxed(rows_at(from + own));
+          if (gated) more[c].products[1] = load_relaxed(rows_at(from + own + second));
+          if (normed) more[c].squares = load_relaxed(from + squares + o.token);
+        }
+#pragma unroll
+        for (Sums& each : more) {
+          each.products[0] = receiver.open(each.products[0]);
+          if (gated) each.products[1] = receiver.open(each.products[1]);
+          if (normed) each.squares = receiver.open(each.squares);
+        }
+      } while (receiver.is_stale());
+#pragma unroll
+      for (int c = 0; c < kAtOnce && first + c < chunks; ++c) {
+        sums = {{sums.products[0] + more[c].products[0], sums.products[1] + more[c].products[1]},
+                sums.squares + more[c].squares};
+      }
+    }
+    return true;
+  }
+
+  SKERRY_DEVICE void finish(const Batch& batch, const Outputs& o) const {
+    if (o.token >= tokens_) return;
+    const bool gated = batch.rows != batch.tiles;
+    Sums sums = join_workers(o, gated);
+    if ((m_.chunks.value > 1 && !join_chunks(batch, o, gated, sums)) || o.index < 0) return;
+
+    const float norm = m_.input.norm_factor(sums.squares);
+    Rows result = sums.products[0] * norm + o.bias[0] + o.residual;
+    if (gated)
+      m_.outputs.visit_gate([&](auto gate) { result = apply(gate, result) * (sums.products[1] * norm + o.bias[1]); });
+    Sender(step_.sent, worker_.runs).send(m_.parts[batch.part].first_sent + o.index, result);
+    __stcg(reinterpret_cast<Rows*>(m_.outputs.parts[batch.part].out + o.index), result);
   }
 
   const ChainStep& step_;
@@ -245,6 +308,7 @@ class MatvecWorker {
   const int tokens_;
   const uint32_t lane_ = lane_index();
   Worker& worker_;
+  Batches batches_{m_};
 };
 
 }  // namespace skerry::cuda

@@ -36,23 +36,27 @@ struct MatvecArea {
   // Worker w's sums for row i have slot w + i: the two only ever grow together.
   static constexpr int kSlots = 2 * kWorkers - 1;
   // Each strip's factor comes first: [strip][token].
-  int32_t squares, token_strips;  // [token][strip of the whole row, padded to a multiple of 4]
+  int32_t squares, token_strips;  // [token][strip, padded to a multiple of 4]
   int32_t sums;                   // [slot][token][row]
   int32_t halves, token_bytes;    // [token][column]
 };
 
+// Where the activations do not fit in shared memory, columns are cut into chunks and a team of blocks takes the same
+// tiles, one chunk each. That also keeps down what each block reads of them, which is most of the cost of eight tokens.
 struct Matvec {
   MatmulInput input;
   MatmulOutputs outputs;
   struct Part {
-    Divisor chunk_units;
-    int32_t tile_units, tiles;
-    int16_t unit_columns, unit_bytes, piece_units;
+    int32_t tiles, tile_units;
+    int16_t chunk_units, unit_bytes, piece_units;
     int32_t first_sent;  // its place in the mailbox
   } parts[MatmulStep::kMaxParts];
-  int32_t block_tiles, blocks_with_more;  // of all parts, where a gate's two count once
-  int32_t chunk_columns;                  // whose activations fit in shared memory at once
+  Divisor chunks;
+  int32_t chunk_columns;
+  int32_t teams, team_tiles, teams_with_more;  // tiles of all parts, where a gate's two count once
   MatvecArea area;
+  Mailbox partials;  // [chunk]: sums as [tile][matrix of a gate][token][row], and then each token's squares
+  int32_t partial_size;
 };
 
 // An item is a token and up to eight query heads that share a kv head. A slot is one of an item's splits.
@@ -85,7 +89,7 @@ struct Chain {
   int32_t count;
   int32_t area_bytes, ring_bytes;
   int32_t bytes_in_flight;  // for each worker
-  int32_t tail_bytes, extra;
+  int32_t prefetch_bytes;   // TUNE
   int32_t prefetch_cycles;  // TUNE
   uint64_t* trace;          // TUNE
 };
@@ -107,7 +111,7 @@ struct __align__(128) ChainShared {
   Barrier landed[kWorkers][kPiecesAhead];
   Stretch stretch;
   volatile uint32_t consumed[kWorkers];  // each worker's RingCursor::mark
-  volatile int32_t steps_described, steps_streamed, steps_staged, steps_finished_here, steps_finished_everywhere;
+  volatile int32_t steps_described, steps_streamed, steps_under_way, steps_finished_here, steps_finished_everywhere;
 
   static SKERRY_DEVICE ChainShared& get() { return *reinterpret_cast<ChainShared*>(dynamic_shared); }
   static SKERRY_DEVICE const ChainStep& step(uint32_t index) { return get().steps[index % kStepsAhead]; }
@@ -150,6 +154,12 @@ class Worker {
   const uint32_t runs;
 
   SKERRY_DEVICE Worker(const Chain& chain, int worker) : index(worker), runs(__ldcg(chain.runs)), chain_(chain) {}
+
+  // Waits until all workers have the step's input, and tells the streamer that the mail is through.
+  SKERRY_DEVICE void get_under_way() const {
+    sync_first<kWorkerThreads>();
+    ChainShared::get().steps_under_way = ChainShared::get().steps_finished_here + 1;
+  }
 
   SKERRY_DEVICE unsigned char* take(uint32_t bytes) {
     const RingCursor place = cursor_.placed(bytes, chain_.ring_bytes);

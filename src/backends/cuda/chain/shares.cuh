@@ -7,13 +7,14 @@
 namespace skerry::cuda {
 
 // A batch of a block's tiles, whose sums it holds at once. Its rows of units are those tiles, and with a gate the same
-// tiles of the second matrix after them. Within a chunk of columns, units are dealt to the workers in even shares.
+// tiles of the second matrix after them. Units are dealt to the workers in even, contiguous shares.
 struct Batch {
   int part, first_tile, tiles, rows;
-  Divisor chunk_units;
-  int tile_units;
+  int tiles_before;  // in all parts
+  int first_unit;    // of the block's chunk in each tile
+  Divisor row_units;
 
-  SKERRY_DEVICE uint32_t units() const { return rows * chunk_units.value; }
+  SKERRY_DEVICE uint32_t units() const { return rows * row_units.value; }
   SKERRY_DEVICE int part_of(int row) const { return part + (row >= tiles ? 1 : 0); }
   SKERRY_DEVICE int tile_of(int row) const { return first_tile + row - (row >= tiles ? tiles : 0); }
   SKERRY_DEVICE int worker_of(int unit) const { return ((unit + 1) * kWorkers - 1) / Divisor::of(units()); }
@@ -21,21 +22,33 @@ struct Batch {
 
 class Batches {
  public:
+  const int team, chunk;
+
   SKERRY_DEVICE explicit Batches(const Matvec& m)
-      : next_(blockIdx.x * m.block_tiles + min(blockIdx.x, m.blocks_with_more)),
-        left_(m.block_tiles + (static_cast<int>(blockIdx.x) < m.blocks_with_more ? 1 : 0)) {}
+      : team(static_cast<int>(blockIdx.x) / m.chunks),
+        chunk(blockIdx.x - team * m.chunks.value),
+        next_(team * m.team_tiles + min(team, m.teams_with_more)),
+        left_(team < m.teams ? m.team_tiles + (team < m.teams_with_more ? 1 : 0) : 0) {}
 
   SKERRY_DEVICE bool any() const { return left_ > 0; }
 
   SKERRY_DEVICE Batch next(const Matvec& m) {
-    int part = 0, first = next_;
-    while (first >= m.parts[part].tiles) first -= m.parts[part++].tiles;
+    int index = 0, first = next_;
+    while (first >= m.parts[index].tiles) first -= m.parts[index++].tiles;
+    const Matvec::Part& part = m.parts[index];
     // With no more rows than workers, a worker's share touches at most two.
     const bool gated = m.outputs.gate != Gate::none;
-    const int tiles = min(gated ? kWorkers / 2 : kWorkers, min(left_, m.parts[part].tiles - first));
-    next_ += tiles;
+    const int tiles = min(gated ? kWorkers / 2 : kWorkers, min(left_, part.tiles - first)),
+              first_unit = chunk * part.chunk_units;
     left_ -= tiles;
-    return {part, first, tiles, gated ? 2 * tiles : tiles, m.parts[part].chunk_units, m.parts[part].tile_units};
+    next_ += tiles;
+    return {index,
+            first,
+            tiles,
+            gated ? 2 * tiles : tiles,
+            next_ - tiles,
+            first_unit,
+            Divisor::of(min(part.chunk_units, part.tile_units - first_unit))};
   }
 
  private:
@@ -44,27 +57,21 @@ class Batches {
 
 // The part of a worker's share that lies in one row.
 struct Segment {
-  int row, first_unit;
-  int units;  // to read, which is fewer than the share where the last chunk is short
+  int row, first_unit, units;
 };
 
 struct Share {
-  int row, first_unit, end_unit;  // the end counts from the start of `row`, and may lie in the next
+  Segment first;
+  int more_units;  // at the start of the next row
 
   SKERRY_DEVICE Share(const Batch& batch, int worker) {
-    const int first = batch.units() * worker / kWorkers;
-    row = first / batch.chunk_units;
-    first_unit = first - row * batch.chunk_units.value;
-    end_unit = batch.units() * (worker + 1) / kWorkers - row * batch.chunk_units.value;
+    const int begin = batch.units() * worker / kWorkers, end = batch.units() * (worker + 1) / kWorkers;
+    const int row = begin / batch.row_units, row_end = (row + 1) * batch.row_units.value;
+    first = {row, begin - row * batch.row_units.value, min(end, row_end) - begin};
+    more_units = max(0, end - row_end);
   }
 
-  SKERRY_DEVICE int segments(const Batch& batch) const { return end_unit > batch.chunk_units.value ? 2 : 1; }
-
-  // The chunk starts at unit `chunk` of each tile.
-  SKERRY_DEVICE Segment segment(const Batch& batch, int which, int chunk) const {
-    const int first = which == 0 ? first_unit : 0, present = min(batch.chunk_units.value, batch.tile_units - chunk);
-    return {row + which, first, max(0, min(end_unit - which * batch.chunk_units.value, present) - first)};
-  }
+  SKERRY_DEVICE Segment second() const { return {first.row + 1, 0, more_units}; }
 };
 
 // Workers take a stretch's pieces in turn: the keys of these many positions, and then their values.

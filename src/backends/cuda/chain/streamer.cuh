@@ -36,18 +36,15 @@ class Streamer {
       const Batch batch = batches.next(m);
       const Share share(batch, worker_);
       const int unit_bytes = m.parts[batch.part].unit_bytes;
-#pragma unroll 1
-      for (int chunk = 0; chunk < batch.tile_units; chunk += batch.chunk_units.value) {
-        const auto range = [&](int which) {
-          const Segment segment = share.segment(batch, which, chunk);
-          const PackedMatrix& matrix = m.outputs.parts[batch.part_of(min(segment.row, batch.rows - 1))].weights;
-          const size_t offset = static_cast<size_t>(batch.tile_of(segment.row)) * matrix.tile_bytes +
-                                (chunk + segment.first_unit) * unit_bytes;
-          return Range{matrix.data + offset, serves_ ? segment.units * unit_bytes : 0};
-        };
-        Range next = range(1);
-        send(range(0), unit_bytes * m.parts[batch.part].piece_units, [&] { return std::exchange(next, Range{}); });
-      }
+      const auto range = [&](const Segment& segment) {
+        const PackedMatrix& matrix = m.outputs.parts[batch.part_of(min(segment.row, batch.rows - 1))].weights;
+        const size_t offset = static_cast<size_t>(batch.tile_of(segment.row)) * matrix.tile_bytes +
+                              (batch.first_unit + segment.first_unit) * unit_bytes;
+        return Range{matrix.data + offset, serves_ ? segment.units * unit_bytes : 0};
+      };
+      Range second = range(share.second());
+      send(range(share.first), unit_bytes * m.parts[batch.part].piece_units,
+           [&] { return std::exchange(second, Range{}); });
     }
   }
 
@@ -81,40 +78,41 @@ class Streamer {
   // Sends each lane's range in pieces, and then those that `next` gives it, until that gives an empty one.
   template <class Next>
   SKERRY_DEVICE void send(Range range, int piece_bytes, Next next) {
-    const uint32_t in_flight = piece_bytes < chain_.bytes_in_flight ? 2 : 1;
     int prefetched = 0;  // bytes of the range
-    uint32_t last_start = clock();
+    uint32_t last_fetch = clock(), turn = 0;
     while (true) {
       if (range.bytes == 0) range = next(), prefetched = 0;
+      const uint32_t in_flight =
+                         ChainShared::get().steps_under_way > step_ || piece_bytes < chain_.bytes_in_flight ? 2 : 1,
+                     earlier = cursor_.pieces - in_flight;
+      const bool landed = RingCursor::barrier(worker_, earlier).passed(RingCursor::parity(earlier));
       if (!__any_sync(kAllLanes, range.bytes > 0)) return;
 
       const int bytes = min(range.bytes, piece_bytes);
       const RingCursor place = cursor_.placed(bytes, chain_.ring_bytes);
       const uint32_t consumed = ChainShared::get().consumed[worker_], waiting = (cursor_.pieces - consumed) & 15;
       const bool fits = place.lap_start + place.offset + bytes - (consumed & ~15) <= chain_.ring_bytes;
-      const bool has_room = waiting == 0 || (waiting < kPiecesAhead && fits);
-      const uint32_t earlier =
-          cursor_.pieces - (prefetched > 0 ||
-                                    (range.bytes > chain_.tail_bytes && ChainShared::get().steps_staged > step_) ||
-                                    ((cursor_.pieces + worker_) & 3) < chain_.extra
-                                ? 2
-                                : in_flight);
-      const bool landed = RingCursor::barrier(worker_, earlier).passed(RingCursor::parity(earlier));
-      const bool ready = bytes > 0 && landed && has_room;
+      const bool has_room = waiting == 0 || (waiting < kPiecesAhead && fits), ready = bytes > 0 && landed && has_room;
       copy(ready, ChainShared::ring(chain_, worker_) + place.offset, range.data, bytes);
-      const uint32_t now = clock();
+      const bool fetches = ready && prefetched == 0;
       if (ready) {
         cursor_ = place.after(bytes);
         range = {range.data + bytes, range.bytes - bytes};
-        if (prefetched == 0) last_start = now;
         prefetched = max(0, prefetched - bytes);
       }
-      if (kHasBulkCopy && chain_.prefetch_cycles > 0 && !ready && (!has_room || prefetched > 0) &&
-          prefetched < range.bytes && now - last_start > (chain_.prefetch_cycles * piece_bytes >> 10)) {
-        const int more = min(piece_bytes, range.bytes - prefetched);
-        prefetch_bulk_to_l2(range.data + prefetched, more, l2_policy(true));
-        prefetched += more;
-        last_start = now;
+
+      if (kHasBulkCopy && chain_.prefetch_cycles > 0) {
+        const uint32_t now = clock();
+        if (__any_sync(kAllLanes, fetches)) last_fetch = now;
+        if (now - last_fetch > chain_.prefetch_cycles) {
+          const int more = min(chain_.prefetch_bytes, range.bytes - prefetched);
+          if (lane_index() == turn && more > 0) {
+            prefetch_bulk_to_l2(range.data + prefetched, more, l2_policy(true));
+            prefetched += more;
+          }
+          turn = turn + 1 == kWorkers ? 0 : turn + 1;
+          last_fetch = now;
+        }
       }
     }
   }

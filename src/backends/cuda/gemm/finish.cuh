@@ -49,67 +49,49 @@ SKERRY_DEVICE Groups gather_partials(const Gemm& p, int patch, PatchSums<kTokens
   return groups;
 }
 
-// A thread's elements of one tile in an array of [tokens, rows]: two adjacent rows, for two adjacent tokens of each
-// group. Its token i is token 8 * (i / 2) + i % 2 after the first.
-template <bool kPaired>
-struct Elements {
-  size_t first;
-  uint32_t rows;
-  uint32_t wanted[2];  // for each row, a bit for each token
-
-  SKERRY_DEVICE uint32_t offset(int i) const { return (i / 2 * 8 + i % 2) * rows; }
-  SKERRY_DEVICE bool has(int row, int i) const { return (wanted[row] >> i & 1) != 0; }
-
-  SKERRY_DEVICE float2 load(const float* array, int i) const {
-    const float* at = array + first + offset(i);
-    if constexpr (kPaired) return has(0, i) ? __ldcg(reinterpret_cast<const float2*>(at)) : float2{};
-    return {has(0, i) ? __ldcg(at) : 0.0f, has(1, i) ? __ldcg(at + 1) : 0.0f};
-  }
-
-  SKERRY_DEVICE void store(float* array, int i, float2 values) const {
-    float* at = array + first + offset(i);
-    if constexpr (kPaired) {
-      if (has(0, i)) __stcg(reinterpret_cast<float2*>(at), values);
-    } else {
-      if (has(0, i)) __stcg(at, values.x);
-      if (has(1, i)) __stcg(at + 1, values.y);
-    }
-  }
-};
-
-// All loads come before the first store, so that they are in flight together.
-template <int kTokens, bool kPaired>
-SKERRY_DEVICE void add_and_store(const Gemm& p, const Patch& patch, Groups groups, const int (&row)[kWarpTiles],
-                                 PatchSums<kTokens>& sums) {
+// A thread has two adjacent rows of each tile, for two adjacent tokens of each group. kWhole says that all those rows
+// exist and move in pairs. All loads come before the first store, so that they are in flight together.
+template <int kTokens, bool kWhole>
+SKERRY_DEVICE void add_and_store(const Gemm& p, const Patch& patch, Groups groups, int row, PatchSums<kTokens>& sums) {
   const MatmulPart& target = p.outputs.parts[patch.part];
   const int rows = target.weights.rows, first_token = patch.token_block * kTokens + lane_index() % 4 * 2;
-  const int left = max(0, p.tokens - first_token), present = left / 8 * 2 + min(left % 8, 2);
-  const auto below = [](int bits) { return static_cast<uint32_t>((uint64_t{1} << bits) - 1); };
-  const uint32_t tokens = below(min(present, 2 * groups.end)) & ~below(2 * groups.first);
-  const auto elements = [&](int tile) {
-    return Elements<kPaired>{static_cast<size_t>(first_token) * rows + row[tile],
-                             static_cast<uint32_t>(rows),
-                             {row[tile] < rows ? tokens : 0, row[tile] + 1 < rows ? tokens : 0}};
+  const uint32_t begin = 8 * groups.first,
+                 count = max(0, min(8 * groups.end, p.tokens - first_token) - static_cast<int>(begin));
+  const size_t first = static_cast<size_t>(first_token) * rows + row;
+  // Visits each pair of rows with its address, whether each exists, and its two sums.
+  const auto each = [&](auto* array, int tiles, auto visit) {
+    array += first;
+    asm("" : "+l"(array));  // or each address is summed from its terms again
+#pragma unroll
+    for (int i = 0; i < kTokens / 4; ++i) {
+      const uint32_t token = i / 2 * 8 + i % 2;
+#pragma unroll
+      for (int tile = 0; tile < kWarpTiles; ++tile) {
+        const auto has = [&](int r) {
+          return token - begin < count && tile < tiles && (kWhole || row + tile * kTileRows + r < rows);
+        };
+        float4& sum = sums[tile][i / 2];
+        visit(array + static_cast<size_t>(static_cast<uint32_t>(rows)) * token + tile * kTileRows, has(0), has(1),
+              i % 2 == 0 ? sum.x : sum.y, i % 2 == 0 ? sum.z : sum.w);
+      }
+    }
   };
 
   if (p.outputs.residual != nullptr) {
-#pragma unroll
-    for (int i = 0; i < kWarpTiles * kTokens / 8; ++i) {
-      const int tile = i % kWarpTiles, n = i / kWarpTiles;
-      const float2 first = elements(tile).load(p.outputs.residual, 2 * n),
-                   second = elements(tile).load(p.outputs.residual, 2 * n + 1);
-      sums[tile][n] = sums[tile][n] + float4{first.x, second.x, first.y, second.y};
-    }
+    each(p.outputs.residual, kWarpTiles,
+         [](const float* at, bool has_first, bool has_second, float& first, float& second) {
+           float2 pair{};
+           if (kWhole && has_first) pair = __ldcg(reinterpret_cast<const float2*>(at));
+           if (!kWhole) pair = {has_first ? __ldcg(at) : 0.0f, has_second ? __ldcg(at + 1) : 0.0f};
+           first += pair.x, second += pair.y;
+         });
   }
-#pragma unroll
-  for (int tile = 0; tile < kWarpTiles; ++tile) {
-    if (tile > 0 && patch.gated) break;
-#pragma unroll
-    for (int n = 0; n < kTokens / 8; ++n) {
-      elements(tile).store(target.out, 2 * n, {sums[tile][n].x, sums[tile][n].z});
-      elements(tile).store(target.out, 2 * n + 1, {sums[tile][n].y, sums[tile][n].w});
-    }
-  }
+  each(target.out, patch.gated ? 1 : kWarpTiles,
+       [](float* at, bool has_first, bool has_second, float first, float second) {
+         if (kWhole && has_first) __stcg(reinterpret_cast<float2*>(at), {first, second});
+         if (!kWhole && has_first) __stcg(at, first);
+         if (!kWhole && has_second) __stcg(at + 1, second);
+       });
 }
 
 template <int kTokens>
@@ -139,14 +121,12 @@ SKERRY_DEVICE void finish_patch(const Gemm& p, const Patch& patch, Groups groups
   if (patch.gated) {
     p.outputs.visit_gate([&](auto gate) {
 #pragma unroll
-      for (int n = 0; n < kTokens / 8; ++n) {
-        const float4 x = sums[0][n];
-        sums[0][n] = float4{gate(x.x), gate(x.y), gate(x.z), gate(x.w)} * sums[1][n];
-      }
+      for (int n = 0; n < kTokens / 8; ++n) sums[0][n] = apply(gate, sums[0][n]) * sums[1][n];
     });
   }
-  p.paired ? add_and_store<kTokens, true>(p, patch, groups, row, sums)
-           : add_and_store<kTokens, false>(p, patch, groups, row, sums);
+  const bool whole = p.paired && (row[kWarpTiles - 1] | (kTileRows - 1)) < p.outputs.parts[patch.part].weights.rows;
+  whole ? add_and_store<kTokens, true>(p, patch, groups, row[0], sums)
+        : add_and_store<kTokens, false>(p, patch, groups, row[0], sums);
 }
 
 }  // namespace skerry::cuda

@@ -10,10 +10,10 @@ __global__ __launch_bounds__(kGemmThreads + kWarpgroupSize, 1) void gemm(const _
   ring.init();
   const int warp = warp_index();
   if (warp >= kGemmWarps) {
-    set_register_limit<56, false>();
+    set_register_limit<72, false>();
     feed_stages<kTokens>(p, warp - kGemmWarps);
   } else {
-    set_register_limit<224, true>();
+    set_register_limit<216, true>();
     // Shared patches are gathered last, by when the other blocks have long published theirs.
     Jobs to_multiply(p), to_gather(p);
     follow_previous_kernel();

@@ -7,66 +7,71 @@
 namespace skerry::cuda {
 namespace {
 
-constexpr int kSpanSteps = kSpanColumns / 16, kMaxThreads = 1024;
+constexpr int kSpanChunks = kSpanColumns / 8, kHeld = 4, kMaxThreads = 512;
 
 struct MakeOperand {
   MatmulInput input;
   GemmOperand operand;
 };
 
-// The 16 columns of one tensor-core step: four from each lane's run.
-struct StepValues {
-  float4 runs[4];
-  float squares = 0;
+// The eight columns that make one 16-byte chunk: a pair from each lane's run.
+struct Chunk {
+  float4 low, high;
 
-  SKERRY_DEVICE StepValues(const MatmulInput& input, const float* row, int step) {
-    const int column = step / kSpanSteps * kSpanColumns + step % kSpanSteps * 4;
-#pragma unroll
-    for (int t = 0; t < 4; ++t) runs[t] = input.load(row, column + 32 * t);
-    if (input.norm_weight == nullptr) return;
-#pragma unroll
-    for (int t = 0; t < 4; ++t) {
-      squares += sum_of_squares(runs[t]);
-      runs[t] = runs[t] * input.load(input.norm_weight, column + 32 * t);
-    }
-  }
-
-  SKERRY_DEVICE float largest() const {
-    return largest_magnitude({largest_magnitude(runs[0]), largest_magnitude(runs[1]), largest_magnitude(runs[2]),
-                              largest_magnitude(runs[3])});
-  }
-
-  SKERRY_DEVICE void store(const GemmOperand& operand, int token, int step, float up) const {
-    const auto low = [&](int t) { return pack_halves(runs[t].x * up, runs[t].y * up); };
-    const auto high = [&](int t) { return pack_halves(runs[t].z * up, runs[t].w * up); };
-    unsigned char* span = operand.block(token / operand.block_tokens) + step / kSpanSteps * operand.span_bytes();
-    const int row = token % operand.block_tokens, chunk = step % kSpanSteps * 2;
-    *reinterpret_cast<uint4*>(span + Atoms::by_columns(operand.block_tokens).offset(row, chunk)) = {low(0), low(1),
-                                                                                                    low(2), low(3)};
-    *reinterpret_cast<uint4*>(span + Atoms::by_columns(operand.block_tokens).offset(row, chunk + 1)) = {
-        high(0), high(1), high(2), high(3)};
+  static SKERRY_DEVICE Chunk load(const MatmulInput& input, const float* row, uint32_t index) {
+    const int column = index / kSpanChunks * kSpanColumns + index % kSpanChunks * 2;
+    const auto pair = [&](int run) -> float2 {
+      const int at = column + 32 * run;
+      if (input.aligned) return at < input.columns ? *reinterpret_cast<const float2*>(row + at) : float2{};
+      return {at < input.columns ? row[at] : 0.0f, at + 1 < input.columns ? row[at + 1] : 0.0f};
+    };
+    const float2 pairs[] = {pair(0), pair(1), pair(2), pair(3)};
+    return {{pairs[0].x, pairs[0].y, pairs[1].x, pairs[1].y}, {pairs[2].x, pairs[2].y, pairs[3].x, pairs[3].y}};
   }
 };
 
-// A block for each token. A thread keeps its first step in registers, and reads any further ones twice.
-__global__ __launch_bounds__(kMaxThreads) void make_operand(MakeOperand p) {
+// A block for each token. Its threads hold 16,384 columns at once, and read a longer row twice.
+template <bool kAligned>
+__global__ __launch_bounds__(kMaxThreads, 2) void make_operand(MakeOperand p) {
+  p.input.aligned = kAligned;
   follow_previous_kernel();
-  const int token = blockIdx.x, steps = p.operand.spans * kSpanSteps;
+  const GemmOperand& operand = p.operand;
+  const uint32_t token = blockIdx.x, chunks = operand.spans * kSpanChunks, stride = kHeld * blockDim.x;
   const float* row = p.input.x + static_cast<size_t>(token) * p.input.columns;
-  const StepValues first(p.input, row, threadIdx.x);
-  float largest = first.largest(), squares = first.squares;
-  for (int step = threadIdx.x + blockDim.x; step < steps; step += blockDim.x) {
-    const StepValues more(p.input, row, step);
-    largest = fmaxf(largest, more.largest());
-    squares += more.squares;
+  Chunk held[kHeld];
+  float largest = 0, squares = 0, unwanted = 0;
+  const auto load = [&](uint32_t first, float& sum) {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) held[i] = Chunk::load(p.input, row, first + i * blockDim.x + threadIdx.x);
+#pragma unroll
+    for (int i = 0; i < kHeld && p.input.norm_weight != nullptr; ++i) {
+      const Chunk weights = Chunk::load(p.input, p.input.norm_weight, first + i * blockDim.x + threadIdx.x);
+      sum += sum_of_squares(held[i].low) + sum_of_squares(held[i].high);
+      held[i] = {held[i].low * weights.low, held[i].high * weights.high};
+    }
+  };
+  for (uint32_t first = 0; first == 0 || first < chunks; first += stride) {
+    load(first, squares);
+#pragma unroll
+    for (const Chunk& chunk : held)
+      largest = fmaxf(largest, fmaxf(largest_magnitude(chunk.low), largest_magnitude(chunk.high)));
   }
+
   const HalfRange range(block_reduce(largest, 0.0f, Max{}));
-  if (threadIdx.x < steps) first.store(p.operand, token, threadIdx.x, range.up);
-  for (int step = threadIdx.x + blockDim.x; step < steps; step += blockDim.x) {
-    StepValues(p.input, row, step).store(p.operand, token, step, range.up);
+  unsigned char* block = operand.block(token / operand.block_tokens);
+  for (uint32_t first = 0; first < chunks; first += stride) {
+    if (chunks > stride) load(first, unwanted);
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      const uint32_t chunk = first + i * blockDim.x + threadIdx.x;
+      if (chunk >= chunks) break;
+      *reinterpret_cast<uint4*>(block +
+                                Atoms::by_columns(operand.block_tokens).offset(token % operand.block_tokens, chunk)) =
+          range.pack(held[i].low, held[i].high);
+    }
   }
   if (p.input.norm_weight != nullptr) squares = block_reduce(squares, 0.0f, Sum{});
-  if (threadIdx.x == 0) p.operand.token_factors[token] = range.down * p.input.norm_factor(squares);
+  if (threadIdx.x == 0) operand.token_factors[token] = range.down * p.input.norm_factor(squares);
 }
 
 }  // namespace
@@ -77,8 +82,9 @@ GemmOperand lower_operand(const MatmulStep& step, int block_tokens, Lowering& lo
   GemmOperand operand{.block_tokens = block_tokens, .spans = std::max(1, divide_up(input.columns, kSpanColumns))};
   operand.halves = lowering.workspace<unsigned char>(operand.span_bytes() * operand.spans * blocks);
   operand.token_factors = lowering.workspace<float>(blocks * block_tokens);
-  const dim3 threads(std::min(round_up(operand.spans * kSpanSteps, kWarpSize), kMaxThreads));
-  lowering.launch(make_operand, {dim3(input.tokens), threads}, MakeOperand{input, operand});
+  const dim3 threads(std::min(round_up(divide_up(operand.spans * kSpanChunks, kHeld), kWarpSize), kMaxThreads));
+  lowering.launch(input.aligned ? make_operand<true> : make_operand<false>, {dim3(input.tokens), threads},
+                  MakeOperand{input, operand});
   return operand;
 }
 

@@ -1,7 +1,7 @@
 // What both matmul kernels do to their inputs and outputs.
 #pragma once
 
-#include "backends/cuda/kernels/ptx.cuh"
+#include "backends/cuda/kernels/vectors.cuh"
 #include "backends/cuda/lowering.h"
 
 namespace skerry::cuda {
@@ -11,14 +11,7 @@ struct MatmulInput {
   const float* norm_weight;  // null where there is no norm
   float epsilon;
   int32_t tokens, columns;
-  bool aligned;  // rows and the weight can be read as float4
-
-  // Columns [column, column + 4) of a row, with zeros past its end.
-  SKERRY_DEVICE float4 load(const float* row, int column) const {
-    if (aligned) return column < columns ? __ldcg(reinterpret_cast<const float4*>(row + column)) : float4{};
-    const auto one = [&](int i) { return column + i < columns ? __ldcg(row + column + i) : 0.0f; };
-    return {one(0), one(1), one(2), one(3)};
-  }
+  bool aligned;  // rows and the weight can be read in pairs
 
   // The norm's division commutes with the product, so it is applied to the sums.
   SKERRY_DEVICE float norm_factor(float squares) const {
@@ -27,7 +20,7 @@ struct MatmulInput {
 };
 
 inline MatmulInput matmul_input(const MatmulStep& step, const Lowering& lowering) {
-  const bool aligned = step.x.shape[1] % 4 == 0 && step.x.offset % 16 == 0 && step.norm.weight.offset % 16 == 0;
+  const bool aligned = step.x.shape[1] % 2 == 0 && step.x.offset % 8 == 0 && step.norm.weight.offset % 8 == 0;
   return {lowering.address<float>(step.x),       lowering.address<float>(step.norm.weight), step.norm.epsilon,
           static_cast<int32_t>(step.x.shape[0]), static_cast<int32_t>(step.x.shape[1]),     aligned};
 }
@@ -89,13 +82,11 @@ struct HalfRange {
     up = __int_as_float((267 - exponent) << 23);
     down = __int_as_float((exponent - 13) << 23);
   }
-};
 
-SKERRY_DEVICE float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
-SKERRY_DEVICE float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
-SKERRY_DEVICE float sum_of_squares(float4 v) { return v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w; }
-SKERRY_DEVICE float largest_magnitude(float4 v) {
-  return fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)));
-}
+  SKERRY_DEVICE uint4 pack(float4 a, float4 b) const {
+    const auto pair = [&](float low, float high) { return pack_halves(low * up, high * up); };
+    return {pair(a.x, a.y), pair(a.z, a.w), pair(b.x, b.y), pair(b.z, b.w)};
+  }
+};
 
 }  // namespace skerry::cuda

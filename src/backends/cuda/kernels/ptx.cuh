@@ -22,8 +22,10 @@ extern __shared__ __align__(1024) unsigned char dynamic_shared[];
 
 SKERRY_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
-// The shuffle tells the compiler that the value is the same across the warp.
-SKERRY_DEVICE int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x) / kWarpSize, 0); }
+// Tells the compiler that a value is the same across the warp, so that it can live in a uniform register.
+SKERRY_DEVICE uint32_t uniform(uint32_t value) { return __shfl_sync(kAllLanes, value, 0); }
+
+SKERRY_DEVICE int warp_index() { return static_cast<int>(uniform(threadIdx.x / kWarpSize)); }
 
 SKERRY_DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
@@ -79,6 +81,11 @@ SKERRY_DEVICE float4 load_relaxed(const float4* global) {
                : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
                : "l"(global));
   return v;
+}
+
+SKERRY_DEVICE void store_relaxed(float4* global, float4 v) {
+  asm volatile("st.relaxed.gpu.global.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(global), "f"(v.x), "f"(v.y), "f"(v.z),
+               "f"(v.w));
 }
 
 SKERRY_DEVICE void store_relaxed(float* global, float value) {
