@@ -22,21 +22,26 @@ constexpr int64_t kTasksPerWrite = 256;
 
 class TensorWriter {
  public:
-  TensorWriter(OutputFile& file, int threads, std::function<void()> wrote)
-      : file_(file), pool_(threads), widened_(pool_.size()), wrote_(std::move(wrote)) {}
+  TensorWriter(const ModelFile& model, OutputFile& file, int threads, std::function<void()> wrote)
+      : model_(model),
+        file_(file),
+        pool_(threads),
+        importance_(model, pool_),
+        widened_(pool_.size()),
+        wrote_(std::move(wrote)) {}
 
-  void write(const ModelFile& model, const FileTensor& tensor, Type type) {
+  void write(const FileTensor& tensor, Type type) {
     const HostTensor source = tensor.read();
     const int64_t columns = source.shape[-1], rows = source.shape.rows();
     const bool is_searched = type != source.type && info(type).block_weights > 1;
-    const std::vector<float> importance = is_searched ? column_importance(model, tensor) : std::vector<float>();
+    const std::vector<float> importance = is_searched ? importance_.of_columns(tensor) : std::vector<float>();
     const size_t row_bytes = byte_size(source.type, columns);
     const int64_t rows_per_write = divide_up(kTaskWeights, columns) * kTasksPerWrite;
     for (int64_t first = 0; first < rows; first += rows_per_write) {
       HostTensor part = source;
       part.shape = {std::min(rows_per_write, rows - first), columns};
       part.bytes = source.bytes.subspan(first * row_bytes, part.shape[0] * row_bytes);
-      const auto name_tensor = model.path.string() + ": tensor " + in_quotes(tensor.name);
+      const auto name_tensor = model_.path.string() + ": tensor " + in_quotes(tensor.name);
       file_.write(type == source.type ? part.bytes
                                       : naming_file(name_tensor, [&] { return converted(part, type, importance); }));
       if (source.mapped) release_pages(part.bytes);
@@ -59,8 +64,10 @@ class TensorWriter {
     return {converted_.data(), byte_size(type, count)};
   }
 
+  const ModelFile& model_;
   OutputFile& file_;
   ThreadPool pool_;
+  Importance importance_;
   std::vector<std::vector<float>> widened_;  // one for each thread
   std::vector<std::byte> converted_;
   std::function<void()> wrote_;
@@ -105,11 +112,11 @@ void convert(const ModelFile& source, const Mix& mix, const std::filesystem::pat
   file.write(gguf::encode_header(metadata, targets));
   pad(file);
   total += file.size();
-  TensorWriter writer(file, threads, [&] {
+  TensorWriter writer(source, file, threads, [&] {
     if (progress) progress(output.filename().string(), file.size(), total);
   });
   for (size_t i = 0; i < targets.size(); ++i) {
-    writer.write(source, source.tensors[i], types[i]);
+    writer.write(source.tensors[i], types[i]);
     pad(file);
   }
   file.commit();
