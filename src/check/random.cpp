@@ -12,24 +12,28 @@ namespace {
 constexpr float kLargestWeight = 0.1f;
 constexpr size_t kStockBlocks = 2048;
 
-bool near_largest(float magnitude, float least_share) {
-  return magnitude <= kLargestWeight && magnitude >= least_share * kLargestWeight;
+bool is_near(float magnitude, float largest, float least_share) {
+  return magnitude <= largest && magnitude >= least_share * largest;
 }
 
 // Scales and mins must be of one size, or an error in the smaller would hide under the bound for the larger.
-template <class Format>
+template <class Format, class Form = typename Format::Form>
 bool is_plausible(const typename Format::Block& block) {
-  if constexpr (Format::kQuantised) {
+  if constexpr (Form::kQuantised) {
+    // Units with a short range need larger weights to get past their subnormals.
+    const float largest = std::max(kLargestWeight, 64 * Form::Header::Unit::value(1) * Form::kReach);
+    const typename Form::Header header = Format::header(block);
     float largest_scaled = 0, largest_min = 0;
-    for (int32_t group = 0; group < Format::kWeights / Format::kGroup; ++group) {
-      const portable::Scales s = Format::scales(Format::header(block), group);
+    for (int32_t group = 0; group < Form::kWeights / Form::kGroup; ++group) {
+      const portable::Scales s = Form::scales(header, group);
       if (!std::isfinite(s.unit) || !std::isfinite(s.min_unit)) return false;
-      largest_scaled = std::max(largest_scaled, std::abs(s.unit * s.scale) * ((1 << Format::kBits) - Format::kZero));
+      largest_scaled = std::max(largest_scaled, std::abs(s.unit * s.scale) * Form::kReach);
       largest_min = std::max(largest_min, std::abs(s.min_unit * s.min));
+      if (largest_scaled > largest) return false;
     }
-    return near_largest(largest_scaled, 0.25f) && (!Format::kHasMin || near_largest(2 * largest_min, 0.125f));
+    return is_near(largest_scaled, largest, 0.25f) && (!Form::kHasMin || is_near(2 * largest_min, largest, 0.125f));
   } else {
-    return near_largest(std::abs(Format::value(block)), 1.0f / 32);
+    return is_near(std::abs(Format::value(block)), kLargestWeight, 1.0f / 32);
   }
 }
 
@@ -71,7 +75,7 @@ std::vector<int32_t> Random::permutation(int64_t count) {
 HostTensor Random::weights(Type type, const Shape& shape) {
   return visit_format(type, [&]<class Format>(Format) {
     static const std::vector<typename Format::Block> stock = make_stock<Format>();
-    std::vector<typename Format::Block> blocks(shape.elements() / Format::kWeights);
+    std::vector<typename Format::Block> blocks(shape.elements() / Format::Form::kWeights);
     for (auto& block : blocks) block = stock[engine_() % kStockBlocks];
     return HostTensor::from(type, shape, std::move(blocks));
   });

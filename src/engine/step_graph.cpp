@@ -97,7 +97,9 @@ StepTensors::StepTensors(Graph& graph, const Model& model, const Cache& cache, c
 
 size_t total_bytes(std::span<const Weight> variables) {
   size_t bytes = 0;
-  for (const Weight& variable : variables) bytes += byte_size(variable->type, variable->shape.elements());
+  for (const Weight& variable : variables) {
+    bytes += (variable->use == Use::matmul ? resident_size : byte_size)(variable->type, variable->shape.elements());
+  }
   return bytes;
 }
 

@@ -24,6 +24,7 @@ struct TypeInfo {
   std::string name;  // in lower case, such as "q4_k"
   int64_t block_weights;
   int64_t block_bytes;
+  int64_t resident_block_bytes;  // once a back end has repacked it for matmul
 };
 
 std::span<const TypeInfo> all_types();
@@ -33,6 +34,9 @@ std::string_view format_as(Type type);
 
 // Bytes that `count` elements take. `count` is a multiple of the block.
 size_t byte_size(Type type, int64_t count);
+
+// The same for a Use::matmul variable on a device, before any padding.
+size_t resident_size(Type type, int64_t count);
 
 // Widens whole blocks of a weight format, one float for each element of `out`.
 void unpack(Type type, const void* blocks, std::span<float> out);
@@ -52,6 +56,12 @@ decltype(auto) visit_format(Type type, Visitor&& visitor) {
     default:
       fail_not_a_format(type);
   }
+}
+
+// Calls visitor(portable::Q4_K::Form{}), and so on. A generic visitor is compiled once for all formats of a form.
+template <class Visitor>
+decltype(auto) visit_form(Type type, Visitor&& visitor) {
+  return visit_format(type, [&]<class Format>(Format) { return visitor(typename Format::Form{}); });
 }
 
 }  // namespace skerry

@@ -25,13 +25,12 @@ TEST(Quantise, EverySimdTargetFitsEquallyWell) {
   std::normal_distribution<float> normal(0, 0.02f);
   std::vector<float> values(63 * 256);
   for (float& value : values) value = normal(generator);
-  for (const TypeInfo& format : all_types()) {
-    if (format.block_weights == 1) continue;
-    const double best = squared_error(format.type, values);
+  for (const Type type : {Type::Q4_0, Type::Q5_0, Type::Q5_1, Type::Q8_0, Type::Q4_K, Type::Q5_K, Type::Q6_K}) {
+    const double best = squared_error(type, values);
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
       hwy::SetSupportedTargetsForTest(target);
-      EXPECT_NEAR(squared_error(format.type, values), best, 0.005 * best)
-          << format.name << " on " << hwy::TargetName(target);
+      EXPECT_NEAR(squared_error(type, values), best, 0.005 * best)
+          << format_as(type) << " on " << hwy::TargetName(target);
     }
     hwy::SetSupportedTargetsForTest(0);
   }

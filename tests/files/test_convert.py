@@ -57,7 +57,7 @@ def test_same_types_and_less_error_than_llama_quantize(skerry, source, tmp_path,
     ours, theirs = tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
     skerry("convert", source, "-o", ours, "--type", mix)
     peer("llama-quantize", source, theirs, mix, 1)
-    assert types_in(ours) == {name: kind.replace("Q5_1", "Q8_0") for name, kind in types_in(theirs).items()}
+    assert types_in(ours) == types_in(theirs)
     exact, our_values, their_values = read_gguf(source), read_gguf(ours), read_gguf(theirs)
     for name, values in exact.items():
         if values.ndim == 1:

@@ -138,7 +138,7 @@ BAD_FILES = [
     ("multiple of the alignment", raw(tensors=[tensor(offset=4)])),
     ("overlaps", raw(tensors=[tensor(), tensor(b"u", offset=64)])),
     ('"t" appears twice', raw(tensors=[tensor(), tensor(offset=128)])),
-    ("IQ1_M", raw(tensors=[tensor(kind=Type.IQ1_M)])),
+    ("Q8_K", raw(tensors=[tensor(kind=Type.Q8_K)])),
     ("unknown type 142", raw(tensors=[tensor(kind=142)])),
 ]
 

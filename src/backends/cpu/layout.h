@@ -3,7 +3,7 @@
 // memory straight through, and never add across lanes.
 //
 // A block of a float format is one number for each row. A block of a quantised format is PackedBlock::kWords 32-bit
-// words for each row, and then kUnits f16 for each row.
+// words for each row, and then each of its units for each row.
 #pragma once
 
 #include <cstdint>
@@ -41,34 +41,38 @@ struct BitPlanes {
   }
 };
 
-template <class Format>
+template <class Form>
 struct PackedBlock {
-  static constexpr int kGroups = Format::kWeights / Format::kGroup, kRuns = Format::kWeights / kRun;
-  static constexpr int kUnits = Format::kHasMin ? 2 : 1;
+  using Header = typename Form::Header;
+  using Unit = typename Header::Unit;
+  using UnitBits = typename Unit::Bits;
+  static constexpr int kGroups = Form::kWeights / Form::kGroup, kRuns = Form::kWeights / kRun;
+  static constexpr int kUnitBytes = sizeof(Header::units), kUnits = kUnitBytes / sizeof(UnitBits);
 
-  // A header is its units, as f16, and equal fields for the scales and mins of its groups. Without fields those are 1.
-  // Scales are signed unless there are mins, and are stored less kLowestScale.
-  static constexpr int kFields = kGroups * kUnits;
-  static constexpr int kFieldBits = (sizeof(typename Format::Header) - 2 * kUnits) * 8 / kFields;
-  static constexpr int kLowestScale = Format::kHasMin ? 0 : -(1 << kFieldBits) / 2;
-  static_assert(sizeof(typename Format::Header) * 8 == 16 * kUnits + kFields * kFieldBits && kFieldBits <= 8);
-  static_assert(Format::kWeights % kRun == 0 && kRun % Format::kGroup == 0);
+  // The scales of the groups, and then their mins, each counted in steps from the lowest.
+  static constexpr int kFields = kGroups * (Form::kHasMin ? 2 : 1);
+  static constexpr int kFieldBits = (sizeof(Header) - kUnitBytes) * 8 / kFields;
+  static_assert(int{sizeof(Header)} * 8 == 8 * kUnitBytes + kFields * kFieldBits && kFieldBits <= 8);
+  static_assert(Form::kWeights % kRun == 0 && kRun % Form::kGroup == 0);
 
-  using Fields = BitPlanes<kFieldBits, kFields>;  // the scales, then the mins
-  using Codes = BitPlanes<Format::kBits, kRun>;
+  static constexpr int unit_of(int field) { return field * kUnits / kFields; }
+
+  using Fields = BitPlanes<kFieldBits, kFields>;
+  using Codes = BitPlanes<Form::kBits, kRun>;
 
   static constexpr int first_code_word(int run) { return Fields::kWords + run * Codes::kWords; }
   static constexpr int kWords = first_code_word(kRuns);
-  static constexpr int kRowBytes = 4 * kWords + 2 * kUnits;
+  static constexpr int kRowBytes = 4 * kWords + kUnitBytes;
+  static_assert(kRowBytes == Form::kBytes);
 };
 
 // Bytes that `columns` take in one row of a band.
-template <class Format>
+template <class Form>
 constexpr int64_t packed_row_bytes(int64_t columns) {
-  if constexpr (Format::kQuantised) {
-    return columns / Format::kWeights * PackedBlock<Format>::kRowBytes;
+  if constexpr (Form::kQuantised) {
+    return columns / Form::kWeights * PackedBlock<Form>::kRowBytes;
   } else {
-    return columns * sizeof(typename Format::Block);
+    return columns * sizeof(typename Form::Block);
   }
 }
 

@@ -73,28 +73,29 @@ HWY_INLINE int read_planes(const uint32_t* words, int stride, int i) {
   return quad >> (i % 4 * 8) & 255;
 }
 
-template <class Format>
+template <class Format, class Form = typename Format::Form, class Packed = PackedBlock<Form>>
 HWY_INLINE void pack_block(const typename Format::Block& block, uint32_t* HWY_RESTRICT words,
-                           uint16_t* HWY_RESTRICT units, int stride) {
-  using Packed = PackedBlock<Format>;
-  const typename Format::Header header = Format::header(block);
-  units[0] = portable::to_f16(Format::scales(header, 0).unit);
-  if constexpr (Format::kHasMin) units[stride] = portable::to_f16(Format::scales(header, 0).min_unit);
+                           typename Packed::UnitBits* HWY_RESTRICT units, int stride) {
+  using Header = typename Form::Header;
+  const Header header = Format::header(block);
+  for (int i = 0; i < Packed::kUnits; ++i) units[i * stride] = header.units[i];
 
   uint8_t fields[4 * Packed::Fields::kQuads] = {};
+  if constexpr (Packed::kFieldBits > 0) {
 #pragma GCC unroll 16
-  for (int group = 0; group < Packed::kGroups; ++group) {
-    const portable::Scales scales = Format::scales(header, group);
-    fields[group] = scales.scale - Packed::kLowestScale;
-    if constexpr (Format::kHasMin) fields[Packed::kGroups + group] = scales.min;
+    for (int group = 0; group < Packed::kGroups; ++group) {
+      const portable::Scales scales = Form::scales(header, group);
+      fields[group] = (scales.scale - Header::kLowestScale) / Header::kScaleStep;
+      if constexpr (Form::kHasMin) fields[Packed::kGroups + group] = scales.min;
+    }
   }
   pack_planes<typename Packed::Fields>(fields, words);
 
   // Unrolled, code() is the same few operations on neighbouring bytes, which the compiler turns into vectors. The empty
   // statement stops it from sharing single bytes between those vectors, or with the packing below.
-  alignas(16) uint8_t codes[Format::kWeights];
+  alignas(16) uint8_t codes[Form::kWeights];
 #pragma GCC unroll 16
-  for (int first = 0; first < Format::kWeights; first += 16) {
+  for (int first = 0; first < Form::kWeights; first += 16) {
 #pragma GCC unroll 16
     for (int i = 0; i < 16; ++i) codes[first + i] = Format::code(block, first + i);
     asm volatile("" : : "r"(codes), "r"(&block) : "memory");
@@ -106,13 +107,13 @@ HWY_INLINE void pack_block(const typename Format::Block& block, uint32_t* HWY_RE
 
 template <class Format>
 void pack_quantised(const BandShape& shape, const std::byte* source, int rows, std::byte* band) {
-  using Packed = PackedBlock<Format>;
+  using Packed = PackedBlock<typename Format::Form>;
   static_assert(Packed::kWords <= Stage<uint32_t>::kColumns);
   Stage<uint32_t> stage;
-  const int64_t blocks = shape.columns / Format::kWeights;
+  const int64_t blocks = shape.columns / Format::Form::kWeights;
   for (int64_t b = 0; b < blocks; ++b) {
     auto* words = reinterpret_cast<uint32_t*>(band + b * Packed::kRowBytes * shape.rows);
-    auto* units = reinterpret_cast<uint16_t*>(words + Packed::kWords * shape.rows);
+    auto* units = reinterpret_cast<typename Packed::UnitBits*>(words + Packed::kWords * shape.rows);
     std::fill_n(units, Packed::kUnits * shape.rows, 0);
     for (int row = 0; row < rows; ++row) {
       typename Format::Block block;  // copied, since a file need not align it
@@ -135,20 +136,22 @@ void pack_floats(const BandShape& shape, const std::byte* source, int rows, std:
   }
 }
 
-template <class Format>
+template <class Form>
 void unpack_block(const std::byte* block, int stride, int row, float* out) {
-  using Packed = PackedBlock<Format>;
+  using Packed = PackedBlock<Form>;
   const uint32_t* words = reinterpret_cast<const uint32_t*>(block) + row;
-  const uint16_t* units = reinterpret_cast<const uint16_t*>(block) + 2 * Packed::kWords * stride + row;
-  const auto field = [&](int i, int lowest) {
-    return Packed::kFieldBits == 0 ? 1 : read_planes<typename Packed::Fields>(words, stride, i) + lowest;
+  const auto* units = reinterpret_cast<const typename Packed::UnitBits*>(block + 4 * Packed::kWords * stride) + row;
+  const auto unit = [&](int i) { return Packed::Unit::value(units[Packed::unit_of(i) * stride]); };
+  const auto field = [&](int i) {
+    return read_planes<typename Packed::Fields>(words, stride, i) * Form::Header::kScaleStep +
+           Form::Header::kLowestScale;
   };
   for (int group = 0; group < Packed::kGroups; ++group) {
-    const float scale = portable::from_f16(units[0]) * field(group, Packed::kLowestScale);
-    const float min = Format::kHasMin ? portable::from_f16(units[stride]) * field(Packed::kGroups + group, 0) : 0.0f;
-    for (int i = group * Format::kGroup; i < (group + 1) * Format::kGroup; ++i) {
+    const int min = Form::kHasMin ? Packed::kGroups + group : group;
+    const portable::Scales scales{unit(group), field(group), unit(min), field(min)};
+    for (int i = group * Form::kGroup; i < (group + 1) * Form::kGroup; ++i) {
       const uint32_t* run = words + Packed::first_code_word(i / kRun) * stride;
-      out[i] = scale * (read_planes<typename Packed::Codes>(run, stride, i % kRun) - Format::kZero) - min;
+      out[i] = Form::weight(scales, read_planes<typename Packed::Codes>(run, stride, i % kRun));
     }
   }
 }
@@ -156,12 +159,12 @@ void unpack_block(const std::byte* block, int stride, int row, float* out) {
 }  // namespace
 
 size_t BandShape::bytes() const {
-  return visit_format(type, [&]<class Format>(Format) { return packed_row_bytes<Format>(columns) * rows; });
+  return visit_form(type, [&]<class Form>(Form) { return packed_row_bytes<Form>(columns) * rows; });
 }
 
 void pack_band(const BandShape& shape, const std::byte* source, int rows, std::byte* band) {
   visit_format(shape.type, [&]<class Format>(Format) {
-    if constexpr (Format::kQuantised) {
+    if constexpr (Format::Form::kQuantised) {
       pack_quantised<Format>(shape, source, rows, band);
     } else {
       pack_floats<typename Format::Block>(shape, source, rows, band);
@@ -170,13 +173,13 @@ void pack_band(const BandShape& shape, const std::byte* source, int rows, std::b
 }
 
 void unpack_row(const BandShape& shape, const std::byte* band, int row, float* out) {
-  visit_format(shape.type, [&]<class Format>(Format) {
-    for (int64_t column = 0; column < shape.columns; column += Format::kWeights) {
-      const std::byte* block = band + packed_row_bytes<Format>(column) * shape.rows;
-      if constexpr (Format::kQuantised) {
-        unpack_block<Format>(block, shape.rows, row, out + column);
+  visit_form(shape.type, [&]<class Form>(Form) {
+    for (int64_t column = 0; column < shape.columns; column += Form::kWeights) {
+      const std::byte* block = band + packed_row_bytes<Form>(column) * shape.rows;
+      if constexpr (Form::kQuantised) {
+        unpack_block<Form>(block, shape.rows, row, out + column);
       } else {
-        out[column] = Format::value(reinterpret_cast<const typename Format::Block*>(block)[row]);
+        out[column] = Form::value(reinterpret_cast<const typename Form::Block*>(block)[row]);
       }
     }
   });

@@ -94,8 +94,8 @@ void Loader::pack(const HostTensor& source, const std::string& name, DeviceBuffe
   float largest = 0;
   check(cudaMemcpyAsync(&largest, device_largest, sizeof largest, cudaMemcpyDeviceToHost, stream), "loading weights");
   check(cudaStreamSynchronize(stream), "loading weights");
-  buffer.matrix = {reinterpret_cast<const unsigned char*>(buffer.memory.get()), source.type, static_cast<int32_t>(rows),
-                   static_cast<int32_t>(tile_bytes), gain_for(source.type, largest)};
+  buffer.matrix = {reinterpret_cast<const unsigned char*>(buffer.memory.get()), kernel_type_of(source.type),
+                   static_cast<int32_t>(rows), static_cast<int32_t>(tile_bytes), gain_for(source.type, largest)};
 }
 
 }  // namespace skerry::cuda

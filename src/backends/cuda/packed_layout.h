@@ -1,5 +1,5 @@
-// The one layout in which a matrix lives on the card, for decoding and for prompts. It holds the file's bits,
-// reordered.
+// The one layout in which a matrix lives on the card, for decoding and for prompts. It holds the codes and
+// headers of the format's form.
 //
 // Rows come in tiles of 16, padded with zeros, and a tile is a row of units. Lane 4g + t of a warp works on rows 2g
 // and 2g + 1, and on columns [32t, 32t + 32) of each span of 128. So it meets whole groups, and unpacks no scale that
@@ -11,6 +11,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "graph/type.h"
 
@@ -28,24 +29,36 @@ struct Geometry {
   constexpr int unit_bytes() const { return slice_bytes() * slices + header_bytes; }
 };
 
-template <class Format>
+template <class Form>
 constexpr Geometry geometry_of() {
-  if constexpr (Format::kQuantised) {
-    const int slices = Format::kWeights > kSpanColumns ? Format::kWeights / kSpanColumns : 1;
-    const int headers = kTileRows * slices * kSpanColumns / Format::kWeights;
-    return {kSpanColumns, slices, 2 * Format::kBits, headers * static_cast<int>(sizeof(typename Format::Header))};
+  if constexpr (Form::kQuantised) {
+    const int slices = Form::kWeights > kSpanColumns ? Form::kWeights / kSpanColumns : 1;
+    const int headers = kTileRows * slices * kSpanColumns / Form::kWeights;
+    return {kSpanColumns, slices, 2 * Form::kBits, headers * static_cast<int>(sizeof(typename Form::Header))};
   } else {
-    return {kSpanColumns / 2, 1, 8 * static_cast<int>(sizeof(typename Format::Block)), 0};
+    return {kSpanColumns / 2, 1, 8 * static_cast<int>(sizeof(typename Form::Block)), 0};
   }
 }
 
 inline Geometry geometry_of(Type type) {
-  return visit_format(type, []<class Format>(Format) { return geometry_of<Format>(); });
+  return visit_form(type, []<class Form>(Form) { return geometry_of<Form>(); });
+}
+
+// Kernels have one branch for each form, under the first type that has it.
+template <class Form>
+constexpr Type kernel_type_of() {
+#define SKERRY_ENTRY(Format) std::is_same_v<Form, portable::Format::Form> ? Type::Format:
+  return SKERRY_FORMATS(SKERRY_ENTRY) Type::I32;
+#undef SKERRY_ENTRY
+}
+
+inline Type kernel_type_of(Type type) {
+  return visit_form(type, []<class Form>(Form) { return kernel_type_of<Form>(); });
 }
 
 struct PackedMatrix {
   const unsigned char* data;
-  Type type;
+  Type type;  // from kernel_type_of()
   int32_t rows;
   int32_t tile_bytes;
   // Kernels unpack to f16. Weights are multiplied by this power of two on the way, to use the best of f16's range.

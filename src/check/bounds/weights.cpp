@@ -20,13 +20,12 @@ struct Terms {
 };
 
 // The largest term that a kernel meets as it unpacks weight i. A scale loses digits below f16's normal range.
-template <class Format>
+template <class Format, class Form = typename Format::Form>
 double largest_term(const std::byte* row, int64_t i) {
   typename Format::Block block;
-  std::memcpy(&block, row + i / Format::kWeights * sizeof block, sizeof block);
-  const portable::Scales s = Format::scales(Format::header(block), i % Format::kWeights / Format::kGroup);
-  const int32_t largest_code = std::max(Format::kZero, (1 << Format::kBits) - 1 - Format::kZero);
-  return std::max(std::abs(s.unit * s.scale), 0x1p-14f) * largest_code + std::abs(s.min_unit * s.min);
+  std::memcpy(&block, row + i / Form::kWeights * sizeof block, sizeof block);
+  const portable::Scales s = Form::scales(Format::header(block), i % Form::kWeights / Form::kGroup);
+  return std::max(std::abs(s.unit * s.scale), 0x1p-14f) * Form::kReach + std::abs(s.min_unit * s.min);
 }
 
 std::vector<Terms> weight_terms(const Operand& matrix, int64_t row, reference::Memory& values, double product_spread) {
@@ -40,8 +39,8 @@ std::vector<Terms> weight_terms(const Operand& matrix, int64_t row, reference::M
     runs[i / kRun].relative = std::max(runs[i / kRun].relative, square(product_spread * term));
   };
   visit_format(matrix.type, [&]<class Format>(Format) {
-    if constexpr (Format::kQuantised) {
-      for (int64_t i = 0; i < columns; i += std::min<int64_t>(Format::kGroup, kRun)) {
+    if constexpr (Format::Form::kQuantised) {
+      for (int64_t i = 0; i < columns; i += std::min<int64_t>(Format::Form::kGroup, kRun)) {
         meet(i, largest_term<Format>(blocks, i));
       }
     } else {
@@ -96,7 +95,7 @@ double common_spread(const Operand& x, int64_t token, Tracked memory) {
 void follow_matmul(const MatmulStep& step, Tracked memory, const Rounding& rounding) {
   const auto& [weights, bias, out] = step.parts[0];
   const int64_t tokens = step.x.shape[0], rows = weights.shape[0];
-  const bool quantised = visit_format(weights.type, []<class Format>(Format) { return Format::kQuantised; });
+  const bool quantised = info(weights.type).block_weights > 1;
   const double half_spread = !rounding.half ? 0 : weights.type == Type::BF16 ? kBF16Spread : kF16Spread;
   const double product_spread = half_spread + sum_spread(weights.shape[1]);
 

@@ -42,7 +42,7 @@ bool is_sensitive(std::string_view name, int64_t layers) {
 Type fitted_to_rows(Type type, int64_t columns) {
   if (columns % info(type).block_weights == 0) return type;
   if (columns % info(Type::Q8_0).block_weights != 0) return Type::F16;
-  return type == Type::Q4_K ? Type::Q5_0 : Type::Q8_0;
+  return type == Type::Q4_K ? Type::Q5_0 : type == Type::Q5_K ? Type::Q5_1 : Type::Q8_0;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstring>
 #include <vector>
 
@@ -28,10 +29,10 @@ void pack_nibbles(const uint8_t* __restrict codes, uint8_t (&nibbles)[kBytes]) {
   }
 }
 
-void pack_header(const BlockFit& fit, SingleScale& header) { header.unit = fit.unit; }
+void pack_header(const BlockFit& fit, SingleScale& header) { header = {{fit.unit}}; }
 
 void pack_header(const BlockFit& fit, ScalesAndMins& header) {
-  header = {fit.unit, fit.min_unit, {}};
+  header = {{fit.unit, fit.min_unit}, {}};
   for (int i = 0; i < 4; ++i) {
     const int late_scale = static_cast<int>(fit.scales[4 + i]), late_min = static_cast<int>(fit.mins[4 + i]);
     header.packed[i] = static_cast<int>(fit.scales[i]) | (late_scale & 48) << 2;
@@ -40,9 +41,16 @@ void pack_header(const BlockFit& fit, ScalesAndMins& header) {
   }
 }
 
-void pack_header(const BlockFit& fit, Q6_K::Header& header) {
-  header.unit = fit.unit;
-  for (int i = 0; i < 16; ++i) header.scales[i] = static_cast<int8_t>(fit.scales[i]);
+void pack_header(const BlockFit& fit, ByteScales<16>& header) {
+  header.units[0] = fit.unit;
+  for (int i = 0; i < 16; ++i) header.bytes[i] = static_cast<int8_t>(fit.scales[i]);
+}
+
+void pack_scales(const BlockFit& fit, auto& block) { pack_header(fit, block.header); }
+
+void pack_scales(const BlockFit& fit, Q5_1::Block& block) {
+  block.unit = fit.unit;
+  block.offset = to_f16(-from_f16(fit.min_unit));
 }
 
 // Each is the inverse of its format's code(), on a block that starts as zeros.
@@ -50,7 +58,9 @@ void pack_codes(const uint8_t* codes, Q4_0::Block& block) { pack_nibbles<16>(cod
 
 void pack_codes(const uint8_t* codes, Q4_K::Block& block) { pack_nibbles<32>(codes, block.nibbles); }
 
-void pack_codes(const uint8_t* codes, Q5_0::Block& block) {
+template <class Block>
+  requires std::same_as<Block, Q5_0::Block> || std::same_as<Block, Q5_1::Block>
+void pack_codes(const uint8_t* codes, Block& block) {
   pack_nibbles<16>(codes, block.nibbles);
   for (int i = 0; i < 32; ++i) block.top_bits[i / 8] |= codes[i] >> 4 << (i % 8);
 }
@@ -70,15 +80,15 @@ void pack_codes(const uint8_t* codes, Q6_K::Block& block) {
 }
 
 void pack_codes(const uint8_t* codes, Q8_0::Block& block) {
-  for (int i = 0; i < 32; ++i) block.levels[i] = static_cast<int8_t>(codes[i] - Q8_0::kZero);
+  for (int i = 0; i < 32; ++i) block.levels[i] = static_cast<int8_t>(codes[i] - Q8_0::Form::kZero);
 }
 
-template <class Format>
+template <class Form>
 constexpr Grid grid_of() {
-  constexpr int kGroups = Format::kWeights / Format::kGroup;
-  static_assert(kTileGroups % kGroups == 0 && Format::kGroup * kTileGroups <= kMaxTileWeights);
-  const int largest_scale = kGroups == 1 ? 1 : Format::kHasMin ? 63 : 127;
-  return {Format::kGroup, kGroups, 1 << Format::kBits, Format::kZero, largest_scale, Format::kHasMin};
+  constexpr int kGroups = Form::kWeights / Form::kGroup;
+  static_assert(kTileGroups % kGroups == 0 && Form::kGroup * kTileGroups <= kMaxTileWeights);
+  const int largest_scale = kGroups == 1 ? 1 : Form::kHasMin ? 63 : 127;
+  return {Form::kGroup, kGroups, 1 << Form::kBits, Form::kZero, largest_scale, Form::kHasMin};
 }
 
 // Throws unless every magnitude is below `limit`, which neither infinity nor NaN is.
@@ -92,7 +102,7 @@ void require_below(float limit, std::span<const float> values, Type type) {
 
 template <class Format>
 void quantise_blocks(Type type, std::span<const float> rows, std::span<const float> importance, std::byte* out) {
-  constexpr Grid kGrid = grid_of<Format>();
+  constexpr Grid kGrid = grid_of<typename Format::Form>();
   constexpr size_t kTile = kGrid.group * kTileGroups;
   // Leaves the search room to stretch a step, with the unit still finite in f16.
   require_below(30000.0f * kGrid.largest_scale * (kGrid.has_min ? 1 : kGrid.zero), rows, type);
@@ -108,8 +118,7 @@ void quantise_blocks(Type type, std::span<const float> rows, std::span<const flo
     fit_tile(kGrid, count < kTile ? last_tile : &rows[start], &repeated[start % importance.size()], fit);
     for (size_t group = 0; group * kGrid.group < count; group += kGrid.groups_per_block) {
       typename Format::Block block{};
-      pack_header({to_f16(fit.unit[group]), to_f16(fit.min_unit[group]), fit.scale + group, fit.min + group},
-                  block.header);
+      pack_scales({to_f16(fit.unit[group]), to_f16(fit.min_unit[group]), fit.scale + group, fit.min + group}, block);
       pack_codes(fit.codes + group * kGrid.group, block);
       std::memcpy(out, &block, sizeof block);
       out += sizeof block;
@@ -129,7 +138,7 @@ void narrow(std::span<const float> values, std::byte* out) {
 
 void quantise(Type type, std::span<const float> rows, std::span<const float> importance, std::byte* out) {
   visit_format(type, [&]<class Format>(Format) {
-    if constexpr (Format::kQuantised) {
+    if constexpr (requires(typename Format::Block block) { pack_codes(nullptr, block); }) {
       quantise_blocks<Format>(type, rows, importance, out);
     } else if constexpr (std::is_same_v<Format, F16>) {
       require_below(65520, rows, type);
@@ -138,7 +147,7 @@ void quantise(Type type, std::span<const float> rows, std::span<const float> imp
       require_below(0x1.ffp127f, rows, type);
       narrow<to_bf16>(rows, out);
     } else {
-      static_assert(std::is_same_v<Format, F32>);
+      require(type == Type::F32, "weights cannot be converted to {}", type);
       std::memcpy(out, rows.data(), rows.size_bytes());
     }
   });

@@ -100,11 +100,12 @@ struct Best {
   }
 };
 
-// The least and the greatest value, with 0 counted among them.
+// The least and the greatest value, with 0 counted among them unless the format can lift all of its codes above it.
 struct Range {
   V low, high;
 
-  HWY_INLINE explicit Range(const Groups& groups) : low(all(0)), high(all(0)) {
+  HWY_INLINE explicit Range(const Groups& groups)
+      : low(groups.grid.has_signed_min() ? groups.value(0) : all(0)), high(low) {
     for (int i = 0; i < groups.grid.group; ++i) {
       low = hn::Min(low, groups.value(i));
       high = hn::Max(high, groups.value(i));
@@ -136,11 +137,12 @@ HWY_INLINE Best search_steps(const Groups& groups) {
 HWY_INLINE Best search_steps_and_offsets(const Groups& groups) {
   constexpr float kOverhangs[] = {0, -0.3f, 0.3f, 0.6f, -0.6f};
   const Range range(groups);
+  const V least_offset = all(groups.grid.has_signed_min() ? -INFINITY : 0);
   Best best;
   for (const float below : kOverhangs) {
     for (const float above : kOverhangs) {
       const V step = (range.high - range.low) * all(1 / (groups.grid.codes - 1 + below + above));
-      const V offset = hn::ZeroIfNegative(hn::Neg(range.low) - step * all(below));
+      const V offset = hn::Max(hn::Neg(range.low) - step * all(below), least_offset);
       const Sums s = round_groups(groups, step, offset);
       offer_refitted_step(s, step, offset, best);
 
@@ -148,7 +150,7 @@ HWY_INLINE Best search_steps_and_offsets(const Groups& groups) {
       const V determinant = s.w * s.qq - s.q * s.q;
       const V growth = (s.w * s.qr - s.q * s.r) / determinant, lift = (s.qq * s.r - s.q * s.qr) / determinant;
       const V new_offset = offset - step * lift, error = step * step * (s.rr - growth * s.qr - lift * s.r);
-      const auto valid = hn::And(determinant > all(1e-4f) * s.w * s.qq, new_offset >= all(0));
+      const auto valid = hn::And(determinant > all(1e-4f) * s.w * s.qq, new_offset >= least_offset);
       best.offer(step + step * growth, new_offset, hn::IfThenElse(valid, error, all(INFINITY)));
     }
   }
@@ -212,6 +214,18 @@ void finish_block(const Grid& grid, int first, const float* values, const float*
   fit.min_unit[first] = nearest_f16(fit.min_unit[first] * stretch);
 }
 
+// Weights that stand out from their group count for more, since least squares alone is too ready to clip them.
+HWY_INLINE void favour_large(const Groups& groups, float* importance) {
+  constexpr float kFavour = 0.25f;  // for a weight of the usual size
+  V squares = all(0);
+  for (int i = 0; i < groups.grid.group; ++i) squares = hn::MulAdd(groups.value(i), groups.value(i), squares);
+  const V factor = all(kFavour * groups.grid.group) * inverse(squares);
+  for (int i = 0; i < groups.grid.group; ++i) {
+    const V favour = hn::MulAdd(groups.value(i) * groups.value(i), factor, all(1));
+    hn::Store(groups.weight(i) * favour, d, importance + i * kTileGroups);
+  }
+}
+
 void fit_tile(const Grid& grid, const float* values, const float* importance, TileFit& fit) {
   HWY_ALIGN float tile[kMaxTileWeights], tile_importance[kMaxTileWeights];
   transpose(values, grid.group * kTileGroups, tile);
@@ -219,6 +233,7 @@ void fit_tile(const Grid& grid, const float* values, const float* importance, Ti
   const int lanes = static_cast<int>(hn::Lanes(d));
   for (int lane = 0; lane < kTileGroups; lane += lanes) {
     const Groups groups{grid, tile + lane, tile_importance + lane};
+    favour_large(groups, tile_importance + lane);
     const Best best = grid.has_min ? search_steps_and_offsets(groups) : search_steps(groups);
     hn::Store(best.step, d, fit.scale + lane);
     hn::Store(best.offset, d, fit.min + lane);
@@ -226,8 +241,8 @@ void fit_tile(const Grid& grid, const float* values, const float* importance, Ti
   if (grid.largest_scale == 1) {
     for (int group = 0; group < kTileGroups; ++group) {
       fit.unit[group] = nearest_f16(fit.scale[group]);
-      fit.scale[group] = 1;
-      fit.min_unit[group] = 0;
+      fit.min_unit[group] = nearest_f16(fit.min[group]);
+      fit.scale[group] = fit.min[group] = 1;
     }
   } else {
     choose_units(grid, fit.scale, fit.unit);

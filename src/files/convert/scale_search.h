@@ -1,4 +1,4 @@
-// The search for scales that all quantised formats share. See portable/format.h for the terms.
+// The search for scales that all quantised formats share. See portable/form.h for the terms.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,9 @@ struct Grid {
   int codes, zero;
   int largest_scale;  // 1 where a group's step is the unit itself
   bool has_min;       // then scales and mins are unsigned, and otherwise scales are signed
+
+  // A min that is a unit of its own has a sign.
+  constexpr bool has_signed_min() const { return has_min && largest_scale == 1; }
 };
 
 // Groups are fitted side by side, one in each SIMD lane. A tile is a whole number of blocks in every format.
@@ -24,7 +27,7 @@ struct TileFit {
   alignas(64) uint8_t codes[kMaxTileWeights];
 };
 
-// Makes the sum of importance * error^2 small. `values` are finite, and `importance` is positive.
+// Makes the sum of importance * error^2 small, with more care for large values. `values` are finite, and `importance` is positive.
 void fit_tile(const Grid& grid, const float* values, const float* importance, TileFit& fit);
 
 }  // namespace skerry

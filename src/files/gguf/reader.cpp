@@ -106,11 +106,8 @@ void read_signature(std::string_view content, Cursor& cursor) {
 Type tensor_type(std::string_view tensor, uint32_t id) {
   if (const std::optional<Type> type = type_from_id(id)) return *type;
   // Ids from 42 up mean different things to different programs, so they have no name here.
-  static const std::map<uint32_t, std::string_view> names = {
-      {3, "Q4_1"},     {7, "Q5_1"},    {9, "Q8_1"},     {10, "Q2_K"},  {11, "Q3_K"},   {15, "Q8_K"},
-      {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {20, "IQ4_NL"}, {21, "IQ3_S"},
-      {22, "IQ2_S"},   {23, "IQ4_XS"}, {24, "I8"},      {25, "I16"},   {27, "I64"},    {28, "F64"},
-      {29, "IQ1_M"},   {34, "TQ1_0"},  {35, "TQ2_0"},   {39, "MXFP4"}, {40, "NVFP4"},  {41, "Q1_0"}};
+  static const std::map<uint32_t, std::string_view> names = {{9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"},  {25, "I16"},
+                                                             {27, "I64"}, {28, "F64"},  {41, "Q1_0"}};
   require(names.contains(id), "tensor {} has the unknown type {}", in_quotes(tensor), id);
   fail("tensor {} has the type {} ({}), which is not supported", in_quotes(tensor), names.at(id), id);
 }

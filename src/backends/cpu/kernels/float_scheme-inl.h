@@ -21,7 +21,7 @@ HWY_INLINE Floats widen(portable::BF16, const uint16_t* weights) {
   return hn::BitCast(df, hn::ShiftLeft<16>(hn::PromoteTo(du, hn::LoadU(d16, weights))));
 }
 
-template <class Format>
+template <class Form>
 struct FloatScheme {
   static constexpr int kRows = 2 * kLanes, kColumns = 128;
   static constexpr int kTileTokens = HWY_REGISTERS == 32 ? 12 : 6;
@@ -33,12 +33,10 @@ struct FloatScheme {
   static void encode(const float* x, int columns, Record& record) { std::copy_n(x, columns, record.x); }
 
   struct InPlace {
-    const typename Format::Block* chunk;
+    const typename Form::Block* chunk;
 
-    HWY_INLINE void open(const std::byte* start, int) {
-      chunk = reinterpret_cast<const typename Format::Block*>(start);
-    }
-    HWY_INLINE Floats at(int column, int half) const { return widen(Format{}, chunk + column * kRows + half * kLanes); }
+    HWY_INLINE void open(const std::byte* start, int) { chunk = reinterpret_cast<const typename Form::Block*>(start); }
+    HWY_INLINE Floats at(int column, int half) const { return widen(Form{}, chunk + column * kRows + half * kLanes); }
   };
 
   struct Panel {

@@ -30,53 +30,87 @@ HWY_INLINE Words read_quad(const uint32_t* words, int quad) {
   return bits;
 }
 
-template <class Format>
+// One unit of each row of a vector.
+template <int kDivisor>
+HWY_INLINE Floats load_units(portable::HalfUnit<kDivisor>, const uint16_t* bits) {
+  return kDivisor == 1 ? load_f16(bits) : load_f16(bits) * hn::Set(df, 1.0f / kDivisor);
+}
+
+// The two subnormal units count as 0.
+HWY_INLINE Floats load_units(portable::PowerUnit, const uint8_t* bits) {
+  const hn::Rebind<uint8_t, decltype(du)> bytes;
+  return hn::BitCast(df,
+                     hn::ShiftLeft<23>(hn::PromoteTo(du, hn::SaturatedSub(hn::LoadU(bytes, bits), hn::Set(bytes, 1)))));
+}
+
+HWY_INLINE Floats load_units(portable::TinyUnit, const uint8_t* bits) {
+  const auto halves =
+      hn::PromoteTo(hn::Rebind<uint16_t, decltype(du)>(), hn::LoadU(hn::Rebind<uint8_t, decltype(du)>(), bits));
+  return hn::PromoteTo(df, hn::BitCast(hn::Rebind<hwy::float16_t, decltype(df)>(), hn::ShiftLeft<7>(halves))) *
+         hn::Set(df, 128);
+}
+
+// Each code's raised level, less kOffset.
+template <class Levels, int kOffset>
+HWY_INLINE Words raise(Words codes) {
+  constexpr uint64_t kOffsets = kOffset * 0x0101010101010101u;
+  if constexpr (Levels::kIsTable) {
+    const auto table = hn::Dup128VecFromValues(hn::ScalableTag<uint64_t>(), Levels::kLowBytes ^ kOffsets,
+                                               Levels::kHighBytes ^ kOffsets);
+    return hn::TableLookupBytes(table, codes);
+  } else {
+    return codes ^ hn::Set(du, static_cast<uint32_t>(kOffsets));
+  }
+}
+
+template <class Form>
 struct IntegerScheme {
-  using Packed = PackedBlock<Format>;
-  using Sum = Dot<Format::kBits>;
+  using Packed = PackedBlock<Form>;
+  using Sum = Dot<Form::Levels::kRaisedBits>;
 
   static constexpr int kRows = 2 * kLanes, kColumns = 256;
   static constexpr int kTileTokens = HWY_REGISTERS == 32 ? 6 : 4;
-  static constexpr int kGroups = kColumns / Format::kGroup, kRunGroups = kRun / Format::kGroup;
-  static constexpr int kGroupQuads = Format::kGroup / 4, kRunQuads = kRun / 4;
-  static constexpr int kZero = Format::kZero - Sum::kCodeOffset;
+  static constexpr int kGroups = kColumns / Form::kGroup, kRunGroups = kRun / Form::kGroup;
+  static constexpr int kGroupQuads = Form::kGroup / 4, kRunQuads = kRun / 4;
+  static constexpr int kZero = Form::kZero - Sum::kCodeOffset;
 
   // Activations have a scale for each block of the format. Where a block fills the chunk, it is applied once.
-  static constexpr bool kOneBlock = Format::kWeights == kColumns;
-  static_assert(kOneBlock || Format::kWeights == kRun);
-  static_assert(!Format::kHasMin || kZero == 0);
+  static constexpr bool kOneBlock = Form::kWeights == kColumns;
+  static_assert(!Form::kHasMin || kZero == 0);
+
+  static constexpr int block_of(int run) { return kOneBlock ? 0 : run / Packed::kRuns; }
 
   struct Record {
     int8_t levels[kColumns];
     // From the sum of each group's levels: what multiplies its min, or else what its zero adds to the dot.
-    std::conditional_t<Format::kHasMin, float, int32_t> sums[kGroups];
-    float scales[kColumns / Format::kWeights];
+    std::conditional_t<Form::kHasMin, float, int32_t> sums[kGroups];
+    float scales[kColumns / Form::kWeights];
   };
 
   static void encode(const float* x, int columns, Record& record) {
     const hn::Rebind<int8_t, decltype(di)> narrow;
-    for (int start = 0; start < columns; start += Format::kWeights) {
+    for (int start = 0; start < columns; start += Form::kWeights) {
       // Compared as integers, a NaN is the largest, and so reaches the result. The floor keeps the inverse finite.
       Ints largest = hn::BitCast(di, hn::Set(df, 1e-35f));
-      for (int i = start; i < start + Format::kWeights; i += kLanes) {
+      for (int i = start; i < start + Form::kWeights; i += kLanes) {
         largest = hn::Max(largest, hn::BitCast(di, hn::Abs(hn::LoadU(df, x + i))));
       }
       const Floats magnitude = hn::BitCast(df, hn::MaxOfLanes(di, largest));
       const Floats inverse = hn::Set(df, 127 / hn::GetLane(magnitude));
       const float scale = hn::GetLane(magnitude) * (1.0f / 127);
-      record.scales[start / Format::kWeights] = scale;
+      record.scales[start / Form::kWeights] = scale;
 
-      for (int first = start; first < start + Format::kWeights; first += Format::kGroup) {
+      for (int first = start; first < start + Form::kWeights; first += Form::kGroup) {
         Ints total = hn::Zero(di);
-        for (int i = first; i < first + Format::kGroup; i += kLanes) {
+        for (int i = first; i < first + Form::kGroup; i += kLanes) {
           const Ints levels = hn::NearestInt(hn::LoadU(df, x + i) * inverse);
           hn::StoreU(hn::DemoteTo(narrow, levels), narrow, record.levels + i);
           total = total + levels;
         }
-        if constexpr (Format::kHasMin) {
-          record.sums[first / Format::kGroup] = hn::ReduceSum(di, total) * (kOneBlock ? 1 : scale);
+        if constexpr (Form::kHasMin) {
+          record.sums[first / Form::kGroup] = hn::ReduceSum(di, total) * (kOneBlock ? 1 : scale);
         } else if constexpr (kZero != 0) {
-          record.sums[first / Format::kGroup] = hn::ReduceSum(di, total * hn::Set(di, -kZero));
+          record.sums[first / Form::kGroup] = hn::ReduceSum(di, total * hn::Set(di, -kZero));
         }
       }
     }
@@ -84,17 +118,17 @@ struct IntegerScheme {
 
   // Each group's unit * scale and min_unit * min, for both vectors of a band.
   struct Factors {
-    Floats scales[kGroups][2], mins[Format::kHasMin ? kGroups : 1][2];
+    Floats scales[kGroups][2], mins[Form::kHasMin ? kGroups : 1][2];
 
     Factors() {}
 
     HWY_INLINE void read(const std::byte* chunk, int columns) {
-      for (int block = 0; block < (kOneBlock ? 1 : columns / kRun); ++block) {
+      for (int block = 0; block < (kOneBlock ? 1 : columns / Form::kWeights); ++block) {
         const auto* words = reinterpret_cast<const uint32_t*>(chunk + block * Packed::kRowBytes * kRows);
-        const auto* units = reinterpret_cast<const uint16_t*>(words + Packed::kWords * kRows);
+        const auto* units = reinterpret_cast<const typename Packed::UnitBits*>(words + Packed::kWords * kRows);
         SKERRY_UNROLL for (int half = 0; half < 2; ++half) {
           SKERRY_UNROLL for (int i = 0; i < Packed::kFields; ++i) {
-            const Floats unit = load_f16(units + i / Packed::kGroups * kRows + half * kLanes);
+            const Floats unit = load_units(typename Packed::Unit(), units + Packed::unit_of(i) * kRows + half * kLanes);
             auto* factors = i < Packed::kGroups ? scales : mins;
             factors[block * Packed::kGroups + i % Packed::kGroups][half] = times_field(unit, words + half * kLanes, i);
           }
@@ -105,7 +139,9 @@ struct IntegerScheme {
     static HWY_INLINE Floats times_field(Floats unit, const uint32_t* words, int i) {
       if constexpr (Packed::kFieldBits == 0) return unit;
       const Words field = hn::ShiftRightSame(read_quad<typename Packed::Fields>(words, i / 4), i % 4 * 8);
-      return unit * hn::ConvertTo(df, hn::BitCast(di, field & hn::Set(du, 255)) + hn::Set(di, Packed::kLowestScale));
+      static_assert(Form::Header::kScaleStep <= 2);
+      const Ints steps = hn::ShiftLeft<Form::Header::kScaleStep / 2>(hn::BitCast(di, field & hn::Set(du, 255)));
+      return unit * hn::ConvertTo(df, steps + hn::Set(di, Form::Header::kLowestScale));
     }
   };
 
@@ -120,11 +156,11 @@ struct IntegerScheme {
     }
 
     HWY_INLINE Words codes(int run, int quad, int half) const {
-      const std::byte* block = chunk + (kOneBlock ? 0 : run * Packed::kRowBytes * kRows);
-      const auto* words =
-          reinterpret_cast<const uint32_t*>(block) + Packed::first_code_word(kOneBlock ? run : 0) * kRows;
+      const std::byte* block = chunk + block_of(run) * Packed::kRowBytes * kRows;
+      const auto* words = reinterpret_cast<const uint32_t*>(block) +
+                          Packed::first_code_word(run - block_of(run) * Packed::kRuns) * kRows;
       const Words codes = read_quad<typename Packed::Codes>(words + half * kLanes, quad);
-      return codes ^ hn::Set(du, Sum::kCodeOffset * 0x01010101u);
+      return raise<typename Form::Levels, Sum::kCodeOffset>(codes);
     }
   };
 
@@ -173,9 +209,9 @@ struct IntegerScheme {
     SKERRY_UNROLL for (int t = 0; t < kTokens; ++t) {
       SKERRY_UNROLL for (int half = 0; half < 2; ++half) {
         Floats scale = weights.factors.scales[group][half];
-        if constexpr (!kOneBlock) scale = scale * hn::Set(df, x[t].scales[run]);
+        if constexpr (!kOneBlock) scale = scale * hn::Set(df, x[t].scales[block_of(run)]);
         totals[t][half] = hn::MulAdd(hn::ConvertTo(df, dots[t][half].finish()), scale, totals[t][half]);
-        if constexpr (Format::kHasMin) {
+        if constexpr (Form::kHasMin) {
           const Floats min = weights.factors.mins[group][half];
           totals[t][half] = hn::NegMulAdd(min, hn::Set(df, x[t].sums[group]), totals[t][half]);
         }

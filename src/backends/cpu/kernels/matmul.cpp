@@ -22,12 +22,12 @@ namespace {
 
 constexpr int kRows = 2 * kLanes;
 
-template <class Format>
-using SchemeOf = std::conditional_t<Format::kQuantised, IntegerScheme<Format>, FloatScheme<Format>>;
+template <class Form>
+using SchemeOf = std::conditional_t<Form::kQuantised, IntegerScheme<Form>, FloatScheme<Form>>;
 
 // Asks for a chunk's weights a little at a time, spread over at least kFewestTiles tiles of another chunk, so that
 // memory stays busy throughout the arithmetic.
-template <class Format, int kFewestTiles>
+template <class Form, int kFewestTiles>
 struct Prefetcher {
   const std::byte* next;
   int step;
@@ -37,15 +37,15 @@ struct Prefetcher {
 
   template <int kColumns>
   HWY_INLINE void advance() {
-    constexpr int kBytes = packed_row_bytes<Format>(256) * kRows * kColumns / 256;
+    constexpr int kBytes = packed_row_bytes<Form>(256) * kRows * kColumns / 256;
     constexpr int kLines = divide_up(kBytes, kCacheLine * kFewestTiles);
     SKERRY_UNROLL for (int i = 0; i < kLines; ++i, next += step) __builtin_prefetch(next);
   }
 };
 
-template <class Format>
+template <class Form>
 struct Loops {
-  using Scheme = SchemeOf<Format>;
+  using Scheme = SchemeOf<Form>;
   using Record = typename Scheme::Record;
 
   static constexpr int kTile = Scheme::kTileTokens;
@@ -58,8 +58,7 @@ struct Loops {
   }
 
   static HWY_INLINE const std::byte* chunk(const Product& product, int band, int64_t column) {
-    return product.bands +
-           (band * packed_row_bytes<Format>(product.columns) + packed_row_bytes<Format>(column)) * kRows;
+    return product.bands + (band * packed_row_bytes<Form>(product.columns) + packed_row_bytes<Form>(column)) * kRows;
   }
 
   static HWY_INLINE const Record* records(const Product& product, int64_t column) {
@@ -76,7 +75,7 @@ struct Loops {
   // Covers the tokens with tiles of kTokens, and what is left with smaller ones.
   template <int kTokens>
   static HWY_INLINE void cover(const typename Scheme::InPlace& weights, int columns, const Record* x, int tokens,
-                               float* sums, Prefetcher<Format, 1>& ahead) {
+                               float* sums, Prefetcher<Form, 1>& ahead) {
     for (; tokens >= kTokens; tokens -= kTokens, x += kTokens, sums += kTokens * kRows) {
       Scheme::template multiply<kTokens>(weights, columns, x, sums, ahead);
     }
@@ -87,7 +86,7 @@ struct Loops {
   }
 
   static HWY_NOINLINE void in_place(const std::byte* chunk, int columns, const Record* x, int tokens, float* sums,
-                                    Prefetcher<Format, 1> ahead) {
+                                    Prefetcher<Form, 1> ahead) {
     typename Scheme::InPlace weights;
     weights.open(chunk, columns);
     cover<kTile>(weights, columns, x, tokens, sums, ahead);
@@ -97,7 +96,7 @@ struct Loops {
   static void stream(const Product& product) {
     constexpr int64_t kDistance = 8192;  // what arrives during memory's latency, with some to spare
     for (int64_t offset = 0; offset < kDistance; offset += kCacheLine) __builtin_prefetch(product.bands + offset);
-    Prefetcher<Format, 1> ahead(divide_up(product.tokens, kTile));
+    Prefetcher<Form, 1> ahead(divide_up(product.tokens, kTile));
     for (int band = 0; band < product.band_count; ++band) {
       float* sums = product.sums + band * product.tokens * kRows;
       for (int64_t column = 0; column < product.columns; column += Scheme::kColumns) {
@@ -111,7 +110,7 @@ struct Loops {
   // A panel stays in the first cache while all tokens pass, and their records in the second while all bands do.
   static HWY_NOINLINE void by_panels(const Product& product) {
     const int tiled = product.tokens / kTile * kTile;
-    Prefetcher<Format, kPanelTiles> ahead(tiled / kTile);
+    Prefetcher<Form, kPanelTiles> ahead(tiled / kTile);
     typename Scheme::Panel panel;
     for (int64_t column = 0; column < product.columns; column += Scheme::kColumns) {
       const int columns = width(product, column);
@@ -130,7 +129,7 @@ struct Loops {
         }
         if (tiled == product.tokens) continue;
         in_place(weights, columns, x + tiled, product.tokens - tiled, sums + tiled * kRows,
-                 Prefetcher<Format, 1>(1, weights));
+                 Prefetcher<Form, 1>(1, weights));
       }
     }
   }
@@ -141,8 +140,8 @@ struct Loops {
 };
 
 MatmulKernel matmul(Type type) {
-  return visit_format(type, []<class Format>(Format) {
-    using L = Loops<Format>;
+  return visit_form(type, []<class Form>(Form) {
+    using L = Loops<Form>;
     return MatmulKernel{L::Scheme::kColumns, sizeof(typename L::Record), L::encode, L::multiply};
   });
 }

@@ -32,20 +32,20 @@ SKERRY_DEVICE float pack_float_run(const typename Format::Block* source, int row
 template <class Format>
 SKERRY_DEVICE float pack_quantised_run(const typename Format::Block* source, int row, int column, int columns,
                                        unsigned char* tile) {
-  using U = Unit<Format>;
-  constexpr int kBits = Format::kBits;
-  typename Format::Header header{};
+  using Form = typename Format::Form;
+  using U = Unit<Form>;
+  constexpr int kBits = Form::kBits;
+  typename Form::Header header{};
   uint32_t words[kBits] = {};
-  const int first = column % Format::kWeights;
+  const int first = column % Form::kWeights;
   if (source != nullptr && column < columns) {
-    const auto& block = source[column / Format::kWeights];
+    const auto& block = source[column / Form::kWeights];
     header = Format::header(block);
 #pragma unroll
     for (int i = 0; i < 32; ++i) {
-      const int bit = i / 2 * kBits, half = i % 2 * 16;
-      const uint32_t placed = Format::code(block, first + i) << bit % 16;
-      words[bit / 16] |= (placed & 0xffff) << half;
-      if (bit % 16 + kBits > 16) words[bit / 16 + 1] |= placed >> 16 << half;
+      const uint32_t code = Format::code(block, first + i);
+#pragma unroll
+      for (int b = 0; b < kBits; ++b) words[U::code_bit(i, b) / 32] |= (code >> b & 1) << U::code_bit(i, b) % 32;
     }
   }
 
@@ -55,12 +55,12 @@ SKERRY_DEVICE float pack_quantised_run(const typename Format::Block* source, int
   for (int i = 0; i < kBits; ++i) {
     *reinterpret_cast<uint32_t*>(slice + U::word_offset(row / 2 * 4 + column / 32 % 4, row % 2 * kBits + i)) = words[i];
   }
-  auto* headers = reinterpret_cast<typename Format::Header*>(unit + U::kSliceBytes);
+  auto* headers = reinterpret_cast<typename Form::Header*>(unit + U::kSliceBytes);
   if (first == 0) headers[U::header_index(row, column % U::kColumns)] = header;
 
   float largest = 0;
-  for (int group = first / Format::kGroup; group < (first + 32) / Format::kGroup; ++group) {
-    const portable::Scales s = Format::scales(header, group);
+  for (int group = first / Form::kGroup; group < (first + 32) / Form::kGroup; ++group) {
+    const portable::Scales s = Form::scales(header, group);
     // An offset is not multiplied by 2^24 on its way to f16, so it has that much more room.
     const float size = fmaxf(fabsf(s.unit * s.scale), fabsf(s.min_unit * s.min) * 0x1p-24f);
     if (isfinite(size)) largest = fmaxf(largest, size);
@@ -75,10 +75,10 @@ __global__ void pack(PackJob job) {
   const int row = threadIdx.x / 4, column = blockIdx.x % spans * kSpanColumns + threadIdx.x % 4 * 32;
   const int64_t source_row = tile * kTileRows + row;
   const auto* blocks = reinterpret_cast<const typename Format::Block*>(job.source);
-  const auto* source = source_row < job.rows ? blocks + source_row * (job.columns / Format::kWeights) : nullptr;
+  const auto* source = source_row < job.rows ? blocks + source_row * (job.columns / Format::Form::kWeights) : nullptr;
   auto* packed = reinterpret_cast<unsigned char*>(job.tiles) + static_cast<size_t>(tile) * job.tile_bytes;
   float largest;
-  if constexpr (Format::kQuantised) {
+  if constexpr (Format::Form::kQuantised) {
     largest = pack_quantised_run<Format>(source, row, column, job.columns, packed);
   } else {
     largest = pack_float_run<Format>(source, row, column, job.columns, packed);
@@ -88,24 +88,25 @@ __global__ void pack(PackJob job) {
     atomicMax(reinterpret_cast<int*>(job.largest), __float_as_int(largest));
 }
 
-template <class Format>
+template <class Form>
 SKERRY_DEVICE float packed_weight(const unsigned char* tile, int row, int column) {
-  using U = Unit<Format>;
-  if constexpr (Format::kQuantised) {
+  using U = Unit<Form>;
+  if constexpr (Form::kQuantised) {
     const unsigned char* unit = tile + static_cast<size_t>(column / U::kColumns) * U::kBytes;
     const unsigned char* slice = unit + U::slice_offset(column % U::kColumns / kSpanColumns);
-    const auto stream_half = [&](int i) -> uint32_t {
-      const int offset = U::word_offset(row / 2 * 4 + column / 32 % 4, row % 2 * Format::kBits + i);
-      return reinterpret_cast<const uint16_t*>(slice + offset)[column % 2];
-    };
-    const int bit = column % 32 / 2 * Format::kBits;
-    const uint32_t bits = stream_half(bit / 16) | stream_half((bit + Format::kBits - 1) / 16) << 16;
-    const auto* headers = reinterpret_cast<const typename Format::Header*>(unit + U::kSliceBytes);
+    int code = 0;
+#pragma unroll
+    for (int b = 0; b < Form::kBits; ++b) {
+      const int bit = U::code_bit(column % 32, b);
+      const int offset = U::word_offset(row / 2 * 4 + column / 32 % 4, row % 2 * Form::kBits + bit / 32);
+      code |= (*reinterpret_cast<const uint32_t*>(slice + offset) >> bit % 32 & 1) << b;
+    }
+    const auto* headers = reinterpret_cast<const typename Form::Header*>(unit + U::kSliceBytes);
     const auto scales =
-        Format::scales(headers[U::header_index(row, column % U::kColumns)], column % Format::kWeights / Format::kGroup);
-    return portable::weight_of<Format>(scales, bits >> bit % 16 & ((1 << Format::kBits) - 1));
+        Form::scales(headers[U::header_index(row, column % U::kColumns)], column % Form::kWeights / Form::kGroup);
+    return Form::weight(scales, code);
   } else {
-    return Format::value(*reinterpret_cast<const typename Format::Block*>(tile + float_offset<Format>(row, column)));
+    return Form::value(*reinterpret_cast<const typename Form::Block*>(tile + float_offset<Form>(row, column)));
   }
 }
 
@@ -127,11 +128,11 @@ __global__ void get_rows(GetRows p) {
        column += gridDim.y * kGetRowsThreads) {
     float value = 0;
     if (row >= 0 && row < p.rows && p.tile_bytes > 0) {
-      value = packed_weight<Format>(p.table + row / kTileRows * p.tile_bytes, row % kTileRows, column);
+      value = packed_weight<typename Format::Form>(p.table + row / kTileRows * p.tile_bytes, row % kTileRows, column);
     } else if (row >= 0 && row < p.rows) {
       const auto* blocks = reinterpret_cast<const typename Format::Block*>(p.table);
-      value =
-          portable::unpack<Format>(blocks[(row * p.columns + column) / Format::kWeights], column % Format::kWeights);
+      value = portable::unpack<Format>(blocks[(row * p.columns + column) / Format::Form::kWeights],
+                                       column % Format::Form::kWeights);
     }
     p.out[blockIdx.x * p.columns + column] = value;
   }

@@ -8,12 +8,22 @@
 
 namespace skerry::cuda {
 
+template <class Format, class Visitor>
+SKERRY_DEVICE void visit_own_form(Visitor& visitor) {
+  if constexpr (kernel_type_of<typename Format::Form>() == Type{Format::kId}) {
+    visitor(typename Format::Form{});
+  } else {
+    __builtin_unreachable();
+  }
+}
+
+// Calls the visitor with the form of a PackedMatrix's type.
 template <class Visitor>
 SKERRY_DEVICE void visit_format_on_device(Type type, Visitor visitor) {
   switch (type) {
 #define SKERRY_ENTRY(Format) \
   case Type::Format:         \
-    return visitor(portable::Format{});
+    return visit_own_form<portable::Format>(visitor);
     SKERRY_FORMATS(SKERRY_ENTRY)
 #undef SKERRY_ENTRY
     default:
@@ -22,15 +32,14 @@ SKERRY_DEVICE void visit_format_on_device(Type type, Visitor visitor) {
 }
 
 // Where things lie in a unit. A lane has a run of 32 weights in each of its two rows, which makes 16 pairs a row.
-// Quantised, a row is kBits words: their low halves are a bit stream of the pairs' first codes, their high halves of
-// the second ones. Floats lie in fragment order.
-template <class Format>
+// Quantised, a row is kBits words. Floats lie in fragment order.
+template <class Form>
 struct Unit {
-  static constexpr int kSlices = geometry_of<Format>().slices, kWords = geometry_of<Format>().lane_words;
-  static constexpr int kColumns = geometry_of<Format>().unit_columns(), kBytes = geometry_of<Format>().unit_bytes();
-  static constexpr int kSliceBytes = geometry_of<Format>().slice_bytes();
-  static constexpr int kHeaderBytes = geometry_of<Format>().header_bytes;
-  static constexpr int kSliceSteps = geometry_of<Format>().slice_columns / 16;
+  static constexpr int kSlices = geometry_of<Form>().slices, kWords = geometry_of<Form>().lane_words;
+  static constexpr int kColumns = geometry_of<Form>().unit_columns(), kBytes = geometry_of<Form>().unit_bytes();
+  static constexpr int kSliceBytes = geometry_of<Form>().slice_bytes();
+  static constexpr int kHeaderBytes = geometry_of<Form>().header_bytes;
+  static constexpr int kSliceSteps = geometry_of<Form>().slice_columns / 16;
 
   static SKERRY_DEVICE int slice_offset(int slice) { return slice * (kSliceBytes + kHeaderBytes); }
 
@@ -41,8 +50,17 @@ struct Unit {
 
   // Among the unit's headers. `column` counts from the start of the unit.
   static SKERRY_DEVICE int header_index(int row, int column) {
-    constexpr int kBlocks = kColumns / Format::kWeights;
-    return (row % 2 * 8 + row / 2) * kBlocks + (kBlocks > 1 ? column / Format::kWeights : 0);
+    constexpr int kBlocks = kColumns / Form::kWeights;
+    return (row % 2 * 8 + row / 2) * kBlocks + (kBlocks > 1 ? column / Form::kWeights : 0);
+  }
+
+  // Where bit b of code i lies among a row's words. Their low halves are a bit stream of the pairs' first codes, and
+  // their high halves of the second ones. But a table's codes have a nibble each, in order, as a byte permutation takes
+  // them. Where those have three bits, the last eight are spread over the top bits of the nibbles.
+  static SKERRY_DEVICE int code_bit(int i, int b) {
+    if constexpr (Form::Levels::kIsTable) return i / 8 < Form::kBits ? 4 * i + b : 32 * b + i % 8 * 4 + 3;
+    const int in_stream = i / 2 * Form::kBits + b;
+    return in_stream / 16 * 32 + i % 2 * 16 + in_stream % 16;
   }
 
   // Among a lane's floats in a span, for weight i of its run in `row`.
@@ -62,9 +80,18 @@ SKERRY_DEVICE void load_lane_words(const unsigned char* slice, int lane, uint32_
   }
 }
 
+// Byte i is the byte that nibble i, which is below 8, indexes. __byte_perm() would mask the nibbles once more.
+SKERRY_DEVICE uint32_t permute_bytes(uint64_t bytes, uint32_t nibbles) {
+  uint32_t chosen;
+  asm("prmt.b32 %0, %1, %2, %3;"
+      : "=r"(chosen)
+      : "r"(static_cast<uint32_t>(bytes)), "r"(static_cast<uint32_t>(bytes >> 32)), "r"(nibbles));
+  return chosen;
+}
+
 // A code of up to 11 bits, read as an f16, is that integer times 2^-24. So one mask and one multiply-add turn two
 // codes into two weights. A matrix's gain keeps scale * 2^24 within f16.
-template <class Format>
+template <class Form>
 class QuantisedSlice {
  public:
   SKERRY_DEVICE QuantisedSlice(const unsigned char* codes, const unsigned char* headers, int slice, int lane,
@@ -72,15 +99,15 @@ class QuantisedSlice {
     load_lane_words(codes, lane, words_);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const int index = Unit<Format>::header_index(lane / 4 * 2 + row, (lane & 3) * 32);
-      const auto& header = reinterpret_cast<const typename Format::Header*>(headers)[index];
+      const int index = Unit<Form>::header_index(lane / 4 * 2 + row, (lane & 3) * 32);
+      const auto& header = reinterpret_cast<const typename Form::Header*>(headers)[index];
 #pragma unroll
       for (int i = 0; i < kGroups; ++i) {
         const int group = (slice * 4 + (lane & 3)) * kGroups + i;
-        const portable::Scales s = Format::scales(header, group & (Format::kWeights / Format::kGroup - 1));
+        const portable::Scales s = Form::scales(header, group & (Form::kWeights / Form::kGroup - 1));
         const float scale = s.unit * (gain * 0x1p24f) * static_cast<float>(s.scale);
-        float offset = Format::kZero == 0 ? -0.0f : scale * (Format::kZero * -0x1p-24f);
-        if constexpr (Format::kHasMin) offset -= s.min_unit * gain * static_cast<float>(s.min);
+        float offset = Form::kZero == 0 ? -0.0f : scale * (Form::kZero * -0x1p-24f);
+        if constexpr (Form::kHasMin) offset -= s.min_unit * gain * static_cast<float>(s.min);
         affine_[row][i] = __floats2half2_rn(scale, offset);
       }
     }
@@ -91,16 +118,18 @@ class QuantisedSlice {
   }
 
  private:
-  static constexpr int kBits = Format::kBits, kGroups = 32 / Format::kGroup;
+  static constexpr int kBits = Form::kBits, kGroups = 32 / Form::kGroup;
 
   // `index` is known when compiling, so all but the masks, shifts and the multiply-add folds away.
   SKERRY_DEVICE uint32_t pair(int row, int index) const {
     constexpr uint32_t kBothHalves = 0x00010001, kMask = (1 << kBits) - 1;
     const int word = row * kBits + index * kBits / 16, bit = index * kBits % 16;
-    const half2 affine = affine_[row][2 * index / Format::kGroup];
+    const half2 affine = affine_[row][2 * index / Form::kGroup];
     half2 scale = __low2half2(affine);
     uint32_t codes;
-    if (bit + kBits > 16) {
+    if constexpr (Form::Levels::kIsTable) {
+      codes = __byte_perm(four_levels(row, index / 2), 0, index % 2 == 0 ? 0x4140 : 0x4342);
+    } else if (bit + kBits > 16) {
       const uint32_t low_mask = (1 << (16 - bit)) - 1;
       codes = (words_[word] >> bit & low_mask * kBothHalves) |
               (words_[word + 1] << (16 - bit) & (kMask ^ low_mask) * kBothHalves);
@@ -113,28 +142,43 @@ class QuantisedSlice {
     return as_bits(__hfma2(as_half2(codes), scale, __high2half2(affine)));
   }
 
+  // The raised levels of a row's codes from 4 * quad, a byte each.
+  SKERRY_DEVICE uint32_t four_levels(int row, int quad) const {
+    constexpr uint64_t kLow = Form::Levels::kLowBytes, kHigh = Form::Levels::kHighBytes;
+    constexpr uint32_t kNibbles = 0x11111111;
+    const uint32_t* words = words_ + row * kBits;
+    const uint32_t nibbles =
+        quad / 2 < kBits ? words[quad / 2]
+                         : (words[0] >> 3 & kNibbles) | (words[1] >> 2 & 2 * kNibbles) | (words[2] >> 1 & 4 * kNibbles);
+    const int shift = quad % 2 * 16;
+    const uint32_t indices = (nibbles & 7 * kNibbles) >> shift, low = permute_bytes(kLow, indices);
+    if constexpr (kBits == 3) return low;
+    const uint32_t choices = ((nibbles >> 1 & 4 * kNibbles) | 0x32103210) >> shift;
+    return permute_bytes(uint64_t{permute_bytes(kHigh, indices)} << 32 | low, choices);
+  }
+
   uint32_t words_[2 * kBits];
   half2 affine_[2][kGroups];
 };
 
-template <class Format>
+template <class Form>
 class FloatSlice {
  public:
   SKERRY_DEVICE FloatSlice(const unsigned char* values, const unsigned char*, int, int lane, float gain)
       : vectors_(reinterpret_cast<const uint4*>(values) + lane), gain_(gain) {}
 
   SKERRY_DEVICE uint4 fragment(int step) const {
-    if constexpr (std::is_same_v<Format, portable::F16>) {
+    if constexpr (std::is_same_v<Form, portable::F16>) {
       return vectors_[step * kWarpSize];
     } else {
-      constexpr int kVectors = sizeof(typename Format::Block) / 2;
+      constexpr int kVectors = sizeof(typename Form::Block) / 2;
       uint4 vectors[kVectors];
 #pragma unroll
       for (int i = 0; i < kVectors; ++i) vectors[i] = vectors_[(step * kVectors + i) * kWarpSize];
-      typename Format::Block values[8];
+      typename Form::Block values[8];
       memcpy(values, vectors, sizeof values);
       const auto pair = [&](int i) {
-        return pack_halves(Format::value(values[2 * i]) * gain_, Format::value(values[2 * i + 1]) * gain_);
+        return pack_halves(Form::value(values[2 * i]) * gain_, Form::value(values[2 * i + 1]) * gain_);
       };
       return {pair(0), pair(1), pair(2), pair(3)};
     }
@@ -146,7 +190,7 @@ class FloatSlice {
 };
 
 // A lane's part of one slice in shared memory. fragment(step) gives the A operand, times the gain.
-template <class Format>
-using Slice = std::conditional_t<Format::kQuantised, QuantisedSlice<Format>, FloatSlice<Format>>;
+template <class Form>
+using Slice = std::conditional_t<Form::kQuantised, QuantisedSlice<Form>, FloatSlice<Form>>;
 
 }  // namespace skerry::cuda

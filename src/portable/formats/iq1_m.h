@@ -1,0 +1,28 @@
+#pragma once
+
+#include "portable/grids/iq1.h"
+
+namespace skerry::portable {
+
+struct IQ1_M {
+  SKERRY_CONST int32_t kId = 29;
+  using Form = Iq1Form;
+  struct Block {
+    uint8_t points[32];
+    uint8_t nibbles[16];   // three top bits of a point, and the way of its shift
+    uint16_t quarters[4];  // four scales of three bits, and a nibble of the unit
+  };
+
+  static SKERRY_FN Form::Header header(const SKERRY_MEMORY Block& block) {
+    Form::Header header = {};
+    for (int32_t i = 0; i < 4; ++i) header.units[0] |= block.quarters[i] >> 12 << (4 * i);
+    for (int32_t i = 0; i < 16; ++i) header.nibbles[i / 2] |= (block.quarters[i / 4] >> (i % 4 * 3) & 7) << (i % 2 * 4);
+    return header;
+  }
+  static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) {
+    const int32_t nibble = bit_field(block.nibbles, 4, i / 8);
+    return iq1_grid(block.points[i / 8] | (nibble & 7) << 8, i % 8) | nibble >> 3 << 2;
+  }
+};
+
+}  // namespace skerry::portable
