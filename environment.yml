@@ -26,11 +26,13 @@ dependencies:
   - mypy=2.3.0
   - ruff=0.16.9
   # group: oracles
-  - gguf=0.17.1
   - llama.cpp=9222=cpu*
+  - pip
   - pytest=9.1.1
   - python=3.12
   - pytorch-cpu=2.13.0
   - sentencepiece=0.2.1
   - tokenizers=0.23.3
   - transformers=5.17.0
+  - pip:
+      - gguf==0.19.0  # conda-forge's predates MXFP4 and NVFP4

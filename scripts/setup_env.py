@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENTS = ROOT / ".env"
 CHANNEL = "conda-forge"
 GROUP_MARK = "# group:"
+PIP_MARK = "pip:"  # the rest of its group comes from PyPI
 
 
 def read_groups() -> dict[str, list[str]]:
@@ -48,12 +49,16 @@ def install(group: str, specs: list[str]) -> None:
         return
     print(f"Installing {group} into {prefix}", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)
+    split = specs.index(PIP_MARK) if PIP_MARK in specs else len(specs)
+    specs, wheels = specs[:split], specs[split + 1 :]
     client = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if client:
         command = [client, "create", "-y", "-p", str(prefix), "--override-channels", "-c", CHANNEL, *specs]
         subprocess.run(command, check=True, stdout=sys.stderr)
     else:
         install_with_rattler(prefix, specs)
+    if wheels:
+        subprocess.run([prefix / "bin" / "python", "-m", "pip", "install", "-q", *wheels], check=True)
     stamp.write_text(wanted, encoding="utf-8")
 
 
