@@ -3,6 +3,7 @@
 import random
 import struct
 import subprocess
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -43,11 +44,14 @@ def test_alignment_version_and_trailing_padding(skerry, tmp_path, alignment, ver
     assert_same_tensors(read_as_floats(skerry, path, tmp_path), TENSORS)
 
 
-@pytest.mark.parametrize("name", ["F16", "BF16", "Q4_0", "Q5_0", "Q8_0", "Q4_K", "Q5_K", "Q6_K"])
+FORMATS = sorted(path.stem.upper() for path in (Path(__file__).parents[2] / "src/portable/formats").glob("*.h"))
+
+
+@pytest.mark.parametrize("name", ["F16", "BF16", *(name for name in FORMATS if name != "FLOATS")])
 def test_unpacking_is_bit_exact(skerry, tmp_path, name):
     size = gguf.GGML_QUANT_SIZES[Type[name]][1]
     blocks = np.random.default_rng(1).integers(0, 256, (64, 256 * size), np.uint8)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         expected = gguf.dequantize(blocks, Type[name])
     path = write_gguf(tmp_path / "m.gguf", {"w.weight": (blocks, Type[name])})
     found = read_as_floats(skerry, path, tmp_path)["w.weight"]

@@ -135,6 +135,15 @@ SKERRY_DEVICE float fast_exp2(float x) {
   return x;
 }
 
+// Byte i is the byte that nibble i, which is below 8, indexes. __byte_perm() would mask the nibbles once more.
+SKERRY_DEVICE uint32_t permute_bytes(uint64_t bytes, uint32_t nibbles) {
+  uint32_t chosen;
+  asm("prmt.b32 %0, %1, %2, %3;"
+      : "=r"(chosen)
+      : "r"(static_cast<uint32_t>(bytes)), "r"(static_cast<uint32_t>(bytes >> 32)), "r"(nibbles));
+  return chosen;
+}
+
 SKERRY_DEVICE uint32_t pack_halves(float low, float high) {
   return __builtin_bit_cast(uint32_t, __half2_raw(__floats2half2_rn(low, high)));
 }

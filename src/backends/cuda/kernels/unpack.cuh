@@ -80,15 +80,6 @@ SKERRY_DEVICE void load_lane_words(const unsigned char* slice, int lane, uint32_
   }
 }
 
-// Byte i is the byte that nibble i, which is below 8, indexes. __byte_perm() would mask the nibbles once more.
-SKERRY_DEVICE uint32_t permute_bytes(uint64_t bytes, uint32_t nibbles) {
-  uint32_t chosen;
-  asm("prmt.b32 %0, %1, %2, %3;"
-      : "=r"(chosen)
-      : "r"(static_cast<uint32_t>(bytes)), "r"(static_cast<uint32_t>(bytes >> 32)), "r"(nibbles));
-  return chosen;
-}
-
 // A code of up to 11 bits, read as an f16, is that integer times 2^-24. So one mask and one multiply-add turn two
 // codes into two weights. A matrix's gain keeps scale * 2^24 within f16.
 template <class Form>
