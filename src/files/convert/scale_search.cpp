@@ -214,18 +214,6 @@ void finish_block(const Grid& grid, int first, const float* values, const float*
   fit.min_unit[first] = nearest_f16(fit.min_unit[first] * stretch);
 }
 
-// Weights that stand out from their group count for more, since least squares alone is too ready to clip them.
-HWY_INLINE void favour_large(const Groups& groups, float* importance) {
-  constexpr float kFavour = 0.25f;  // for a weight of the usual size
-  V squares = all(0);
-  for (int i = 0; i < groups.grid.group; ++i) squares = hn::MulAdd(groups.value(i), groups.value(i), squares);
-  const V factor = all(kFavour * groups.grid.group) * inverse(squares);
-  for (int i = 0; i < groups.grid.group; ++i) {
-    const V favour = hn::MulAdd(groups.value(i) * groups.value(i), factor, all(1));
-    hn::Store(groups.weight(i) * favour, d, importance + i * kTileGroups);
-  }
-}
-
 void fit_tile(const Grid& grid, const float* values, const float* importance, TileFit& fit) {
   HWY_ALIGN float tile[kMaxTileWeights], tile_importance[kMaxTileWeights];
   transpose(values, grid.group * kTileGroups, tile);
@@ -233,7 +221,6 @@ void fit_tile(const Grid& grid, const float* values, const float* importance, Ti
   const int lanes = static_cast<int>(hn::Lanes(d));
   for (int lane = 0; lane < kTileGroups; lane += lanes) {
     const Groups groups{grid, tile + lane, tile_importance + lane};
-    favour_large(groups, tile_importance + lane);
     const Best best = grid.has_min ? search_steps_and_offsets(groups) : search_steps(groups);
     hn::Store(best.step, d, fit.scale + lane);
     hn::Store(best.offset, d, fit.min + lane);

@@ -27,7 +27,7 @@ struct TileFit {
   alignas(64) uint8_t codes[kMaxTileWeights];
 };
 
-// Makes the sum of importance * error^2 small, with more care for large values. `values` are finite, and `importance` is positive.
+// Makes the sum of importance * error^2 small. `values` are finite, and `importance` is positive.
 void fit_tile(const Grid& grid, const float* values, const float* importance, TileFit& fit);
 
 }  // namespace skerry
