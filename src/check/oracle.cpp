@@ -26,7 +26,10 @@ std::vector<Expected> consult_reference(const Scene& scene, const Rounding& roun
     }
   }
   for (const Expected& expected : stages) {
-    for (const auto& variable : variables(expected.unfused.schedule)) variable->buffer.reset();
+    for (const auto& variable : variables(expected.unfused.schedule)) {
+      variable->buffer.reset();
+      variable->device_id = 0;
+    }
   }
   return stages;
 }
