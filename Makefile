@@ -1,22 +1,27 @@
 PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?= run $(MODEL) "Why is the sky blue? Answer in two sentences."
+PREFIX ?= build/install
 
 export PATH := $(CURDIR)/.env/tools/bin:$(PATH)
 setup = $(PYTHON) scripts/setup_env.py
 
-.PHONY: build run test test-full lint format bundle clean
+.PHONY: build library run test test-full lint format bundle clean
 
 build:
 	@$(setup) tools libs
 	@test -f build/build.ninja || cmake --preset default >&2
 	@cmake --build build --target skerry >&2
 
+library: build
+	cmake --build build --target skerry_library
+	cmake --install build --component library --prefix "$(PREFIX)"
+
 run: build
 	@build/bin/skerry $(ARGS)
 
 test: build
-	@$(setup) oracles
+	@$(setup) oracles bindings
 	@ln -sfn ../../.env/oracles/bin/python build/bin/python
 	cmake --build build
 	ctest --test-dir build --output-on-failure -j2
@@ -29,7 +34,8 @@ test-full: test
 	if command -v nvcc; then cmake --preset every-gpu && cmake --build build-every-gpu --target skerry_cuda; fi
 
 lint: build
-	@$(setup) lint
+	@$(setup) lint oracles bindings
+	cmake --build build
 	$(PYTHON) scripts/lint.py
 
 format:

@@ -19,6 +19,9 @@ dependencies:
   - libutf8proc=2.11.3
   - nlohmann_json=3.12.0
   - pcre2=10.47
+  # group: bindings
+  - nanobind=2.12.0
+  - python=3.12
   # group: lint
   - clang-19=19.1.7  # the headers that clang-tidy needs
   - clang-format=19.1.7

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run clang-format, ruff, mypy and clang-tidy on the checkout. It needs a configured build folder."""
+"""Run clang-format, ruff, mypy and clang-tidy on the checkout. It needs the Python package built."""
 
 import argparse
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 TOOLS = ROOT / ".env" / "lint" / "bin"
+FOLDERS = ("examples", "include", "python", "src", "tests")
 
 
 def passes(tool: str, *arguments: str | Path) -> bool:
@@ -22,7 +23,7 @@ def passes(tool: str, *arguments: str | Path) -> bool:
 
 
 def sources(*suffixes: str) -> list[Path]:
-    return sorted(path for folder in ("src", "tests") for path in (ROOT / folder).rglob("*") if path.suffix in suffixes)
+    return sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*") if path.suffix in suffixes)
 
 
 def tidy() -> bool:
@@ -36,7 +37,7 @@ def tidy() -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fix", action="store_true", help="only format, in place")
-    code = sources(".h", ".cpp", ".cu", ".cuh")
+    code = sources(".h", ".c", ".cpp", ".cu", ".cuh")
     if parser.parse_args().fix:
         results = [passes("clang-format", "-i", *code), passes("ruff", "format")]
     else:

@@ -3,7 +3,7 @@
 
 import argparse
 import asyncio
-import importlib
+import importlib.util
 import shutil
 import subprocess
 import sys
@@ -29,7 +29,7 @@ def read_groups() -> dict[str, list[str]]:
 
 def install_with_rattler(prefix: Path, specs: list[str]) -> None:
     site = ENVIRONMENTS / "rattler"
-    if not site.exists():
+    if not site.exists() and not importlib.util.find_spec("rattler"):
         subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", site, "py-rattler"], check=True)
     sys.path.insert(0, str(site))
     rattler = importlib.import_module("rattler")

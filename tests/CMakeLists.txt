@@ -25,6 +25,7 @@ skerry_tests(files files)
 skerry_tests(tokenizer text)
 skerry_tests(chat text)
 skerry_tests(engine engine)
+skerry_tests(api library)
 
 # Renders chat templates for tests/chat/test_*.py.
 add_executable(render_template chat/driver/render_template.cpp)

@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(indicators REQUIRED)
 find_library(LIBEDIT edit REQUIRED)
 find_path(LIBEDIT_HEADERS histedit.h REQUIRED)
-skerry_layer(cli USES engine check PRIVATE CLI11::CLI11 indicators::indicators ${LIBEDIT} EXCLUDE "main.cpp$")
+skerry_layer(cli USES api check PRIVATE CLI11::CLI11 indicators::indicators ${LIBEDIT} EXCLUDE "main.cpp$")
 target_include_directories(skerry_cli SYSTEM PRIVATE ${LIBEDIT_HEADERS})
 # Optimising CLI11 doubles its build time, to parse a dozen arguments.
 set_source_files_properties(command.cpp PROPERTIES COMPILE_OPTIONS -O0

@@ -1,7 +1,6 @@
 #include "cli/model_options.h"
 
-#include <future>
-
+#include "api/loading.h"
 #include "backends/devices.h"
 #include "cli/progress.h"
 #include "files/hub.h"
@@ -28,10 +27,8 @@ void ModelChoice::declare(Options& options, const std::string& context_help) {
 }
 
 std::unique_ptr<Engine> ModelChoice::load() const {
-  // A GPU's driver takes a good part of a second to start, so read the file's header meanwhile.
-  std::future<ModelFile> file = std::async(std::launch::async, open_model_file, resolve_model(model, progress_bar()));
-  std::shared_ptr<Device> opened = device.open();
-  return std::make_unique<Engine>(file.get(), std::move(opened), engine);
+  return load_engine(model,
+                     {.device = device.name, .threads = device.threads, .engine = engine, .progress = progress_bar()});
 }
 
 void declare_sampling(Options& options, SamplingOptions& sampling) {

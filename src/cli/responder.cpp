@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "api/loading.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "text/visible.h"
@@ -35,9 +36,7 @@ Responder::Responder(Engine& engine, Options options) : engine_(engine), options
 std::vector<Token> Responder::prompt(std::span<const ChatMessage> turns) const {
   if (!template_) {
     const std::string text = (options_.system ? *options_.system + "\n\n" : "") + turns.back().content;
-    std::vector<Token> tokens = engine_.tokenizer().encode(text, {.add_special = true, .parse_control = options_.raw});
-    if (tokens.empty() && engine_.tokenizer().bos()) tokens.push_back(*engine_.tokenizer().bos());
-    return tokens;
+    return continuation_tokens(engine_.tokenizer(), text, options_.raw);
   }
   std::vector<ChatMessage> messages;
   if (options_.system) messages.push_back({"system", *options_.system});

@@ -7,23 +7,10 @@
 #include "cli/command.h"
 #include "cli/progress.h"
 #include "files/file_checks.h"
-#include "files/hf_tokenizer.h"
-#include "files/hub.h"
-#include "text/tokenizer/tokenizer.h"
+#include "skerry/language_model.h"
 
 namespace skerry::cli {
 namespace {
-
-// A folder needs no weights, nor an architecture that we know.
-Tokenizer open_tokenizer(const std::filesystem::path& model) {
-  Metadata metadata;
-  if (std::filesystem::is_directory(model)) {
-    add_tokenizer_metadata(model, 0, metadata);
-  } else {
-    metadata = open_model_file(model).metadata;
-  }
-  return naming_file(model, [&] { return Tokenizer(metadata); });
-}
 
 // A stream, so that a pipe will do too.
 std::string read_text(const std::string& path) {
@@ -44,7 +31,7 @@ class Tokenize : public Command {
 
   void run() override {
     if (files_.empty() == !prompt_) throw UsageError("give either --file or --prompt");
-    const Tokenizer tokenizer = open_tokenizer(resolve_model(model_, progress_bar()));
+    const Tokenizer tokenizer = open_tokenizer(model_, progress_bar());
     if (prompt_) print(tokenizer, *prompt_);
     for (const std::string& file : files_) print(tokenizer, read_text(file));
   }

@@ -1,0 +1,28 @@
+# Installs include/skerry, and under skerry/detail the layers' headers that it reaches. Their includes are rewritten to
+# match, so that a name such as "base/error.h" never meets one of the user's.
+cmake_policy(VERSION 3.25)
+set(staged "${build}/installed-headers")
+file(REMOVE_RECURSE "${staged}")
+
+function(stage path name)
+  file(READ "${path}" text)
+  string(REGEX MATCHALL "#include \"[^\"]+" includes "${text}")
+  string(REPLACE "#include \"" "#include \"skerry/detail/" text "${text}")
+  file(WRITE "${staged}/skerry/${name}" "${text}")
+  list(TRANSFORM includes REPLACE "#include \"" "")
+  foreach(header IN LISTS includes)
+    if(EXISTS "${staged}/skerry/detail/${header}")
+      continue()
+    elseif(header MATCHES "^registry/")
+      stage("${build}/layers/portable/${header}" "detail/${header}")
+    else()
+      stage("${source}/src/${header}" "detail/${header}")
+    endif()
+  endforeach()
+endfunction()
+
+file(GLOB headers RELATIVE "${source}/include/skerry" "${source}/include/skerry/*.h")
+foreach(header IN LISTS headers)
+  stage("${source}/include/skerry/${header}" "${header}")
+endforeach()
+file(INSTALL "${staged}/skerry" DESTINATION "${CMAKE_INSTALL_PREFIX}/include")

@@ -1,0 +1,43 @@
+# Builds the package in BUILD/python, or for a wheel. A checkout uses the Python of its tests, once that is set up.
+if(NOT SKBUILD)
+  set(Python_EXECUTABLE "${PROJECT_SOURCE_DIR}/.env/oracles/bin/python" CACHE FILEPATH "")
+  file(GLOB nanobind_ROOT CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/.env/bindings/lib/python3.??/site-packages/nanobind")
+  file(GLOB interpreter CONFIGURE_DEPENDS "${Python_EXECUTABLE}")
+  if(NOT nanobind_ROOT OR NOT interpreter)
+    message(STATUS "Building without Python, which needs the groups oracles and bindings of scripts/setup_env.py")
+    return()
+  endif()
+endif()
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package "${CMAKE_CURRENT_BINARY_DIR}/skerry")
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(skerry_module NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(skerry_module PRIVATE skerry::skerry)
+set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS "SKERRY_VERSION=\"${PROJECT_VERSION}\"")
+set_source_files_properties(arrays.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_target_properties(skerry_module PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}"
+                                               INSTALL_RPATH "$ORIGIN/lib")
+
+file(GLOB files CONFIGURE_DEPENDS skerry/*.py skerry/py.typed)
+file(MAKE_DIRECTORY "${package}")
+foreach(file IN LISTS files)
+  configure_file("${file}" "${package}/" COPYONLY)
+endforeach()
+
+add_custom_command(OUTPUT "${package}/_core/__init__.pyi" DEPENDS skerry_module stubs.pattern VERBATIM
+                   COMMAND Python::Interpreter "${NB_DIR}/stubgen.py" -q -r -i . -m skerry._core -O "${package}"
+                           -p "${CMAKE_CURRENT_SOURCE_DIR}/stubs.pattern")
+add_custom_target(skerry_python ALL DEPENDS "${package}/_core/__init__.pyi")
+
+if(SKBUILD)
+  set(component COMPONENT python)
+  install(TARGETS skerry_module LIBRARY DESTINATION skerry ${component})
+  install(DIRECTORY "${package}/_core" DESTINATION skerry ${component})
+  install(TARGETS skerry skerry_library RUNTIME_DEPENDENCY_SET python_needs RUNTIME DESTINATION skerry/bin ${component}
+          LIBRARY DESTINATION skerry/lib ${component} NAMELINK_SKIP)
+  # A process has one C++ runtime, and NumPy may have loaded the system's already.
+  install(RUNTIME_DEPENDENCY_SET python_needs DESTINATION skerry/lib ${component}
+          PRE_EXCLUDE_REGEXES "^libstdc" "^libgcc_s" POST_EXCLUDE_REGEXES "^/(usr/)?lib")
+endif()

@@ -1,0 +1,36 @@
+#include "api/loading.h"
+
+#include <future>
+
+#include "backends/devices.h"
+#include "files/file_checks.h"
+#include "files/hf_tokenizer.h"
+#include "files/hub.h"
+
+namespace skerry {
+
+std::unique_ptr<Engine> load_engine(std::string_view model, const LoadOptions& options) {
+  // A GPU's driver takes a good part of a second to start, so read the file's header meanwhile.
+  std::future<ModelFile> file = std::async(std::launch::async, open_model_file, resolve_model(model, options.progress));
+  std::shared_ptr<Device> device = open_device(options.device, {.threads = options.threads});
+  return std::make_unique<Engine>(file.get(), std::move(device), options.engine);
+}
+
+Tokenizer open_tokenizer(std::string_view model, const Progress& progress) {
+  const std::filesystem::path path = resolve_model(model, progress);
+  Metadata metadata;
+  if (std::filesystem::is_directory(path)) {
+    add_tokenizer_metadata(path, 0, metadata);
+  } else {
+    metadata = open_model_file(path).metadata;
+  }
+  return naming_file(path, [&] { return Tokenizer(metadata); });
+}
+
+std::vector<Token> continuation_tokens(const Tokenizer& tokenizer, std::string_view text, bool parse_control) {
+  std::vector<Token> tokens = tokenizer.encode(text, {.add_special = true, .parse_control = parse_control});
+  if (tokens.empty() && tokenizer.bos()) tokens.push_back(*tokenizer.bos());
+  return tokens;
+}
+
+}  // namespace skerry

@@ -1,0 +1,83 @@
+"""Runs each example, and builds them against what is installed."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+XOR = "gelu_tanh made 32 bytes\n0 1 1 0 \n"
+
+
+def output(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_cpp(build_dir, smollm, oracle):
+    assert output(build_dir / "examples" / "network") == XOR
+    assert output(build_dir / "examples" / "chat", smollm, oracle["chat"]["question"]) == oracle["chat"]["text"] + "\n"
+
+
+def test_c(build_dir, smollm, oracle):
+    text = oracle["text"]
+    assert output(build_dir / "examples" / "complete", smollm, text["prompt"]) == text["text"] + "\n"
+
+
+def test_python(smollm, oracle, with_package):
+    assert output(sys.executable, ROOT / "examples" / "network.py", env=with_package).endswith("(4, 64)\n")
+    answer = output(sys.executable, ROOT / "examples" / "chat.py", smollm, oracle["chat"]["question"], env=with_package)
+    assert answer == oracle["chat"]["text"] + "\n"
+
+
+def test_another_language_chats_through_the_c_api(build_dir, smollm, oracle):
+    c, pointer, size = ctypes, ctypes.c_void_p, ctypes.c_size_t
+
+    class Options(c.Structure):
+        _fields_ = [("limits", c.c_int * 2), ("temperature", c.c_float), ("others", c.c_float * 3)]
+        _fields_ += [("seed", c.c_int64), ("ignore_eos", c.c_int), ("stop", pointer), ("stop_count", size)]
+
+    class Generation(c.Structure):
+        _fields_ = [("reason", c.c_char_p), ("text", c.c_char_p), ("bytes", size), ("tokens", c.POINTER(c.c_int32))]
+        _fields_ += [("count", size), ("prompt", c.c_int * 2)]
+
+    library = c.CDLL(next((build_dir / "lib").glob("libskerry.*")))
+    library.skerry_default_generate_options.restype = Options
+    options, model, stream, answer = library.skerry_default_generate_options(), pointer(), pointer(), Generation()
+    options.temperature = 0
+    messages, text = json.dumps(oracle["chat"]["messages"]).encode(), c.c_char_p()
+    assert library.skerry_model_load(bytes(smollm), None, c.byref(model)) == 0
+    assert library.skerry_stream_chat(model, b"[{", None, None, None, c.byref(stream)) == 1
+    assert library.skerry_stream_chat(model, messages, None, None, c.byref(options), c.byref(stream)) == 0
+    assert library.skerry_stream_finish(stream, c.byref(answer)) == 0
+    assert (answer.reason, answer.tokens[: answer.count]) == (b"end_token", oracle["chat"]["tokens"])
+    assert library.skerry_detokenize(model, answer.tokens, size(answer.count), c.byref(text), c.byref(size())) == 0
+    assert text.value.decode() == answer.text.decode() == oracle["chat"]["text"]
+    library.skerry_free(text)
+    library.skerry_model_free(model)
+    library.skerry_stream_free(stream)
+
+
+def test_the_installed_cmake_package(build_dir, tmp_path):
+    tools = {"env": os.environ | {"PATH": f"{ROOT / '.env/tools/bin'}{os.pathsep}{os.environ['PATH']}"}}
+    output("cmake", "--install", build_dir, "--component", "library", "--prefix", tmp_path / "first", **tools)
+    prefix = (tmp_path / "first").rename(tmp_path / "moved here")
+    output("cmake", "-GNinja", ROOT / "examples", "-B", tmp_path / "out", f"-DCMAKE_PREFIX_PATH={prefix}", **tools)
+    output("cmake", "--build", tmp_path / "out", "-j1", **tools)
+    assert output(tmp_path / "out" / "network") == XOR
+
+
+@pytest.mark.slow
+def test_pip_install(tmp_path, smollm, oracle):
+    output(sys.executable, "-m", "venv", tmp_path / "env")
+    programs = tmp_path / "env" / "bin"
+    output(programs / "pip", "install", ROOT)
+    chat = oracle["chat"]
+    assert output(programs / "python", ROOT / "examples" / "chat.py", smollm, chat["question"]) == chat["text"] + "\n"
+    assert output(programs / "skerry", "run", smollm, chat["question"], "--temp", "0") == chat["text"] + "\n"
+    assert list((tmp_path / "env").glob("lib/*/site-packages/skerry/_core/ops.pyi"))
