@@ -11,7 +11,7 @@
 namespace skerry::cuda {
 namespace {
 
-constexpr size_t kStageBytes = 8 << 20, kCopyBytes = 512 << 10, kPackBytes = 64 << 20;
+constexpr size_t kStageBytes = 8 << 20, kCopyBytes = 512 << 10, kPackBytes = 16 << 20;
 constexpr int kMaxCopyThreads = 8;  // enough to fill the bus
 
 // Brings the largest scale times 2^24, or the largest float, to between 2^14 and 2^15.
@@ -72,7 +72,7 @@ void Loader::pack(const HostTensor& source, const std::string& name, DeviceBuffe
           name, kMaxSide, format_as(source.shape));
   const Geometry geometry = geometry_of(source.type);
   const int64_t tile_bytes = round_up(columns, kSpanColumns) / geometry.unit_columns() * geometry.unit_bytes();
-  buffer.memory = allocate_on_device(divide_up(rows, kTileRows) * tile_bytes, name);
+  buffer.memory = allocate_on_device(divide_up(rows, kTileRows) * tile_bytes, name, context_->stream());
 
   const size_t row_bytes = byte_size(source.type, columns);
   const size_t wanted = std::max(kPackBytes, kTileRows * row_bytes);

@@ -14,9 +14,10 @@ void check(cudaError_t status, std::string_view doing) {
   fail("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
 }
 
-DeviceMemory allocate_on_device(size_t bytes, std::string_view purpose) {
+DeviceMemory allocate_on_device(size_t bytes, std::string_view purpose, cudaStream_t stream) {
   void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, std::max<size_t>(bytes, 1));
+  const size_t size = std::max<size_t>(bytes, 1);
+  const cudaError_t status = stream != nullptr ? cudaMallocAsync(&memory, size, stream) : cudaMalloc(&memory, size);
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
     size_t free = 0, total = 0;

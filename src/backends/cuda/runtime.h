@@ -31,7 +31,8 @@ using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 // Zeroed, and pinned unless SKERRY_CUDA_NO_PINNED is set.
 using HostMemory = std::unique_ptr<std::byte, void (*)(std::byte*)>;
 
-DeviceMemory allocate_on_device(size_t bytes, std::string_view purpose);
+// Given a stream, it packs allocations closely and is ready only for that stream.
+DeviceMemory allocate_on_device(size_t bytes, std::string_view purpose, cudaStream_t stream = nullptr);
 HostMemory allocate_on_host(size_t bytes);
 Event create_event();
 

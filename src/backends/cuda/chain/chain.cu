@@ -36,27 +36,47 @@ int chunk_columns(const MatmulInput& input, const Card& card) {
   }
 }
 
+// Deals teams to the parts so that the slowest has the least to read.
+void deal_teams(Matvec& m, int parts, int teams) {
+  std::vector<int> counts(parts, 1);
+  const auto tiles = [&](int i) { return m.outputs.parts[i].weights.tiles(); };
+  const auto load = [&](int i) {
+    return int64_t{divide_up(tiles(i), counts[i])} * m.outputs.parts[i].weights.tile_bytes;
+  };
+  for (int dealt = parts; dealt < teams; ++dealt) {
+    int slowest = 0;
+    for (int i = 1; i < parts; ++i) slowest = load(i) > load(slowest) ? i : slowest;
+    ++counts[slowest];
+  }
+  for (int i = 0, end = 0; i < parts; ++i) {
+    m.parts[i].end_team = end += counts[i];
+    m.parts[i].team_tiles = tiles(i) / counts[i];
+    m.parts[i].teams_with_more = tiles(i) % counts[i];
+  }
+}
+
+// Copies that a whole warp must make cost more each, and so take more at once where the rings allow.
+int piece_bytes(const Card& card) { return card.code_version >= 90 ? 2900 : std::min(4700, card.shared_bytes / 32); }
+
 Matvec matvec_of(const MatmulStep& step, const Lowering& lowering) {
-  const int kPieceBytes = tune("TUNE_PIECE", 2900);
   Matvec m{matmul_input(step, lowering), matmul_outputs(step, lowering)};
   m.chunk_columns = chunk_columns(m.input, lowering.card());
+  m.chunks = Divisor::of(divide_up(m.input.columns, m.chunk_columns));
   m.area = area_of(m.input, m.chunk_columns);
+  const int parts = step.gate ? 1 : m.outputs.count;
   int tiles = 0, sent = 0;
-  for (int i = 0; i < (step.gate ? 1 : m.outputs.count); ++i) {
+  for (int i = 0; i < parts; ++i) {
     const PackedMatrix& matrix = m.outputs.parts[i].weights;
     const Geometry geometry = geometry_of(matrix.type);
     Matvec::Part& part = m.parts[i];
     part.unit_bytes = geometry.unit_bytes();
-    part.piece_units = std::max(1, kPieceBytes / part.unit_bytes);
+    part.piece_units = std::max(1, piece_bytes(lowering.card()) / part.unit_bytes);
     part.tile_units = matrix.tile_bytes / part.unit_bytes;
     part.chunk_units = m.chunk_columns / geometry.unit_columns();
     part.first_sent = std::exchange(sent, sent + m.input.tokens * matrix.rows);
-    tiles += part.tiles = matrix.tiles();
+    part.tiles_before = std::exchange(tiles, tiles + matrix.tiles());
   }
-  m.chunks = Divisor::of(divide_up(m.input.columns, m.chunk_columns));
-  m.teams = lowering.card().multiprocessors / m.chunks.value;
-  m.team_tiles = tiles / m.teams;
-  m.teams_with_more = tiles % m.teams;
+  deal_teams(m, parts, lowering.card().multiprocessors / m.chunks.value);
   m.partial_size = tiles * (step.gate ? 2 : 1) * m.input.tokens * kTileRows + kChainTokens;
   return m;
 }

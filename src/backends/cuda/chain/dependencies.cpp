@@ -45,7 +45,7 @@ bool fits_chain(const MatmulStep& step, int multiprocessors) {
         return part.weights.shape[0] % 4 == 0 && part.bias.offset % 16 == 0;
       });
   return step.x.shape[0] <= kChainTokens && aligned && (step.x.shape[0] == 1 || whole_vectors) &&
-         step.x.shape[1] <= multiprocessors * kColumnsOfABlock;
+         step.x.shape[1] <= multiprocessors / std::ssize(step.parts) * kColumnsOfABlock;
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ class MatvecWorker {
   static SKERRY_DEVICE float* floats(int offset) { return reinterpret_cast<float*>(ChainShared::area() + offset); }
 
   SKERRY_DEVICE uint32_t strips() const {
-    return divide_up<uint32_t>(min(m_.chunk_columns, m_.input.columns - batches_.chunk * m_.chunk_columns),
+    return divide_up<uint32_t>(min(m_.chunk_columns, m_.input.columns - batches_.chunk() * m_.chunk_columns),
                                kStripColumns);
   }
 
@@ -50,7 +50,7 @@ class MatvecWorker {
   SKERRY_DEVICE void stage() const {
     constexpr int kAtOnce = kOneToken ? 4 : 5, kStripsAtOnce = kOneToken ? 4 : 2;
     const uint32_t vectors = m_.input.columns / 4u,
-                   first_strip = batches_.chunk * (m_.chunk_columns / static_cast<uint32_t>(kStripColumns));
+                   first_strip = batches_.chunk() * (m_.chunk_columns / static_cast<uint32_t>(kStripColumns));
     const uint32_t items = strips() * tokens_;
     const uint32_t first = items * worker_.index / kWorkers, end = items * (worker_.index + 1) / kWorkers;
     const auto* x = reinterpret_cast<const float4*>(m_.input.x);
@@ -65,10 +65,10 @@ class MatvecWorker {
     for (uint32_t item = first, count = 0; item < end; item += count) {
       const uint32_t item_strip = kOneToken ? item : static_cast<int>(item) / Divisor::of(tokens_);
       count = min(min(end, (item_strip + kStripsAtOnce) * tokens_) - item, kAtOnce);
-      const auto each = [&](auto visit) {
+      const auto each = [&](auto visit, bool even_past_the_end = false) {
         uint32_t strip = item_strip, token = item - item_strip * tokens_;
 #pragma unroll
-        for (int i = 0; i < kAtOnce && i < count; ++i) {
+        for (int i = 0; i < kAtOnce && (i < count || even_past_the_end); ++i) {
           visit(i, strip, token);
           if (++token == tokens_) token = 0, ++strip;
         }
@@ -90,22 +90,32 @@ class MatvecWorker {
         });
       } while (receiver.must_retry());
 
-      each([&](int i, uint32_t strip, uint32_t token) {
-        float4 a = values[i][0], b = values[i][1];
-        if (norm_weight != nullptr) {
-          const float squares = wanted_vector(strip) < vectors ? sum_of_squares(a) + sum_of_squares(b) : 0.0f;
-          floats(area_.squares)[token * area_.token_strips + strip] = warp_reduce(squares, Sum{});
-          if (kOneToken || strip == item_strip) {
-            a = a * weights[kOneToken ? i : 0][0], b = b * weights[kOneToken ? i : 0][1];
-          } else {
-            a = a * weights[1][0], b = b * weights[1][1];
-          }
-        }
-        const float largest = fmaxf(largest_magnitude(a), largest_magnitude(b));
-        const HalfRange range(__int_as_float(__reduce_max_sync(kAllLanes, __float_as_int(largest))));
-        *reinterpret_cast<uint4*>(halves + token * area_.token_bytes + strip * (2 * kStripColumns)) = range.pack(a, b);
-        floats(0)[strip * kChainTokens + token] = range.down;
-      });
+      // With no branches between the items, their reductions overlap.
+      if (norm_weight != nullptr) {
+        each(
+            [&](int i, uint32_t strip, uint32_t token) {
+              const float own =
+                  wanted_vector(strip) < vectors ? sum_of_squares(values[i][0]) + sum_of_squares(values[i][1]) : 0.0f;
+              const float squares = warp_reduce(own, Sum{});
+              if (i < count) floats(area_.squares)[token * area_.token_strips + strip] = squares;
+#pragma unroll
+              for (int half = 0; half < 2; ++half) {
+                values[i][half] = values[i][half] * (kOneToken || strip == item_strip ? weights[kOneToken ? i : 0][half]
+                                                                                      : weights[1][half]);
+              }
+            },
+            !kOneToken);
+      }
+      each(
+          [&](int i, uint32_t strip, uint32_t token) {
+            const float largest = fmaxf(largest_magnitude(values[i][0]), largest_magnitude(values[i][1]));
+            const HalfRange range(__int_as_float(__reduce_max_sync(kAllLanes, __float_as_int(largest))));
+            const uint4 packed = range.pack(values[i][0], values[i][1]);
+            if (i < count)
+              *reinterpret_cast<uint4*>(halves + token * area_.token_bytes + strip * (2 * kStripColumns)) = packed;
+            if (i < count) floats(0)[strip * kChainTokens + token] = range.down;
+          },
+          !kOneToken);
     }
   }
 
@@ -250,13 +260,14 @@ class MatvecWorker {
     constexpr int kAtOnce = 4;
     const int chunks = m_.chunks.value, size = m_.partial_size, second = tokens_ * kTileRows,
               squares = size - kChainTokens;
-    const int own = (batch.tiles_before + o.tile) * (gated ? 2 : 1) * second + o.token * kTileRows + row_in_tile();
+    const int own = (m_.parts[batch.part].tiles_before + batch.first_tile + o.tile) * (gated ? 2 : 1) * second +
+                    o.token * kTileRows + row_in_tile();
     const Sender sender(m_.partials, worker_.runs);
-    sender.send(batches_.chunk * size + own, sums.products[0]);
-    if (gated) sender.send(batches_.chunk * size + own + second, sums.products[1]);
+    sender.send(batches_.chunk() * size + own, sums.products[0]);
+    if (gated) sender.send(batches_.chunk() * size + own + second, sums.products[1]);
     for (int token = o.token; token < kChainTokens && own == o.token * kTileRows; token += tokens_)
-      sender.send(batches_.chunk * size + squares + token, sums.squares);
-    if (worker_.index - worker_.index / m_.chunks * chunks != batches_.chunk) return false;
+      sender.send(batches_.chunk() * size + squares + token, sums.squares);
+    if (worker_.index - worker_.index / m_.chunks * chunks != batches_.chunk()) return false;
 
     Receiver receiver(m_.partials, worker_.runs);
     const bool normed = m_.input.norm_weight != nullptr;

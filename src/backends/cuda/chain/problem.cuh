@@ -46,14 +46,15 @@ struct MatvecArea {
 struct Matvec {
   MatmulInput input;
   MatmulOutputs outputs;
+  // Each has its own teams. A gate's two matrices are one part.
   struct Part {
-    int32_t tiles, tile_units;
+    int16_t end_team, teams_with_more;
+    int32_t team_tiles, tiles_before, tile_units;
     int16_t chunk_units, unit_bytes, piece_units;
     int32_t first_sent;  // its place in the mailbox
   } parts[MatmulStep::kMaxParts];
   Divisor chunks;
   int32_t chunk_columns;
-  int32_t teams, team_tiles, teams_with_more;  // tiles of all parts, where a gate's two count once
   MatvecArea area;
   Mailbox partials;  // [chunk]: sums as [tile][matrix of a gate][token][row], and then each token's squares
   int32_t partial_size;

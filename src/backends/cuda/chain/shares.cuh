@@ -10,8 +10,7 @@ namespace skerry::cuda {
 // tiles of the second matrix after them. Units are dealt to the workers in even, contiguous shares.
 struct Batch {
   int part, first_tile, tiles, rows;
-  int tiles_before;  // in all parts
-  int first_unit;    // of the block's chunk in each tile
+  int first_unit;  // of the block's chunk in each tile
   Divisor row_units;
 
   SKERRY_DEVICE uint32_t units() const { return rows * row_units.value; }
@@ -22,37 +21,34 @@ struct Batch {
 
 class Batches {
  public:
-  const int team, chunk;
+  SKERRY_DEVICE explicit Batches(const Matvec& m) {
+    static_assert(MatmulStep::kMaxParts == 3);
+    const int team = static_cast<int>(blockIdx.x) / m.chunks;
+    chunk_ = blockIdx.x - team * m.chunks.value;
+    part_ = team < m.parts[0].end_team ? 0 : team < m.parts[1].end_team ? 1 : 2;
+    const Matvec::Part& part = m.parts[part_];
+    const int own = team - (part_ > 0 ? m.parts[part_ - 1].end_team : 0);
+    next_ = own * part.team_tiles + min(own, part.teams_with_more);
+    left_ = team < part.end_team ? part.team_tiles + (own < part.teams_with_more ? 1 : 0) : 0;
+  }
 
-  SKERRY_DEVICE explicit Batches(const Matvec& m)
-      : team(static_cast<int>(blockIdx.x) / m.chunks),
-        chunk(blockIdx.x - team * m.chunks.value),
-        next_(team * m.team_tiles + min(team, m.teams_with_more)),
-        left_(team < m.teams ? m.team_tiles + (team < m.teams_with_more ? 1 : 0) : 0) {}
-
+  SKERRY_DEVICE int chunk() const { return chunk_; }
   SKERRY_DEVICE bool any() const { return left_ > 0; }
 
   SKERRY_DEVICE Batch next(const Matvec& m) {
-    int index = 0, first = next_;
-    while (first >= m.parts[index].tiles) first -= m.parts[index++].tiles;
-    const Matvec::Part& part = m.parts[index];
+    const Matvec::Part& part = m.parts[part_];
     // With no more rows than workers, a worker's share touches at most two.
     const bool gated = m.outputs.gate != Gate::none;
-    const int tiles = min(gated ? kWorkers / 2 : kWorkers, min(left_, part.tiles - first)),
-              first_unit = chunk * part.chunk_units;
+    const int tiles = min(gated ? kWorkers / 2 : kWorkers, left_), first_unit = chunk_ * part.chunk_units;
     left_ -= tiles;
     next_ += tiles;
-    return {index,
-            first,
-            tiles,
-            gated ? 2 * tiles : tiles,
-            next_ - tiles,
-            first_unit,
-            Divisor::of(min(part.chunk_units, part.tile_units - first_unit))};
+    return {part_,      next_ - tiles,
+            tiles,      gated ? 2 * tiles : tiles,
+            first_unit, Divisor::of(min(part.chunk_units, part.tile_units - first_unit))};
   }
 
  private:
-  int next_, left_;
+  int chunk_, part_, next_, left_;
 };
 
 // The part of a worker's share that lies in one row.

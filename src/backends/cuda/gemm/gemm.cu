@@ -10,10 +10,16 @@ namespace {
 struct Variant {
   int tokens;
   void (*kernel)(Gemm);
-  int span_cycles;  // for a patch: unpacking bounds the narrow ones, and the tensor cores the wide
+  // For one span of a patch, as measured on an H100. Unpacking bounds the narrow ones, and the tensor cores the wide.
+  int warpgroup_cycles, warp_cycles;
 };
 
-const Variant kVariants[] = {{16, gemm<16>, 1100}, {32, gemm<32>, 1200}, {64, gemm<64>, 1400}, {128, gemm<128>, 2200}};
+// Without warpgroup products a block cannot move registers to its multipliers, and the widest spills.
+const Variant kVariants[] = {{16, gemm<16>, 1200, 1400},
+                             {32, gemm<32>, 1300, 1700},
+                             {64, gemm<64>, 1550, 2500},
+                             {96, gemm<96>, 1950, 3400},
+                             {128, gemm<128>, 2350, 6800}};
 
 int stage_bytes(const MatmulStep& step, int tokens) {
   int bytes = 0;
@@ -41,11 +47,12 @@ Choice choose(const MatmulStep& step, int row_blocks, const Card& card) {
         std::min<int>(kMaxStages, (card.shared_bytes - sizeof(StageBarriers)) / stage_bytes(step, variant.tokens));
     if (stages < 2 && best.variant != nullptr) break;
     const int patches = row_blocks * divide_up(step.x.shape[0], variant.tokens), left = patches % blocks;
+    const int span_cycles = card.code_version == 90 ? variant.warpgroup_cycles : variant.warp_cycles;
     const int64_t move_patch_cycles = 30 * variant.tokens, round_trip_cycles = 1200;
     const auto consider = [&](int sharing) {
       const int64_t finishes = divide_up(patches, blocks);
-      int64_t cycles = int64_t{patches / blocks} * spans * variant.span_cycles + finishes * move_patch_cycles;
-      if (left > 0) cycles += divide_up(left * spans, sharing) * int64_t{variant.span_cycles};
+      int64_t cycles = int64_t{patches / blocks} * spans * span_cycles + finishes * move_patch_cycles;
+      if (left > 0) cycles += divide_up(left * spans, sharing) * int64_t{span_cycles};
       if (sharing > left) {
         const int pieces = sharing % left == 0 ? 1 : 2, sharers = divide_up(sharing, left);
         cycles += pieces * (2 * move_patch_cycles + round_trip_cycles * (2 + sharers / (variant.tokens <= 32 ? 4 : 1)));
@@ -84,8 +91,6 @@ void lower(const MatmulStep& step, Lowering& lowering) {
   p.patches = choice.patches;
   p.shared_patches = choice.shared_patches;
   p.sharing_blocks = choice.sharing_blocks;
-  p.prefetches_residual = step.residual && p.token_blocks > 1 && step.residual.offset % 16 == 0 &&
-                          step.residual.shape[1] % 4 == 0 && !getenv("TUNE_NO_RES");
   p.stages = choice.stages;
   p.stage_bytes = stage_bytes(step, block_tokens);
   p.partials = lowering.workspace<float4>(static_cast<size_t>(p.sharing_blocks + p.shared_patches) * kPatchTiles *

@@ -48,18 +48,6 @@ class Ring {
   uint32_t parity_ = 0;
 };
 
-// A patch's last slices each bring a few tokens' residuals into L2, or all blocks would ask for theirs at once.
-SKERRY_DEVICE void prefetch_residual(const Gemm& p, const Patch& patch, int slices_left) {
-  constexpr int kEach = 6, kRows = kPatchTiles * kTileRows;
-  const int rows = p.outputs.parts[0].weights.rows, first = patch.token_block * p.operand.block_tokens;
-  const int end = min(p.tokens, first + min(p.operand.block_tokens, (slices_left + 1) * kEach));
-#pragma unroll 1
-  for (int token = first + slices_left * kEach; token < end; ++token) {
-    const float* from = p.outputs.residual + static_cast<size_t>(token) * rows + patch.row_block * kRows;
-    prefetch_bulk_to_l2(from, min(kRows, rows - patch.row_block * kRows) * sizeof(float), l2_policy(false));
-  }
-}
-
 // The last feeder brings the activations. The others bring weights, and so need not wait for the previous kernel.
 template <int kTokens>
 SKERRY_DEVICE void feed_stages(const Gemm& p, int feeder) {
@@ -98,7 +86,6 @@ SKERRY_DEVICE void feed_stages(const Gemm& p, int feeder) {
       };
       ring.full().arrive_expecting(brings_operand ? operand_bytes : slots * tile_bytes);
       if (brings_operand) {
-        if (p.prefetches_residual) prefetch_residual(p, patch, job.end_span * span_slices - 1 - slice);
         copy(0, p.operand.block(patch.token_block) + static_cast<size_t>(slice) * operand_bytes, operand_bytes);
       } else {
         const int offset = (slice >> in_unit) * geometry.unit_bytes() + (slice & in_unit) * geometry.slice_bytes();

@@ -22,7 +22,6 @@ struct Gemm {
   int32_t patches, shared_patches, sharing_blocks;
   int32_t stages, stage_bytes;
   bool paired;  // outputs and residuals can be moved two rows at a time
-  bool prefetches_residual;
   float4* partials;
   uint32_t* counters;  // one for each shared patch
 

@@ -88,6 +88,16 @@ SKERRY_DEVICE void warpgroup_mma(float4* sums, uint4 a, uint64_t b) {
         "}, {%32,%33,%34,%35}, %36, p, 1, 1, %38;}"
         : SKERRY_TILES_2(0), SKERRY_TILES_2(2), SKERRY_TILES_2(4), SKERRY_TILES_2(6)
         : SKERRY_INPUTS);
+  } else if constexpr (kGroups == 12) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.u32 p, %53, 0; wgmma.mma_async.sync.aligned.m64n96k16.f32.f16.f16 "
+        "{"
+        "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,"
+        "%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+        "}, {%48,%49,%50,%51}, %52, p, 1, 1, %54;}"
+        : SKERRY_TILES_2(0), SKERRY_TILES_2(2), SKERRY_TILES_2(4), SKERRY_TILES_2(6), SKERRY_TILES_2(8),
+          SKERRY_TILES_2(10)
+        : SKERRY_INPUTS);
   } else if constexpr (kGroups == 16) {
     asm volatile(
         "{.reg .pred p; setp.ne.u32 p, %69, 0; wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
