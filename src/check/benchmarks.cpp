@@ -94,7 +94,7 @@ Timing time_steps(const Case& one, Plan& plan) {
     for (int axis = 0; axis < operand->shape.rank(); ++axis) {
       if (operand->strides[axis] != 0) elements *= operand->shape[axis];
     }
-    timing.bytes += byte_size(operand->type, elements);
+    timing.bytes += resident_size(operand->type, elements);
   }
   // The last step only hands an element to the host.
   const auto like_first = [&](const Step& step) { return step.index() == first.index(); };

@@ -23,7 +23,7 @@ StepCost matmul_cost(const MatmulStep& step) {
   int64_t rows = 0;
   for (const MatmulStep::Part& part : step.parts) {
     rows += part.weights.shape[0];
-    cost.bytes += bytes_of(part.weights) + bytes_of(part.out);
+    cost.bytes += resident_size(part.weights.type, part.weights.shape.elements()) + bytes_of(part.out);
   }
   cost.shape = fmt::format("{} x [{}, {}]", format_as(step.x.shape), rows, step.x.shape[1]);
   cost.flops = 2.0 * step.x.shape.elements() * rows;

@@ -106,5 +106,14 @@ TEST(Fit, TheContextIsTheModelsOwnAsFarAsMemoryAllows) {
   EXPECT_THAT([&] { fit(kGiB, {.context = 200, .cache_tokens = 100}); }, fails_with("cannot hold a context of 200"));
 }
 
+TEST(Fit, AGridFormatCountsAsRepackedWhereItIsMultiplied) {
+  const auto bytes = [](Use use) {
+    const Weight matrix = std::make_shared<Variable>("matrix", Type::IQ2_XXS, Shape{4, 256}, use);
+    return total_bytes({&matrix, 1});
+  };
+  EXPECT_EQ(bytes(Use::plain), 4 * 66);
+  EXPECT_EQ(bytes(Use::matmul), 4 * (256 * 3 / 8 + 8 + 2));  // codes, a nibble for each group, and the unit
+}
+
 }  // namespace
 }  // namespace skerry::testing

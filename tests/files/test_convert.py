@@ -83,6 +83,32 @@ def test_the_head_is_closest_where_the_final_gain_is_large(skerry, tmp_path):
     assert error[:, loud].mean() < 0.5 * error[:, ~loud].mean()
 
 
+@pytest.mark.parametrize(
+    ("cause", "axis", "matrix"),
+    [
+        ("blk.1.ffn_norm", 0, "blk.1.ffn_up"),
+        ("token_embd", 1, "blk.0.attn_q"),
+        ("blk.0.ffn_down", 0, "blk.1.attn_k"),
+        ("blk.1.ffn_gate", 0, "blk.1.ffn_down"),
+        ("blk.1.attn_v", 0, "blk.1.attn_output"),
+    ],
+)
+def test_a_layer_is_closest_where_its_input_is_large(skerry, tmp_path, cause, axis, matrix):
+    rng = np.random.default_rng(5)
+    names = ["attn_q", "attn_k", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+    shapes = {"token_embd": (64, 256)} | {f"blk.{i}.{name}": (256, 256) for i in (0, 1) for name in names}
+    shapes |= {f"blk.{i}.attn_v": (128, 256) for i in (0, 1)}
+    tensors = {f"{name}.weight": rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    tensors |= {f"blk.{i}.{name}_norm.weight": np.ones(256, np.float32) for i in (0, 1) for name in ("attn", "ffn")}
+    channels = np.moveaxis(tensors[f"{cause}.weight"], axis, 0)
+    channels[[5, 90]] *= 30
+    loud = [5, 69, 154, 218] if "attn_v" in cause else [5, 90]  # two query heads of 64 share each head of values
+    source = write_gguf(tmp_path / "a.gguf", tensors, prepare=lambda writer: writer.add_head_count(4))
+    skerry("convert", source, "-o", tmp_path / "b.gguf", "--type", "q6_k")
+    error = np.square(read_gguf(tmp_path / "b.gguf")[f"{matrix}.weight"] - tensors[f"{matrix}.weight"]).mean(axis=0)
+    assert error[loud].max() < 0.5 * np.delete(error, loud).min()
+
+
 @pytest.mark.parametrize("mix", ["f16", "bf16"])
 def test_floats_round_as_the_gguf_package_does(skerry, source, tmp_path, mix):
     skerry("convert", source, "-o", tmp_path / "m.gguf", "--type", mix)
@@ -91,11 +117,13 @@ def test_floats_round_as_the_gguf_package_does(skerry, source, tmp_path, mix):
     np.testing.assert_array_equal(read_gguf(tmp_path / "m.gguf")["output.weight"], expected)
 
 
+@pytest.mark.parametrize("columns", [256, 96])
 @pytest.mark.parametrize(("mix", "bits"), [(mix, int(mix[1])) for mix in QUANTISED])
-def test_awkward_rows_stay_within_a_step(skerry, tmp_path, mix, bits):
-    noise = np.random.default_rng(1).standard_normal(256)
+def test_awkward_rows_stay_within_a_step(skerry, tmp_path, mix, bits, columns):
+    noise = np.random.default_rng(1).standard_normal(columns)
     rows = [0 * noise, 0 * noise + 1, 0 * noise - 1, abs(noise), -abs(noise), noise + 50, noise - 50, np.sign(noise)]
-    rows += [np.eye(256)[7], noise * 1e4, noise * 1e-3, noise * 1e-30, noise * 1e-42, noise * np.logspace(-6, 0, 256)]
+    rows += [np.eye(columns)[7], noise * 1e4, noise * 1e-3, noise * 1e-30, noise * 1e-42]
+    rows += [noise * np.logspace(-6, 0, columns)]
     values = np.array([*rows, noise], np.float32)  # an odd number of blocks
     skerry("convert", write_gguf(tmp_path / "a.gguf", {"w.weight": values}), "-o", tmp_path / "b.gguf", "--type", mix)
     error = np.abs(read_gguf(tmp_path / "b.gguf")["w.weight"] - values).max(axis=1)
