@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(skerry VERSION 0.1.0 LANGUAGES CXX)
 
 option(SKERRY_CUDA "Build the CUDA back end where nvcc is found" ON)
+option(SKERRY_PYTHON "Build the Python package" ON)
 option(SKERRY_TESTS "Build the tests" ON)
 
 if(SKBUILD)
@@ -25,7 +26,10 @@ add_subdirectory(src/models)
 add_subdirectory(src/engine)
 add_subdirectory(src/api)
 add_subdirectory(src/cli)
-add_subdirectory(python)
+
+if(SKERRY_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(SKERRY_TESTS)
   enable_testing()

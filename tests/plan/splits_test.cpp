@@ -41,9 +41,8 @@ class Splits : public Builder {
 
   Tensor project(const Tensor& x, int64_t rows, Device* home = nullptr) {
     const Shape shape{rows, x.shape()[1]};
-    const auto values = HostTensor::from(Type::F32, shape, std::vector<float>(shape.elements(), 0.5f));
-    const auto weights =
-        std::make_shared<Variable>(Variable{"w", Type::F32, shape, Use::matmul, [=] { return values; }});
+    const auto source = [=] { return HostTensor::from(Type::F32, shape, std::vector<float>(shape.elements(), 0.5f)); };
+    const auto weights = std::make_shared<Variable>(Variable{"w", Type::F32, shape, Use::matmul, source});
     if (home != nullptr) load_variable(*weights, *home);
     return matmul(x, graph.variable(weights));
   }
