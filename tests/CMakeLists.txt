@@ -27,12 +27,18 @@ skerry_tests(chat text)
 skerry_tests(engine engine)
 skerry_tests(api library)
 
-# Renders chat templates for tests/chat/test_*.py.
-add_executable(render_template chat/driver/render_template.cpp)
-set_target_properties(render_template PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
-target_compile_options(render_template PRIVATE -O0)
-target_include_directories(render_template PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(render_template PRIVATE skerry_text)
+# A small program, tests/FOLDER/driver/NAME.cpp, through which that folder's test_*.py files reach the listed layers.
+function(skerry_driver folder name)
+  list(TRANSFORM ARGN PREPEND skerry_)
+  add_executable(${name} ${folder}/driver/${name}.cpp)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  target_compile_options(${name} PRIVATE -O0)
+  target_include_directories(${name} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+
+skerry_driver(chat render_template text)
+skerry_driver(ops run_op backends plan)
 
 # Each folder's test_*.py files make one test, FOLDER_oracle.
 file(GLOB oracle_folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */test_*.py)

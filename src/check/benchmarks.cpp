@@ -31,28 +31,51 @@ void add_matvecs(Cases& cases) {
   }
 }
 
-void add_chain(Cases& cases, std::string_view op, const Shape& shape,
-               const std::function<Tensor(Scene&, const Tensor&)>& apply) {
+using Draw = std::function<Tensor(const Shape&)>;
+
+// `apply` gets a large x, and draws any other inputs.
+void add_repeats(Cases& cases, std::string_view op, const Shape& shape,
+                 const std::function<Tensor(const Tensor&, const Draw&)>& apply) {
   cases.add(op, format_as(shape), [=](Scene& s) {
-    Tensor x = s.random_variable(shape, 0.5f, 1);
-    for (int i = 0; i < 3; ++i) x = apply(s, x);
-    s.expect(slice(reshape(x, {-1}), 0, 0, 1));
+    const Draw draw = [&](const Shape& other) { return s.random_variable(other, 0.5f, 1); };
+    const Tensor x = draw(shape);
+    for (int i = 0; i < 3; ++i) s.expect(slice(reshape(apply(x, draw), {-1}), 0, 0, 1));
   });
 }
 
 void add_portable_ops(Cases& cases) {
   const Shape shape{8192, 4096};
   for (const MapOp& op : map_ops()) {
-    add_chain(cases, op_name(op), shape, [=](Scene& s, const Tensor& x) {
-      return map_inputs(op, [&](int i) { return i == 0 ? x : s.random_variable({shape[1]}, 0.5f, 1); });
+    add_repeats(cases, op_name(op), shape, [=](const Tensor& x, const Draw& draw) {
+      return map_inputs(op, [&](int i) { return i == 0 ? x : draw({shape[1]}); });
     });
   }
   for (const RowOp& op : row_ops()) {
-    add_chain(cases, op_name(op), shape, [=](Scene&, const Tensor& x) { return map_rows(op, x); });
+    add_repeats(cases, op_name(op), shape, [=](const Tensor& x, const Draw& draw) {
+      return map_row_inputs(op, [&](int i) { return i == 0 ? x : draw({shape[1]}); });
+    });
   }
-  add_chain(cases, "rope", {8192, 32, 128}, [](Scene& s, const Tensor& x) {
-    return rope(x, s.random_variable({x.shape()[0], 64, 2}, -1, 1), RopePairs::split_halves);
+  const std::pair<const char*, Tensor (*)(const Tensor&)> of_one_input[] = {
+      {"cast", [](const Tensor& x) { return cast(x, Type::BF16); }},
+      {"pad", [](const Tensor& x) { return pad(x, {3}, {5}, Padding::reflect); }},
+      {"roll", [](const Tensor& x) { return roll(x, {5, -77}); }},
+      {"concat", [](const Tensor& x) { return concat(slice(x, 1, 1000, 3096), slice(x, 1, 0, 1000), 1); }},
+      {"cumsum", cumsum},
+      {"argmax", argmax},
+      {"top_k", [](const Tensor& x) { return top_k(x, 8); }},
+  };
+  for (const auto& named : of_one_input) {
+    add_repeats(cases, named.first, shape, [=](const Tensor& x, const Draw&) { return named.second(x); });
+  }
+  add_repeats(cases, "rope", {8192, 32, 128}, [](const Tensor& x, const Draw& draw) {
+    return rope(x, draw({x.shape()[0], 64, 2}), RopePairs::split_halves);
   });
+  add_repeats(cases, "ssm_conv", {1, 8192, 4096},
+              [](const Tensor& x, const Draw& draw) { return ssm_conv(x, draw({4096, 4})); });
+  add_repeats(cases, "pool", {8, 64, 256, 256},
+              [](const Tensor& x, const Draw&) { return pool2d(x, Pooling::max, {2, 2}, {2, 2}); });
+  add_repeats(cases, "batched_matmul", {4, 1024, 1024},
+              [](const Tensor& x, const Draw&) { return batched_matmul(x, x); });
 }
 
 void add_attention(Cases& cases) {
@@ -96,10 +119,12 @@ Timing time_steps(const Case& one, Plan& plan) {
     }
     timing.bytes += resident_size(operand->type, elements);
   }
-  // The last step only hands an element to the host.
-  const auto like_first = [&](const Step& step) { return step.index() == first.index(); };
-  const std::vector<Step>& steps = plan.schedule().steps;
-  timing.seconds = median_seconds(plan) / std::count_if(steps.begin(), steps.end() - 1, like_first);
+  // Other steps only hand an element to the host.
+  const Shape& shape = written[0]->shape;
+  const auto like_first = [&](const Step& step) {
+    return step.index() == first.index() && operands(step).outputs[0]->shape == shape;
+  };
+  timing.seconds = median_seconds(plan) / std::ranges::count_if(plan.schedule().steps, like_first);
   return timing;
 }
 

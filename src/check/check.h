@@ -24,6 +24,9 @@ struct Outcome {
 // Calls `report` after each case, and gives the number that failed. An Error in a case is a failure of that case.
 int run_cases(Device& device, const Selection& selection, const std::function<void(const Outcome&)>& report);
 
+// A Markdown table of the launchers and kernels that every back end has, and the ops whose cases run on each.
+std::string support_table();
+
 struct Timing {
   std::string name;
   double seconds = 0;  // the median for one step

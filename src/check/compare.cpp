@@ -54,6 +54,9 @@ double compare_values(const Stage::Result& result, const float* got, const float
   std::vector<int64_t> wrong;
   double worst = 0;
   for (int64_t i = 0, count = result.output.shape().elements(); i < count; ++i) {
+    if (result.zeros == Zeros::same_sign && got[i] == wanted[i] && std::signbit(got[i]) != std::signbit(wanted[i])) {
+      wrong.push_back(i);
+    }
     if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;
     const double share = error(i) / bound(i);
     if (!(share <= 1) || !std::isfinite(bound(i))) wrong.push_back(i);
@@ -69,8 +72,9 @@ double compare_values(const Stage::Result& result, const float* got, const float
 }
 
 // Tokens are judged on the device's own logits where those are an output, since any error in them may change a draw.
-void compare_tokens(const Stage::Result& result, const Expected& expected, size_t run,
-                    const std::vector<std::byte>& outputs) {
+// Any other integers must be exact.
+void compare_integers(const Stage::Result& result, const Expected& expected, size_t run,
+                      const std::vector<std::byte>& outputs) {
   reference::Memory memory = expected.runs[run].values;
   const int32_t* wanted = values_of<int32_t>(result, expected, expected.runs[run].values.outputs);
   memory.outputs = outputs;
@@ -97,7 +101,12 @@ void compare_tokens(const Stage::Result& result, const Expected& expected, size_
     });
     return;
   }
-  fail("{} holds indices that no sample step made", result.name);
+
+  std::vector<int64_t> wrong;
+  for (int64_t i = 0, count = result.output.shape().elements(); i < count; ++i) {
+    if (got[i] != wanted[i]) wrong.push_back(i);
+  }
+  fail_if_any(result, wrong, [&](int64_t i) { return fmt::format("got {}, expected {}", got[i], wanted[i]); });
 }
 
 }  // namespace
@@ -106,8 +115,9 @@ double compare_with_reference(const Stage& stage, const Expected& expected, size
                               const std::vector<std::byte>& outputs) {
   double worst = 0;
   for (const Stage::Result& result : stage.results) {
+    if (result.output.shape().elements() == 0) continue;
     if (result.output.type() == Type::I32) {
-      compare_tokens(result, expected, run, outputs);
+      compare_integers(result, expected, run, outputs);
       continue;
     }
     const auto floats = [&](const std::vector<std::byte>& bytes) { return values_of<float>(result, expected, bytes); };

@@ -73,12 +73,7 @@ Outcome judge(const Case& one, const Prepared& prepared, Device& device) {
 }  // namespace
 
 int run_cases(Device& device, const Selection& selection, const std::function<void(const Outcome&)>& report) {
-  Cases cases;
-  for (const auto add : {add_portable_cases, add_get_rows_cases, add_matmul_cases, add_attention_cases,
-                         add_sample_cases, add_transformer_cases}) {
-    add(cases);
-  }
-  const std::vector<Case> selected = cases.select(selection);
+  const std::vector<Case> selected = all_cases().select(selection);
   const Rounding rounding = device.info().rounding;
 
   ThreadPool pool;

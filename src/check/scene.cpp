@@ -35,8 +35,8 @@ Tensor Scene::random_weights(Type type, const Shape& shape, Use use) {
   return variable(random.weights(type, shape), use);
 }
 
-void Scene::expect(const Tensor& value, std::string name) {
-  stages_.back().results.push_back({std::move(name), graph().output(value)});
+void Scene::expect(const Tensor& value, std::string name, Zeros zeros) {
+  stages_.back().results.push_back({std::move(name), graph().output(value), zeros});
 }
 
 }  // namespace skerry::check

@@ -10,6 +10,9 @@
 
 namespace skerry::check {
 
+// Sums may give a zero either sign, but moves and maps may not.
+enum class Zeros { any_sign, same_sign };
+
 // A graph and the runs of it. One with no results only prepares caches for a later one, and is not judged.
 struct Stage {
   struct Write {
@@ -19,6 +22,7 @@ struct Stage {
   struct Result {
     std::string name;
     Tensor output;
+    Zeros zeros;
   };
 
   // Stores what changes before a run, in the layout that any plan of the graph gives its inputs.
@@ -58,7 +62,7 @@ class Scene {
   Tensor random_weights(Type type, const Shape& shape, Use use = Use::matmul);
 
   // Makes the value an output that the device must get right.
-  void expect(const Tensor& value, std::string name = "out");
+  void expect(const Tensor& value, std::string name = "out", Zeros zeros = Zeros::any_sign);
 
   Random random;
 

@@ -29,9 +29,11 @@ class Check final : public Command {
     options.add("--op", selection_.op, "Only this op, such as matmul or attention").value_name("NAME");
     options.add("--case", selection_.text, "Only the cases with this text in their names").value_name("TEXT");
     options.add("--bench", bench_, "Time the ops that memory limits, instead of checking");
+    options.add("--table", table_, "Print the table of ops, instead of checking");
   }
 
   void run() override {
+    if (table_) return fmt::print("{}", check::support_table());
     const std::shared_ptr<Device> device = device_.open();
     fmt::print("{}: {}\n", device->info().name, device->info().description);
     bench_ ? time_ops(*device) : check_ops(*device);
@@ -75,7 +77,7 @@ class Check final : public Command {
 
   DeviceChoice device_;
   check::Selection selection_;
-  bool bench_ = false;
+  bool bench_ = false, table_ = false;
 };
 
 const Registration<Check> registration({.name = "check",

@@ -55,7 +55,6 @@ StepCost cost_of(const Step& step, std::span<const Stretch> batch) {
   const Overloaded measure{
       [](const MatmulStep& matmul) { return matmul_cost(matmul); },
       [&](const AttentionStep& attention) { return attention_cost(attention, batch); },
-      [](const RowStep& rows) { return streaming_cost(rows.out, bytes_of(rows.x)); },
       [](const SampleStep& sample) { return streaming_cost(sample.logits, 0); },
       [](const GetRowsStep& rows) {
         return streaming_cost(rows.out, byte_size(rows.table.type, rows.out.shape.elements()));

@@ -8,7 +8,7 @@
 namespace skerry {
 namespace {
 
-constexpr int64_t kMaxElements = int64_t{1} << 44;
+using portable::kMaxElements;
 
 std::string describe(const Shape& pattern) {
   std::string text;
@@ -39,6 +39,25 @@ void check_values(std::string_view op, std::string_view role, const Tensor& tens
   require(tensor.type() == type, "{}: {} must be {}, got {} {}", op, role, type, tensor.type(), tensor.shape());
   require(use_of(tensor) == Use::plain, "{}: {} cannot be a matmul or cache variable, got one of {}", op, role,
           tensor.shape());
+}
+
+void check_rows(std::string_view op, const Tensor& x, Type type) {
+  check_values(op, "x", x, type);
+  require(x.shape().rank() > 0, "{}: x must have an axis, got a scalar", op);
+}
+
+int check_axis(std::string_view op, const Shape& shape, int axis) {
+  require(axis >= -shape.rank() && axis < shape.rank(), "{}: {} has no axis {}", op, shape, axis);
+  return axis < 0 ? axis + shape.rank() : axis;
+}
+
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
+  Shape result = a.rank() >= b.rank() ? a : b;
+  for (int axis = -std::min(a.rank(), b.rank()); axis < 0; ++axis) {
+    require(a[axis] == b[axis] || a[axis] == 1 || b[axis] == 1, "{}: cannot broadcast {} with {}", op, a, b);
+    result[axis] = a[axis] == 1 ? b[axis] : a[axis];
+  }
+  return result;
 }
 
 void check_shape(std::string_view op, std::string_view role, const Tensor& tensor, const Shape& pattern) {

@@ -17,11 +17,19 @@ void check_present(std::string_view op, std::string_view role, const Tensor& ten
 // It has this type, and the layout that the host would give it.
 void check_values(std::string_view op, std::string_view role, const Tensor& tensor, Type type = Type::F32);
 
-inline constexpr int64_t kAnySize = -1;
+// Its values, and that it has a last axis.
+void check_rows(std::string_view op, const Tensor& x, Type type = Type::F32);
+
+// Gives the axis counted from the front.
+int check_axis(std::string_view op, const Shape& shape, int axis);
+
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
+
+using portable::kAnySize;
 
 void check_shape(std::string_view op, std::string_view role, const Tensor& tensor, const Shape& pattern);
 
-// Both of the checks above.
+// Its values and its shape.
 void check_tensor(std::string_view op, std::string_view role, const Tensor& tensor, Type type, const Shape& pattern);
 
 }  // namespace skerry

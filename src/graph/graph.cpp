@@ -29,8 +29,8 @@ Tensor Graph::output(const Tensor& value) {
   check_present("output", "the value", value);
   require(&value.graph() == this, "output: the value belongs to another graph");
   const bool computed_whole = is_whole(value) && !node_of(value).is_leaf();
-  if (!computed_whole) check_values("output", "an input, a variable or a part of a result", value);
-  const Tensor result = computed_whole ? value : map(portable::Copy{}, {value});
+  if (!computed_whole) check_values("output", "an input, a variable or a part of a result", value, value.type());
+  const Tensor result = computed_whole ? value : cast(value, value.type());
   nodes_[result.node()].is_output = true;
   return result;
 }

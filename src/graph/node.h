@@ -18,7 +18,8 @@ struct Node {
     bool single_tokens;
   };
   struct Sample {};  // logits, options, adjustments
-  using Op = std::variant<Input, std::shared_ptr<Variable>, MapOp, IndexOp, RowOp, GetRows, Matmul, Attention, Sample>;
+  using Op = std::variant<Input, std::shared_ptr<Variable>, MapOp, MoveOp, IndexOp, RowOp, ScanOp, CastOp, CumsumOp,
+                          SortOp, ProductOp, GetRows, Matmul, Attention, Sample>;
 
   Op op;
   std::vector<Tensor> inputs;

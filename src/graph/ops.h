@@ -3,32 +3,171 @@
 #pragma once
 
 #include <initializer_list>
+#include <span>
+#include <vector>
 
 #include "graph/graph.h"
 #include "graph/portable_op.h"
 
 namespace skerry {
 
+using portable::Interpolation;
+using portable::Padding;
+using portable::Pooling;
+using portable::Triangle;
+using portable::Window;
+
+struct Scanned {
+  Tensor out, state;  // the state after the last token
+};
+
 // Any op of src/portable. Map inputs broadcast as in NumPy.
-Tensor map(const MapOp& op, std::initializer_list<Tensor> inputs);
-Tensor index(const IndexOp& op, const Shape& shape, std::initializer_list<Tensor> inputs);
-Tensor map_rows(const RowOp& op, const Tensor& x);
+Tensor map(const MapOp& op, const std::vector<Tensor>& inputs);
+Tensor rearrange(MoveOp op, const std::vector<Tensor>& inputs);
+Tensor index(const IndexOp& op, const std::vector<Tensor>& inputs);
+Tensor index(Graph& graph, IndexOp op, const std::vector<Tensor>& inputs = {});
+Tensor map_rows(const RowOp& op, const Tensor& x, const std::vector<Tensor>& others = {});
+Scanned scan(ScanOp op, std::vector<Tensor> inputs, const Tensor& state);
 
 // Views. One size in reshape may be -1; it copies only if strides cannot express the result.
 Tensor reshape(const Tensor& x, const Shape& shape);
 Tensor slice(const Tensor& x, int axis, int64_t start, int64_t size);
 Tensor permute(const Tensor& x, std::initializer_list<int> axes);
+Tensor broadcast(const Tensor& x, const Shape& shape);
 Tensor dense(const Tensor& x);
 
+Tensor fill(Graph& graph, const Shape& shape, float value);
+Tensor arange(Graph& graph, int64_t count, float start = 0, float step = 1);
+
+// A dense copy, between any two of F32, F16, BF16 and I32. An I32 is cut towards zero and saturates; NaN gives 0.
+Tensor cast(const Tensor& x, Type type);
+
+// Elementwise, on F32. Comparisons give 1 or 0, and a condition holds unless it is zero.
 Tensor operator+(const Tensor& a, const Tensor& b);
+Tensor operator-(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);
+Tensor operator/(const Tensor& a, const Tensor& b);
+Tensor operator+(const Tensor& x, float offset);
 Tensor operator*(const Tensor& x, float factor);
+Tensor operator-(const Tensor& x);
+Tensor maximum(const Tensor& a, const Tensor& b);
+Tensor minimum(const Tensor& a, const Tensor& b);
+Tensor less(const Tensor& a, const Tensor& b);
+Tensor equal(const Tensor& a, const Tensor& b);
+Tensor select(const Tensor& condition, const Tensor& if_true, const Tensor& if_false);
+Tensor clamp(const Tensor& x, float low, float high);
+Tensor abs(const Tensor& x);
+Tensor sign(const Tensor& x);
+Tensor heaviside(const Tensor& x);
+Tensor sqrt(const Tensor& x);
+Tensor exp(const Tensor& x);
+Tensor expm1(const Tensor& x);
+Tensor log(const Tensor& x);
+Tensor sin(const Tensor& x);
+Tensor cos(const Tensor& x);
+Tensor floor(const Tensor& x);
+Tensor ceil(const Tensor& x);
+Tensor round(const Tensor& x);
+Tensor trunc(const Tensor& x);
+
+Tensor relu(const Tensor& x);
+Tensor elu(const Tensor& x);
+Tensor sigmoid(const Tensor& x);
+Tensor tanh(const Tensor& x);
+Tensor softplus(const Tensor& x);
+Tensor hard_sigmoid(const Tensor& x);
+Tensor hard_swish(const Tensor& x);
 Tensor silu(const Tensor& x);
 Tensor gelu_tanh(const Tensor& x);
+Tensor gelu_erf(const Tensor& x);
+Tensor gelu_quick(const Tensor& x);
+Tensor leaky_relu(const Tensor& x, float slope);
+Tensor xielu(const Tensor& x, const portable::Xielu& parameters);
 
-// Along the last axis, without weight or bias.
+// activation(gate) * up, in one pass.
+Tensor reglu(const Tensor& gate, const Tensor& up);
+Tensor swiglu(const Tensor& gate, const Tensor& up);
+Tensor geglu_tanh(const Tensor& gate, const Tensor& up);
+Tensor geglu_erf(const Tensor& gate, const Tensor& up);
+Tensor geglu_quick(const Tensor& gate, const Tensor& up);
+Tensor swiglu_clamped(const Tensor& gate, const Tensor& up, float alpha, float limit);
+
+// Moves copy F32 or I32 elements bit for bit. Amounts, counts and shifts go with the last axes.
+Tensor concat(const Tensor& a, const Tensor& b, int axis);
+Tensor repeat(const Tensor& x, const Shape& times);  // the whole of x, as NumPy's tile
+Tensor pad(const Tensor& x, const Shape& before, const Shape& after, Padding mode = Padding::zero);
+Tensor roll(const Tensor& x, const Shape& shifts);
+Tensor tri(const Tensor& x, Triangle kept);
+Tensor diag(const Tensor& x);                         // [..., n] -> [..., n, n]
+Tensor take(const Tensor& x, const Tensor& indices);  // [..., n], I32 [..., count] -> [..., count]
+// A copy of the table in which row indices[i] is rows[i]. The last writer wins, and an index outside writes nothing.
+Tensor set_rows(const Tensor& table, const Tensor& indices, const Tensor& rows);
+
+// Along the last axis, which sum, mean and argmax leave with size 1.
+Tensor sum(const Tensor& x);
+Tensor mean(const Tensor& x);
+Tensor cumsum(const Tensor& x);
+
+// I32 indices into rows of F32 or I32. Equal values keep their order, -0 equals 0, and NaN is above infinity.
+enum class Order { ascending, descending };
+Tensor argsort(const Tensor& x, Order order = Order::ascending);
+Tensor top_k(const Tensor& x, int64_t count);  // the largest first
+Tensor argmax(const Tensor& x);
+
+// Without weight or bias. group_norm takes [batch, channels, ...], and the others work along the last axis.
 Tensor rms_norm(const Tensor& x, float epsilon);
 Tensor layer_norm(const Tensor& x, float epsilon);
+Tensor l2_norm(const Tensor& x, float epsilon);
+Tensor group_norm(const Tensor& x, int64_t groups, float epsilon);
+
+// ALiBi and sinks take x as [..., heads, queries, keys].
+struct SoftmaxOptions {
+  float scale = 1;
+  Tensor mask;         // added after the scale. Where it is minus infinity, x is left out whatever it holds
+  float max_bias = 0;  // ALiBi: unless it is 0, the mask is multiplied by each head's slope
+  Tensor sinks;        // [heads]: one more score in each row, which gets no output
+};
+
+// A row that is wholly masked gives zeros.
+Tensor softmax(const Tensor& x, const SoftmaxOptions& options = {});
+
+// Leading axes broadcast in these three.
+Tensor batched_matmul(const Tensor& a, const Tensor& b);  // [..., m, k], [..., k, n] -> [..., m, n]
+Tensor outer(const Tensor& a, const Tensor& b);           // [..., m], [..., n] -> [..., m, n]
+// The x for which a x = b. Only the lower triangle of a [..., n, n] is read, and b is [..., n, columns].
+Tensor solve_triangular(const Tensor& a, const Tensor& b);
+
+struct Sliding {
+  int64_t stride = 1, padding = 0, dilation = 1;
+};
+
+// PyTorch's layouts: x is [batch, channels, length] or [batch, channels, height, width], and weights are
+// [outputs, channels / groups, kernel...], or [channels, outputs / groups, kernel...] where transposed.
+// A group for each channel makes a convolution depthwise.
+Tensor conv1d(const Tensor& x, const Tensor& weights, const Sliding& sliding = {}, int64_t groups = 1);
+Tensor conv2d(const Tensor& x, const Tensor& weights, const Sliding& down = {}, const Sliding& across = {},
+              int64_t groups = 1);
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weights, const Sliding& sliding = {}, int64_t groups = 1);
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weights, const Sliding& down = {}, const Sliding& across = {},
+                        int64_t groups = 1);
+Tensor pool1d(const Tensor& x, Pooling kind, const Window& window);
+Tensor pool2d(const Tensor& x, Pooling kind, const Window& down, const Window& across);
+Tensor upscale(const Tensor& x, int64_t height, int64_t width, Interpolation kind);
+
+// x [sequences, taps - 1 + tokens, channels], weights [channels, taps] -> [sequences, tokens, channels]
+Tensor ssm_conv(const Tensor& x, const Tensor& weights);
+
+// state [sequences, heads, size, n], with n up to 256; x and the output [sequences, tokens, heads, size];
+// dt [sequences, tokens, heads], after any softplus; a [heads, 1 or n]; b and c [sequences, tokens, groups, n].
+// Adjacent heads share a group.
+Scanned ssm_scan(const Tensor& state, const Tensor& x, const Tensor& dt, const Tensor& a, const Tensor& b,
+                 const Tensor& c);
+
+// state [sequences, heads, size, n], with n up to 256; v and the output [sequences, tokens, heads, size];
+// q and k [sequences, tokens, key heads, n], after any norm and scale; g [sequences, tokens, heads, 1 or n], the log
+// of the decay; beta [sequences, tokens, heads]. Adjacent heads share a key head.
+Scanned gated_delta_rule(const Tensor& state, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& g,
+                         const Tensor& beta);
 
 // table [rows, columns] in any weight format, indices I32 [count] -> [count, columns]
 Tensor get_rows(const Tensor& table, const Tensor& indices);
@@ -38,8 +177,33 @@ Tensor matmul(const Tensor& x, const Tensor& weights);
 
 enum class RopePairs { adjacent, split_halves };
 
+// base^(-i / pairs), on the host.
+std::vector<float> rope_frequencies(int64_t pairs, float base);
+
+// YaRN leaves alone the pairs that turn often within the original context, slows by the whole factor those that turn
+// seldom, and blends the ones between.
+struct Yarn {
+  float factor = 1;
+  int64_t original_context = 0;
+  float beta_fast = 32, beta_slow = 1;
+
+  void stretch(std::span<float> frequencies, float base) const;
+  float magnitude() const;  // for rope_table
+};
+
+// How many pairs turn by each of a token's positions, such as its time, row and column.
+struct RopeSections {
+  std::vector<int32_t> sizes;
+  bool interleaved = false;
+};
+
 // positions I32 [tokens], frequencies [pairs] -> [tokens, pairs, 2]. One table serves all layers.
 Tensor rope_table(const Tensor& positions, const Tensor& frequencies, float magnitude = 1);
+// positions I32 [sections, tokens]
+Tensor sectioned_rope_table(const Tensor& positions, const Tensor& frequencies, const RopeSections& sections,
+                            float magnitude = 1);
+// positions I32 [2, tokens], frequencies [pairs / 2]: rows and columns each turn half of the pairs.
+Tensor vision_rope_table(const Tensor& positions, const Tensor& frequencies);
 // x [tokens, heads, size]
 Tensor rope(const Tensor& x, const Tensor& table, RopePairs pairs);
 

@@ -25,6 +25,16 @@ std::string_view op_name(const MapOp& op) {
   return names[op.index()];
 }
 
+std::string_view op_name(const MoveOp& op) {
+  static const std::array names{SKERRY_MOVE_OPS(SKERRY_NAME)};
+  return names[op.index()];
+}
+
+std::string_view op_name(const ScanOp& op) {
+  static const std::array names{SKERRY_SCAN_OPS(SKERRY_NAME)};
+  return names[op.index()];
+}
+
 std::string_view op_name(const IndexOp& op) {
   static const std::array names{SKERRY_INDEX_OPS(SKERRY_NAME)};
   return names[op.index()];

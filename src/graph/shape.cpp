@@ -21,6 +21,12 @@ int64_t Shape::rows() const {
   return rank_ == 0 ? 1 : std::accumulate(begin(), end() - 1, int64_t{1}, std::multiplies());
 }
 
+Shape Shape::appended(int64_t size) const {
+  std::array<int64_t, portable::kMaxRank + 1> sizes{};
+  *std::copy(begin(), end(), sizes.begin()) = size;
+  return Shape(std::span(sizes).first(rank_ + 1));
+}
+
 portable::Coord Shape::padded(int64_t fill) const {
   portable::Coord coord{{fill, fill, fill, fill}};
   std::copy(begin(), end(), coord.axis + portable::kMaxRank - rank_);

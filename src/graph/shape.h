@@ -27,6 +27,8 @@ class Shape {
   int64_t elements() const;
   int64_t rows() const;  // the product of all sizes but the last
 
+  Shape appended(int64_t size) const;  // with a new last axis
+
   // Aligned to the last axis, with `fill` in the axes that this shape lacks.
   portable::Coord padded(int64_t fill) const;
 

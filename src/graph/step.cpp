@@ -1,5 +1,6 @@
 #include "graph/step.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "base/overloaded.h"
@@ -29,6 +30,27 @@ std::string attention_label(const AttentionStep& step) {
 
 }  // namespace
 
+void merge_axes(std::vector<Operand>& inputs, Operand& out) {
+  const Shape shape = out.shape;
+  const std::vector<Operand> given = inputs;
+  out.shape = {1, 1, 1, 1};
+  for (Operand& input : inputs) input.strides = {0, 0, 0, 1};
+  for (int axis = -1, merged = -1; axis >= -shape.rank(); --axis) {
+    if (shape[axis] == 1) continue;
+    bool continues = true;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      continues = continues && given[i].strides[axis] == inputs[i].strides[merged] * out.shape[merged];
+    }
+    if (!continues) {
+      if (out.shape[merged] > 1) --merged;
+      for (size_t i = 0; i < inputs.size(); ++i) inputs[i].strides[merged] = given[i].strides[axis];
+    }
+    out.shape[merged] *= shape[axis];
+  }
+  out.strides = dense_strides(out.shape);
+  for (Operand& input : inputs) input.shape = out.shape;
+}
+
 std::string label(const Step& step) {
   return std::visit(Overloaded{
                         [](const GetRowsStep& s) { return "get_rows " + info(s.table.type).name; },
@@ -43,7 +65,6 @@ std::string label(const Step& step) {
 StepOperands<Operand> operands(Step& step) {
   StepOperands<Operand> all;
   std::visit(Overloaded{
-                 [&](RowStep& s) { all = {{&s.x}, {&s.out}}; },
                  [&](GetRowsStep& s) { all = {{&s.table, &s.indices}, {&s.out}}; },
                  [&](MatmulStep& s) {
                    all.inputs = {&s.x, &s.norm.weight};
@@ -59,9 +80,9 @@ StepOperands<Operand> operands(Step& step) {
                           {&s.out}};
                  },
                  [&](SampleStep& s) { all = {{&s.logits, &s.options, &s.adjustments}, {&s.out}}; },
-                 [&](auto& map_or_index) {
-                   for (Operand& input : map_or_index.inputs) all.inputs.push_back(&input);
-                   all.outputs = {&map_or_index.out};
+                 [&](auto& op_step) {
+                   for (Operand& input : op_step.inputs) all.inputs.push_back(&input);
+                   all.outputs = {&op_step.out};
                  },
              },
              step);

@@ -27,25 +27,35 @@ struct Operand {
 
 inline constexpr size_t kTensorAlignment = 256;
 
-// Inputs have the output's shape, with any strides: 0 where they broadcast.
-struct MapStep {
-  MapOp op;
+// An operand as portable ops read it, once a back end has found its address.
+template <class V = float>
+portable::Input<V> input_at(const void* address, const Operand& operand) {
+  return {address, operand.shape.padded(1), operand.strides.padded(0)};
+}
+
+// A step that a generic launcher runs. Inputs have any strides, 0 where they broadcast, unless it says otherwise.
+template <class Op>
+struct OpStep {
+  Op op;
   std::vector<Operand> inputs;
   Operand out;
 };
 
-// Inputs are F32 or I32, with any strides.
-struct IndexStep {
-  IndexOp op;
-  std::vector<Operand> inputs;
-  Operand out;
-};
+using MapStep = OpStep<MapOp>;      // inputs have the output's shape
+using MoveStep = OpStep<MoveOp>;    // F32 or I32
+using IndexStep = OpStep<IndexOp>;  // inputs are F32 or I32
+using RowStep = OpStep<RowOp>;      // the first input is dense, and the others have its shape
+// Inputs are dense along their last axes, and end with the state, [sequences, heads, columns, n]. The output is flat:
+// the op's results, and then the new state.
+using ScanStep = OpStep<ScanOp>;
+using CastStep = OpStep<CastOp>;      // between the types of portable/scalars.h
+using CumsumStep = OpStep<CumsumOp>;  // along the last axis of a dense input
+// The first I32 indices, as many as a row of the output holds, of a stable sort of each dense row of F32 or I32.
+using SortStep = OpStep<SortOp>;
+using ProductStep = OpStep<ProductOp>;  // [..., m, k] times [..., k, n], with the output's leading axes
 
-struct RowStep {
-  RowOp op;
-  Operand x;  // dense
-  Operand out;
-};
+// The same elementwise work in the longest rows: an axis is merged into the next wherever every input allows it.
+void merge_axes(std::vector<Operand>& inputs, Operand& out);
 
 // An index outside the table gives a row of zeros.
 struct GetRowsStep {
@@ -111,7 +121,8 @@ struct SampleStep {
   Operand out;          // I32 [rows]
 };
 
-using Step = std::variant<MapStep, IndexStep, RowStep, GetRowsStep, MatmulStep, AttentionStep, SampleStep>;
+using Step = std::variant<MapStep, MoveStep, IndexStep, RowStep, ScanStep, CastStep, CumsumStep, SortStep, ProductStep,
+                          GetRowsStep, MatmulStep, AttentionStep, SampleStep>;
 
 // Steps in the order in which they must seem to run, and the bytes of each region.
 struct Schedule {

@@ -32,8 +32,7 @@ Step lower(const Draft& draft, int id) {
                           for (Operand& input : in) input = broadcast_to(node.shape, input);
                           return MapStep{op, in, out};
                         },
-                        [&](const IndexOp& op) -> Step { return IndexStep{op, in, out}; },
-                        [&](const RowOp& op) -> Step { return RowStep{op, in[0], out}; },
+                        [&]<class Op>(const Op& op) -> Step { return OpStep<Op>{op, in, out}; },
                         [&](Node::GetRows) -> Step { return GetRowsStep{in[0], in[1], out}; },
                         [&](Node::Matmul) -> Step { return MatmulStep{.x = in[0], .parts = {{in[1], {}, out}}}; },
                         [&](const Node::Attention& options) -> Step {

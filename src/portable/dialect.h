@@ -14,3 +14,10 @@
 #define SKERRY_CONST static constexpr
 #define SKERRY_MEMORY  // the address space of tensors
 #define SKERRY_OWN     // the address space of a thread's variables
+
+// A GPU keeps an array in registers only if the loops over it are unrolled.
+#if defined(__CUDA_ARCH__)
+#define SKERRY_UNROLLED _Pragma("unroll")
+#else
+#define SKERRY_UNROLLED
+#endif

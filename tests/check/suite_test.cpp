@@ -3,8 +3,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
-#include "check/check.h"
+#include "check/cases/cases.h"
 #include "portable/sampling.h"
 #include "tampered_device.h"
 
@@ -131,7 +132,7 @@ TEST(Suite, CatchesStrayAndMissingWrites) {
   EXPECT_TRUE(judge<RowStep>(selection, writing_at(23)).caught("2 elements past the end of the output of [3, 7]"));
   EXPECT_TRUE(judge<RowStep>(selection, writing_at(-1)).caught("before the first output"));
   const auto skip_last_row = [](RowStep step, Memory& memory) {
-    --step.x.shape[0];
+    --step.out.shape[0];
     run(step, memory);
   };
   EXPECT_TRUE(judge<RowStep>(selection, skip_last_row).caught("within [2, 0] to [2, 6]\nat [2, 0]: never written"));
@@ -166,14 +167,59 @@ TEST(Suite, GoesOnAfterAnError) {
   EXPECT_GT(verdict.cases, 1);
 }
 
-// Index ops are the one family whose cases are written by hand. Selecting an op with none is an Error.
-TEST(Suite, HasCasesForEveryIndexOp) {
-  const auto failures = [](std::string_view op) {
-    return check::run_cases(*open_reference(), {std::string(op)}, [](const check::Outcome&) {});
+// x * mask turns a discarded infinity into NaN and a negative number into -0.
+TEST(Suite, CatchesATriThatMultipliesByItsMask) {
+  const auto multiply = [](const MoveStep& step, Memory& memory) {
+    const std::span x(memory.at(step.inputs[0]), step.out.shape.elements());
+    const std::vector<float> saved(x.begin(), x.end());
+    std::ranges::fill(x, 1.0f);
+    run(step, memory);
+    std::ranges::copy(saved, x.begin());
+    for (size_t i = 0; i < x.size(); ++i) memory.at(step.out)[i] *= x[i];
   };
-#define SKERRY_EXPECT_CASES(Op) EXPECT_EQ(failures(op_name(IndexOp(portable::Op{}))), 0);
-  SKERRY_INDEX_OPS(SKERRY_EXPECT_CASES)
-  EXPECT_THROW(failures("no_such_op"), Error);
+  const Verdict verdict = judge<MoveStep>({"tri", "upper, many special"}, multiply);
+  EXPECT_GE(verdict.failed, 6);
+  EXPECT_TRUE(judge<MoveStep>({"tri", "[70, 5] upper"}, multiply).caught("got -0, expected 0"));
+}
+
+TEST(Suite, CatchesAnUnstableSort) {
+  const auto reverse = [](SortStep step, Memory& memory) {
+    step.op.descending = !step.op.descending;
+    run(step, memory);
+    for (int64_t row = 0; row < step.out.shape.rows(); ++row) {
+      std::ranges::reverse(std::span(memory.at<int32_t>(step.out) + row * step.out.shape[-1], step.out.shape[-1]));
+    }
+  };
+  EXPECT_TRUE(judge<SortStep>({"argsort", "[5, 257]"}, reverse).caught("expected"));
+}
+
+TEST(Suite, CatchesAProductWithTheDigitsOfF16) {
+  const auto narrow = [](const ProductStep& step, Memory& memory) {
+    for (float& x : std::span(memory.at(step.inputs[0]), step.inputs[0].shape.elements())) {
+      x = portable::from_f16(portable::to_f16(x));
+    }
+    run(step, memory);
+  };
+  EXPECT_TRUE(judge<ProductStep>({"batched_matmul", "[6, 5000]"}, narrow).caught("against a bound"));
+}
+
+// The cases of these families are written by hand.
+TEST(Suite, RunsEveryMoveIndexOpAndScan) {
+  std::set<std::string> seen;
+  check::Cases cases;
+  for (const auto add : {check::add_portable_cases, check::add_move_cases, check::add_layer_cases}) add(cases);
+  for (const check::Case& one : cases.select({})) {
+    check::Scene scene(one.name);
+    one.build(scene);
+    for (const Step& step : plan_graph(scene.graph(), {}).schedule.steps) seen.insert(label(step));
+  }
+#define SKERRY_EXPECT_CASES(Family, Op) EXPECT_TRUE(seen.contains(std::string(op_name(Family(portable::Op{}))))) << #Op;
+#define SKERRY_MOVE(Op) SKERRY_EXPECT_CASES(MoveOp, Op)
+#define SKERRY_INDEX(Op) SKERRY_EXPECT_CASES(IndexOp, Op)
+#define SKERRY_SCAN(Op) SKERRY_EXPECT_CASES(ScanOp, Op)
+  SKERRY_MOVE_OPS(SKERRY_MOVE)
+  SKERRY_INDEX_OPS(SKERRY_INDEX)
+  SKERRY_SCAN_OPS(SKERRY_SCAN)
 }
 
 }  // namespace

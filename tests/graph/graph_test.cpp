@@ -60,6 +60,38 @@ TEST_F(GraphTest, RefusesBadInputsOfPortableOps) {
                  "an op's inputs must belong to one graph, and [3] does not");
 }
 
+TEST_F(GraphTest, RefusesBadMovesAndSorts) {
+  EXPECT_REFUSED(concat(floats({2, 3}), floats({3, 3}), 1), "concat: b must be [2, any], got [3, 3]");
+  EXPECT_REFUSED(concat(floats({2}), ints({3}), 0), "concat: b must be f32, got i32 [3]");
+  EXPECT_REFUSED(concat(floats({2}), floats({2}), 1), "concat: [2] has no axis 1");
+  EXPECT_REFUSED(pad(floats({2}), {-1}, {0}), "pad: an amount must be from 0 to 17592186044416, got -1");
+  EXPECT_REFUSED(pad(floats({0}), {1}, {0}, Padding::reflect), "pad: an empty axis can be padded only with zeros");
+  EXPECT_REFUSED(roll(floats({2}), {1, 1}), "roll: [1, 1] has more axes than [2]");
+  EXPECT_REFUSED(repeat(floats({2}), {0}), "repeat: the counts must be positive, got [0]");
+  EXPECT_REFUSED(tri(floats({2}), Triangle::lower), "tri: [2] has no axis -2");
+  EXPECT_REFUSED(set_rows(floats({5, 4}), ints({2}), floats({3, 4})), "set_rows: rows must be [2, 4], got [3, 4]");
+  EXPECT_REFUSED(top_k(floats({2, 3}), 4), "top_k: cannot pick 4 from rows of 3");
+  EXPECT_REFUSED(argmax(floats({2, 0})), "argmax: cannot pick 1 from rows of 0");
+  EXPECT_REFUSED(cast(floats({32}), Type::Q8_0), "cast: the types must be f32, f16, bf16 or i32, got q8_0");
+}
+
+TEST_F(GraphTest, RefusesBadLayers) {
+  EXPECT_REFUSED(softmax(floats({2, 3}), {.mask = floats({4, 2, 3})}),
+                 "masked_softmax: cannot broadcast [4, 2, 3] to [2, 3]");
+  EXPECT_REFUSED(group_norm(floats({2, 5, 3}), 2, 0), "group_norm: cannot cut 5 channels into 2 groups");
+  EXPECT_REFUSED(batched_matmul(floats({2, 3}), floats({2, 3})),
+                 "batched_matmul: a and b must be [..., m, k] and [..., k, n], got [2, 3] and [2, 3]");
+  EXPECT_REFUSED(conv1d(floats({1, 2, 4}), floats({3, 2, 5})),
+                 "conv: a kernel that spans 5 does not fit in 4 with a padding of 0");
+  EXPECT_REFUSED(conv1d(floats({1, 2, 4}), floats({3, 2, 1}), {.stride = 0}),
+                 "conv: the stride must be from 1 to 262144, got 0");
+  const Tensor keys = floats({1, 2, 1, 257}), v = floats({1, 2, 1, 1});
+  EXPECT_REFUSED(gated_delta_rule(floats({1, 1, 1, 257}), keys, keys, v, v, floats({1, 2, 1})),
+                 "gated_delta_rule: the state's last size must be from 1 to 256, got 257");
+  EXPECT_REFUSED(sectioned_rope_table(ints({2, 3}), floats({8}), {{3, 3}}),
+                 "rope_table: the sections must hold all 8 pairs, got 6");
+}
+
 TEST_F(GraphTest, RefusesBadViews) {
   EXPECT_REFUSED(reshape(floats({2, 3}), {4, -1}), "reshape: cannot make [4, -1] from [2, 3]");
   EXPECT_REFUSED(slice(floats({2, 3}), -1, 2, 2), "slice: 2 elements from 2 on do not fit in axis 1 of [2, 3]");

@@ -51,7 +51,7 @@ struct Frame {
 
   // out = rms_norm(x) * weight
   void normalise(const FusedNorm& norm, const float* x, int64_t count, float* out) const {
-    kernels.map_row(portable::RmsNorm{norm.epsilon}, x, count, out);
+    kernels.map_row(portable::RmsNorm{norm.epsilon}, &x, count, out);
     kernels.map(portable::Multiply{}, std::array<const float*, 2>{out, at(norm.weight)}.data(), count, out);
   }
 
@@ -76,6 +76,12 @@ struct Machine {
 Launch make_launch(const MapStep& step, const Machine& machine);
 Launch make_launch(const IndexStep& step, const Machine& machine);
 Launch make_launch(const RowStep& step, const Machine& machine);
+Launch make_launch(const MoveStep& step, const Machine& machine);
+Launch make_launch(const ScanStep& step, const Machine& machine);
+Launch make_launch(const CastStep& step, const Machine& machine);
+Launch make_launch(const CumsumStep& step, const Machine& machine);
+Launch make_launch(const SortStep& step, const Machine& machine);
+Launch make_launch(const ProductStep& step, const Machine& machine);
 Launch make_launch(const GetRowsStep& step, const Machine& machine);
 Launch make_launch(const MatmulStep& step, const Machine& machine);
 Launch make_launch(const AttentionStep& step, const Machine& machine);

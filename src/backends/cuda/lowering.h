@@ -85,6 +85,12 @@ class Lowering {
 void lower(const MapStep& step, Lowering& lowering);
 void lower(const IndexStep& step, Lowering& lowering);
 void lower(const RowStep& step, Lowering& lowering);
+void lower(const MoveStep& step, Lowering& lowering);
+void lower(const ScanStep& step, Lowering& lowering);
+void lower(const CastStep& step, Lowering& lowering);
+void lower(const CumsumStep& step, Lowering& lowering);
+void lower(const SortStep& step, Lowering& lowering);
+void lower(const ProductStep& step, Lowering& lowering);
 void lower(const GetRowsStep& step, Lowering& lowering);
 void lower(const MatmulStep& step, Lowering& lowering);
 void lower(const AttentionStep& step, Lowering& lowering);

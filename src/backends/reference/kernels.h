@@ -29,6 +29,12 @@ struct Memory {
 void run(const MapStep& step, Memory& memory);
 void run(const IndexStep& step, Memory& memory);
 void run(const RowStep& step, Memory& memory);
+void run(const MoveStep& step, Memory& memory);
+void run(const ScanStep& step, Memory& memory);
+void run(const CastStep& step, Memory& memory);
+void run(const CumsumStep& step, Memory& memory);
+void run(const SortStep& step, Memory& memory);
+void run(const ProductStep& step, Memory& memory);
 void run(const GetRowsStep& step, Memory& memory);
 void run(const MatmulStep& step, Memory& memory);
 void run(const AttentionStep& step, Memory& memory);

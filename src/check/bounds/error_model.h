@@ -44,9 +44,15 @@ struct Tracked {
   }
 };
 
-void follow_map(const MapStep& step, Tracked memory);
-void follow_index(const IndexStep& step, Tracked memory);
-void follow_rows(const RowStep& step, Tracked memory);
+void follow_generic(const MapStep& step, Tracked memory);
+void follow_generic(const MoveStep& step, Tracked memory);
+void follow_generic(const IndexStep& step, Tracked memory);
+void follow_generic(const RowStep& step, Tracked memory);
+void follow_generic(const ScanStep& step, Tracked memory);
+void follow_generic(const CastStep& step, Tracked memory);
+void follow_generic(const CumsumStep& step, Tracked memory);
+void follow_generic(const SortStep& step, Tracked memory);
+void follow_generic(const ProductStep& step, Tracked memory);
 void follow_get_rows(const GetRowsStep& step, Tracked memory);
 void follow_matmul(const MatmulStep& step, Tracked memory, const Rounding& rounding);
 void follow_attention(const AttentionStep& step, Tracked memory, const Rounding& rounding,

@@ -1,108 +1,113 @@
-// Spreads for any portable op, found by nudging what it reads. So a new op needs no code here.
+// Spreads for the generic steps, found from the ops' own code. So a new op needs none here.
 #include <algorithm>
 #include <cmath>
 
 #include "backends/reference/elements.h"
-#include "check/bounds/error_model.h"
+#include "check/bounds/uncertain.h"
 
 namespace skerry::check {
 namespace {
 
+using portable::Coord;
+
 // In spreads. A wide nudge shows an op's curvature where its slope is zero.
 constexpr double kNudge = 3;
 
-// Numbers the reads that one evaluation makes, and shifts the chosen one.
-struct Nudge {
-  static constexpr int kNone = -1, kAll = -2;
+// Reading it gives zeros.
+portable::Source no_spreads(const Operand& operand) {
+  static constexpr float kZero = 0;
+  return {&kZero, operand.shape.padded(1), {}};
+}
 
-  int chosen = kNone;
-  double direction = 1;
-  int reads = 0;
-  double limit = 0;  // on the chosen read's effect
+// Variables and integers are exact.
+portable::Source spreads_of(const Operand& operand, Tracked memory) {
+  const bool exact = operand.variable || operand.type != Type::F32;
+  return exact ? no_spreads(operand) : input_at(memory.spreads.address(operand), operand);
+}
+
+struct UncertainInput : portable::Source {
+  Uncertain operator()(Coord where) const { return {*address<float>(where), square(spreads(where)), 0}; }
+
+  portable::Source spreads;
 };
 
-struct NudgedReader {
-  double operator()(portable::Coord where) const {
-    const double value = values(where);
-    if (values.type == Type::I32) return value;
-    const int read = nudge->reads++;
-    if (nudge->chosen != read && nudge->chosen != Nudge::kAll) return value;
-    const double inherited = exact ? 0 : spreads(where), own = kF32Spread * std::abs(value);
-    // An op that magnifies an exact input, as the cosine of a large angle does, must still get it right.
-    nudge->limit = inherited == 0 ? own : HUGE_VAL;
-    return value + nudge->direction * kNudge * (inherited + (nudge->chosen == read ? own : 0));
-  }
-
-  reference::Reader values, spreads;
-  bool exact;
-  portable::Coord shape;
-  Nudge* nudge;
-};
-
-template <class PortableStep>
-void follow_elements(const PortableStep& step, Tracked memory) {
-  Nudge nudge;
-  std::vector<NudgedReader> inputs;
+template <class AnyStep>
+std::vector<UncertainInput> uncertain_inputs(const AnyStep& step, Tracked memory) {
+  std::vector<UncertainInput> inputs;
   inputs.reserve(step.inputs.size());
-  for (const Operand& in : step.inputs) {
-    inputs.push_back({{in, memory.values}, {in, memory.spreads}, in.variable != nullptr, in.shape.padded(1), &nudge});
-  }
+  for (const Operand& in : step.inputs)
+    inputs.push_back({input_at(memory.values.address(in), in), spreads_of(in, memory)});
+  return inputs;
+}
+
+template <class AnyStep>
+void follow_arithmetic(const AnyStep& step, Tracked memory) {
   float* out = memory.spreads.at(step.out);
-  reference::for_each_element(step, inputs, [&](int64_t index, const auto& evaluate) {
-    const auto with = [&](int chosen, double direction) {
-      nudge = {chosen, direction};
-      return evaluate();
-    };
-    const double value = with(Nudge::kNone, 0);
-    double variance = square(kF32Spread * value);
-    const int reads = nudge.reads;
-    for (int read = 0; read < reads; ++read) {
-      const double change = std::max(std::abs(with(read, 1) - value), std::abs(with(read, -1) - value));
-      variance += square(std::min(change / kNudge, nudge.limit));
-    }
-    // What the inputs' errors do together, which is all there is to a product of two values near zero.
-    if (reads > 1) variance += square(((with(Nudge::kAll, 1) + with(Nudge::kAll, -1)) / 2 - value) / kNudge);
-    out[index] = std::sqrt(variance);
+  reference::evaluate<Uncertain>(step, uncertain_inputs(step, memory), [&](int64_t index, Uncertain result) {
+    out[index] = std::sqrt(Uncertain(result.value, result.variance, kF32Spread).variance);
   });
 }
 
-template <class Op>
-void follow_row(const Op& op, const RowStep& step, Tracked memory, int64_t start) {
-  const std::span<const float> row(memory.values.at(step.x) + start, step.x.shape[-1]);
-  const auto count = static_cast<double>(row.size());
-  const portable::Folds<double> folds = reference::fold_row(op, row);
-  const auto nudged = [&](size_t i) { return row[i] + double{memory.spread(step.x, start + i)}; };
-
-  std::vector<portable::Folds<double>> nudged_folds(Op::kPasses, folds);
-  for (int32_t pass = 0; pass < Op::kPasses; ++pass) {
-    double variance = 0, magnitude = 0;
-    for (size_t i = 0; i < row.size(); ++i) {
-      const double term = op.term(pass, double{row[i]}, folds, count);
-      variance += square(op.term(pass, nudged(i), folds, count) - term);
-      magnitude += std::abs(term);
-    }
-    nudged_folds[pass].of[pass] += std::sqrt(variance) + sum_spread(std::ssize(row)) * magnitude;
+// A map may use an argument twice, so its errors are not independent. Its spread is found by nudging the arguments.
+double map_spread(const MapOp& op, std::span<const Uncertain> arguments) {
+  const auto nudged = [&](const auto& shift_of) {
+    double shifted[portable::kMaxInputs];
+    for (size_t i = 0; i < arguments.size(); ++i) shifted[i] = arguments[i].value + kNudge * shift_of(i);
+    return reference::map_element(op, shifted);
+  };
+  const double value = nudged([](size_t) { return -0.0; });
+  double variance = 0;
+  const auto add = [&](double spread) { variance += std::isfinite(spread) ? square(spread) : 0; };
+  add(kF32Spread * value);
+  for (size_t chosen = 0; chosen < arguments.size(); ++chosen) {
+    const double inherited = std::sqrt(arguments[chosen].variance),
+                 own = kF32Spread * std::abs(arguments[chosen].value);
+    const auto change = [&](double shift) {
+      return std::abs(nudged([&](size_t i) { return i == chosen ? shift : -0.0; }) - value) / kNudge;
+    };
+    // An op that magnifies an exact input, as the cosine of a large angle does, must still get it right.
+    add(std::min(std::max(change(inherited + own), change(-inherited - own)), inherited == 0 ? own : HUGE_VAL));
   }
-
-  float* out = memory.spreads.at(step.out) + start;
-  for (size_t i = 0; i < row.size(); ++i) {
-    const double x = row[i], value = op.finish(x, folds, count);
-    double variance = square(kF32Spread * value) + square(op.finish(nudged(i), folds, count) - value);
-    for (const auto& other : nudged_folds) variance += square(op.finish(x, other, count) - value);
-    out[i] = std::sqrt(variance);
-  }
+  // What the inputs' errors do together, which is all there is to a product of two values near zero.
+  const auto together = [&](double sign) {
+    return nudged([&](size_t i) { return sign * std::sqrt(arguments[i].variance); });
+  };
+  if (arguments.size() > 1) add(((together(1) + together(-1)) / 2 - value) / kNudge);
+  return std::sqrt(variance);
 }
 
 }  // namespace
 
-void follow_map(const MapStep& step, Tracked memory) { follow_elements(step, memory); }
-
-void follow_index(const IndexStep& step, Tracked memory) { follow_elements(step, memory); }
-
-void follow_rows(const RowStep& step, Tracked memory) {
-  for (int64_t start = 0; start < step.x.shape.elements(); start += step.x.shape[-1]) {
-    std::visit([&](const auto& op) { follow_row(op, step, memory, start); }, step.op);
-  }
+void follow_generic(const MapStep& step, Tracked memory) {
+  const std::vector<UncertainInput> inputs = uncertain_inputs(step, memory);
+  std::vector<Uncertain> arguments(inputs.size());
+  float* out = memory.spreads.at(step.out);
+  reference::for_each_element(step.out.shape, [&](int64_t index, Coord where) {
+    for (size_t i = 0; i < inputs.size(); ++i) arguments[i] = inputs[i](where);
+    out[index] = map_spread(step.op, arguments);
+  });
 }
+
+// Spreads move with their values, steered by the same indices.
+void follow_generic(const MoveStep& step, Tracked memory) {
+  if (step.out.type != Type::F32) return;
+  std::vector<portable::Source> inputs = reference::inputs_of<float>(step, memory.values);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (step.inputs[i].type == Type::F32) inputs[i] = spreads_of(step.inputs[i], memory);
+  }
+  reference::move_elements(step, inputs, false, memory.spreads.at<uint32_t>(step.out));
+}
+
+// Casts and sorts are exact, so their cases give them exact inputs.
+void follow_generic(const CastStep& step, Tracked memory) {
+  if (step.out.type == Type::F32) std::fill_n(memory.spreads.at(step.out), step.out.shape.elements(), 0.0f);
+}
+
+void follow_generic(const SortStep&, Tracked) {}
+void follow_generic(const IndexStep& step, Tracked memory) { follow_arithmetic(step, memory); }
+void follow_generic(const RowStep& step, Tracked memory) { follow_arithmetic(step, memory); }
+void follow_generic(const ScanStep& step, Tracked memory) { follow_arithmetic(step, memory); }
+void follow_generic(const CumsumStep& step, Tracked memory) { follow_arithmetic(step, memory); }
+void follow_generic(const ProductStep& step, Tracked memory) { follow_arithmetic(step, memory); }
 
 }  // namespace skerry::check

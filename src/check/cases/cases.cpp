@@ -1,8 +1,6 @@
 #include "check/cases/cases.h"
 
-#include <cmath>
 #include <set>
-#include <utility>
 
 namespace skerry::check {
 
@@ -23,6 +21,15 @@ std::vector<Case> Cases::select(const Selection& selection) const {
   return selected;
 }
 
+Cases all_cases() {
+  Cases cases;
+  for (const auto add : {add_portable_cases, add_move_cases, add_layer_cases, add_get_rows_cases, add_matmul_cases,
+                         add_attention_cases, add_sample_cases, add_transformer_cases}) {
+    add(cases);
+  }
+  return cases;
+}
+
 #define SKERRY_TYPE(Format) Type::Format,
 #define SKERRY_OP(Op) portable::Op{},
 std::vector<Type> weight_formats() { return {SKERRY_FORMATS(SKERRY_TYPE)}; }
@@ -30,14 +37,20 @@ std::vector<MapOp> map_ops() { return {SKERRY_MAP_OPS(SKERRY_OP)}; }
 std::vector<RowOp> row_ops() { return {SKERRY_ROW_OPS(SKERRY_OP)}; }
 
 Tensor map_inputs(const MapOp& op, const std::function<Tensor(int)>& input) {
-  const auto apply = [&]<int... kInput>(std::integer_sequence<int, kInput...>) { return map(op, {input(kInput)...}); };
-  return std::visit([&]<class Op>(const Op&) { return apply(std::make_integer_sequence<int, Op::kInputs>()); }, op);
+  std::vector<Tensor> inputs(input_count(op));
+  for (int i = 0; i < input_count(op); ++i) inputs[i] = input(i);
+  return map(op, inputs);
+}
+
+Tensor map_row_inputs(const RowOp& op, const std::function<Tensor(int)>& input) {
+  const Tensor x = input(0);
+  std::vector<Tensor> others(input_count(op) - 1);
+  for (int i = 1; i < input_count(op); ++i) others[i - 1] = input(i);
+  return map_rows(op, x, others);
 }
 
 Tensor rope_frequencies(Scene& scene, int64_t pairs) {
-  std::vector<float> frequencies(pairs);
-  for (int64_t i = 0; i < pairs; ++i) frequencies[i] = std::pow(1e4, -static_cast<double>(i) / pairs);
-  return scene.variable(HostTensor::from(Type::F32, {pairs}, std::move(frequencies)), Use::plain);
+  return scene.variable(HostTensor::from(Type::F32, {pairs}, skerry::rope_frequencies(pairs, 1e4f)), Use::plain);
 }
 
 }  // namespace skerry::check

@@ -30,19 +30,24 @@ class Cases {
 };
 
 void add_portable_cases(Cases& cases);
+void add_move_cases(Cases& cases);
+void add_layer_cases(Cases& cases);
 void add_get_rows_cases(Cases& cases);
 void add_matmul_cases(Cases& cases);
 void add_attention_cases(Cases& cases);
 void add_sample_cases(Cases& cases);
 void add_transformer_cases(Cases& cases);
 
+Cases all_cases();
+
 // What the registries hold, with default parameters.
 std::vector<Type> weight_formats();
 std::vector<MapOp> map_ops();
 std::vector<RowOp> row_ops();
 
-// Applies a map op to as many inputs as it takes: input(0), input(1) and so on.
+// These apply an op to as many inputs as it takes: input(0), input(1) and so on.
 Tensor map_inputs(const MapOp& op, const std::function<Tensor(int)>& input);
+Tensor map_row_inputs(const RowOp& op, const std::function<Tensor(int)>& input);
 
 // Of a rotation with the usual base of 10,000.
 Tensor rope_frequencies(Scene& scene, int64_t pairs);

@@ -13,12 +13,6 @@ void check_viewable(std::string_view op, const Tensor& x) {
   check_values(op, "x", x, x.type());
 }
 
-int checked_axis(std::string_view op, const Tensor& x, int axis) {
-  const int rank = x.shape().rank();
-  require(axis >= -rank && axis < rank, "{}: {} has no axis {}", op, x.shape(), axis);
-  return axis < 0 ? axis + rank : axis;
-}
-
 // Kernels may compare strides with dense ones, so those of a dense view do not keep oddities in axes of size 1.
 Tensor view(const Tensor& x, const Shape& shape, const Strides& strides, int64_t offset) {
   const Tensor strided(x.graph(), x.node(), x.type(), shape, strides, offset);
@@ -65,7 +59,7 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
 
 Tensor slice(const Tensor& x, int axis, int64_t start, int64_t size) {
   check_viewable("slice", x);
-  axis = checked_axis("slice", x, axis);
+  axis = check_axis("slice", x.shape(), axis);
   require(start >= 0 && size >= 0 && size <= x.shape()[axis] - start,
           "slice: {} elements from {} on do not fit in axis {} of {}", size, start, axis, x.shape());
   Shape shape = x.shape();
@@ -81,7 +75,7 @@ Tensor permute(const Tensor& x, std::initializer_list<int> axes) {
   Strides strides = x.strides();
   bool taken[portable::kMaxRank] = {};
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    const int source = checked_axis("permute", x, axes.begin()[axis]);
+    const int source = check_axis("permute", x.shape(), axes.begin()[axis]);
     require(!taken[source], "permute: axis {} of {} is named twice", source, x.shape());
     taken[source] = true;
     shape[axis] = x.shape()[source];
@@ -90,11 +84,21 @@ Tensor permute(const Tensor& x, std::initializer_list<int> axes) {
   return view(x, shape, strides, x.offset());
 }
 
+Tensor broadcast(const Tensor& x, const Shape& shape) {
+  check_viewable("broadcast", x);
+  check_sizes("broadcast", shape);
+  require(broadcast_shapes("broadcast", x.shape(), shape) == shape, "broadcast: cannot make {} from {}", shape,
+          x.shape());
+  Strides strides = shape;
+  for (int axis = -shape.rank(); axis < 0; ++axis) {
+    strides[axis] = axis >= -x.shape().rank() && x.shape()[axis] == shape[axis] ? x.strides()[axis] : 0;
+  }
+  return view(x, shape, strides, x.offset());
+}
+
 Tensor dense(const Tensor& x) {
   check_present("dense", "x", x);
-  if (is_dense(x)) return x;
-  check_values("dense", "a view with gaps", x);
-  return map(portable::Copy{}, {x});
+  return is_dense(x) ? x : cast(x, x.type());
 }
 
 }  // namespace skerry

@@ -5,14 +5,39 @@
 namespace skerry::portable {
 
 // positions [tokens] and frequencies [pairs] give [tokens, pairs, 2]: each angle's cosine and sine, times magnitude.
+// With positions [sections, tokens], each section of the pairs turns by its own row.
 struct RopeTable {
-  SKERRY_CONST int32_t kInputs = 2;
+  SKERRY_CONST int32_t kInputs = 2, kMaxSections = 4;
   float magnitude = 1;
+  int32_t sections = 0, sizes[kMaxSections] = {};
+  int32_t interleaved = 0;  // sections take pairs in turn, and the first takes the turns of any that has run out
+
+  template <class Rule>
+  auto shape(Rule rule) const {
+    const auto positions =
+        sections == 0 ? rule.indices(0, "positions", {kAnySize}) : rule.indices(0, "positions", {sections, kAnySize});
+    const int64_t pairs = rule.values(1, "frequencies", {kAnySize})[0];
+    int64_t total = 0;
+    for (int32_t section = 0; section < sections; ++section) {
+      rule.within("a section", sizes[section], 0, pairs);
+      total += sizes[section];
+    }
+    rule.require(sections == 0 || total == pairs, "the sections must hold all {} pairs, got {}", pairs, total);
+    return rule.sizes({positions[-1], pairs, 2});
+  }
+
+  SKERRY_FN int32_t section_of(int32_t pair) const {
+    if (interleaved != 0) return pair / sections < sizes[pair % sections] ? pair % sections : 0;
+    int32_t section = 0;
+    while (section + 1 < sections && pair >= sizes[section]) pair -= sizes[section++];
+    return section;
+  }
 
   template <class V, class In>
   SKERRY_FN V at(Coord where, In positions, In frequencies) const {
+    const int32_t position = positions.integer({{0, 0, section_of(int32_t(where.axis[2])), where.axis[1]}});
     // Models are trained with the angle rounded to f32.
-    const V angle = V(float(positions({{0, 0, 0, where.axis[1]}})) * float(frequencies({{0, 0, 0, where.axis[2]}})));
+    const V angle = V(float(position) * float(frequencies({{0, 0, 0, where.axis[2]}})));
     return V(magnitude) * (where.axis[3] == 0 ? cos(angle) : sin(angle));
   }
 };
@@ -21,6 +46,14 @@ struct RopeTable {
 struct Rope {
   SKERRY_CONST int32_t kInputs = 2;
   int32_t split_halves = 0;  // pair i is elements i and i + pairs, where otherwise it is 2i and 2i + 1
+
+  template <class Rule>
+  auto shape(Rule rule) const {
+    const auto x = rule.values(0, "x", {kAnySize, kAnySize, kAnySize});
+    const int64_t pairs = rule.values(1, "the table", {x[0], kAnySize, 2})[1];
+    rule.require(2 * pairs <= x[2], "{} pairs do not fit in heads of size {}", pairs, x[2]);
+    return x;
+  }
 
   // Element i of a head becomes x[i] * cos + sign * x[partner] * sin, with the angle of `pair`.
   struct Term {

@@ -11,6 +11,7 @@
 namespace skerry::cpu::HWY_NAMESPACE {
 
 void add_elementwise(Kernels& kernels);
+void add_generic(Kernels& kernels);
 void add_matmul(Kernels& kernels);
 void add_attention(Kernels& kernels);
 void add_sampling(Kernels& kernels);
@@ -23,7 +24,7 @@ static Kernels gather_kernels() {
                           : HWY_TARGET == HWY_NEON_WITHOUT_AES ? "neon"
                                                                : "plain",
                   .lanes = HWY_LANES(float)};
-  for (const auto add : {add_elementwise, add_matmul, add_attention, add_sampling}) add(kernels);
+  for (const auto add : {add_elementwise, add_generic, add_matmul, add_attention, add_sampling}) add(kernels);
   return kernels;
 }
 

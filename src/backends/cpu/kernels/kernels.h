@@ -33,6 +33,24 @@ struct MatmulKernel {
   void (*multiply)(const Product& product);
 };
 
+// A part of a ProductStep's output.
+struct ProductTile {
+  static constexpr int64_t kRows = 192, kColumns = 128, kDepth = 256;
+  struct Matrix {
+    const float* first;
+    int64_t row_stride, column_stride;
+
+    Matrix from(int64_t row, int64_t column) const {
+      return {first + row * row_stride + column * column_stride, row_stride, column_stride};
+    }
+  };
+
+  Matrix a, b;
+  int64_t rows, columns, depth;
+  float* out;
+  int64_t out_stride;
+};
+
 // Queries of one sequence that share a key head. Within a page, values are [position, size], and keys are
 // [position / lanes, size, lanes], so that both products run along vectors.
 struct QueryTile {
@@ -60,9 +78,18 @@ struct Kernels {
   int lanes;  // floats in a vector
 
   void (*map)(const MapOp& op, const float* const* inputs, int64_t count, float* out);
-  void (*map_row)(const RowOp& op, const float* x, int64_t count, float* out);
+  void (*map_row)(const RowOp& op, const float* const* inputs, int64_t count, float* out);
   void (*rotate)(portable::Rope rope, const float* table, int pairs, float* head);
   void (*to_f16)(const float* x, int64_t count, uint16_t* out);
+
+  void (*cast)(Type from, const void* x, int64_t count, Type to, void* out);
+  void (*cumsum)(const float* x, int64_t count, float* out);
+  // Writes each portable::sort_key, and gives the first place of the least.
+  int64_t (*sort_keys)(const uint32_t* x, int64_t count, bool is_integer, bool descending, uint32_t* keys);
+  // Takes one of a ScanStep's states through all the tokens.
+  void (*scan)(const ScanOp& op, const portable::Source* inputs, int64_t lane, float* out);
+  // `panel` has room for kDepth rows of two vectors.
+  void (*multiply_tile)(const ProductTile& tile, float* panel);
 
   MatmulKernel (*matmul)(Type type);
   // Writes a Product's sums, plus the residual if there is one, as `rows` of each token, `stride` apart.

@@ -80,19 +80,50 @@ inline Simd select(const SimdCondition& condition, const Simd& if_true, const Si
   return Simd(hn::IfThenElse(condition.mask, if_true.v, if_false.v));
 }
 
-// For functions whose vector forms hold only in a narrow range.
-inline Simd each_lane(const Simd& x, float (*function)(float)) {
+// The vector forms of sine and cosine hold only for moderate angles, and the C library takes the others.
+inline Simd periodic(const Simd& x, Floats moderate, float (*function)(float)) {
+  const auto holds = hn::Abs(x.v) < hn::Set(df, 8192.0f);
+  if (hn::AllTrue(df, holds)) return Simd(moderate);
   float lanes[kLanes];
   hn::StoreU(x.v, df, lanes);
   for (float& lane : lanes) lane = function(lane);
-  return Simd(hn::LoadU(df, lanes));
+  return Simd(hn::IfThenElse(holds, moderate, hn::LoadU(df, lanes)));
 }
 
 inline Simd exp(const Simd& x) { return Simd(exponential(x.v)); }
 inline Simd sqrt(const Simd& x) { return Simd(hn::Sqrt(x.v)); }
 inline Simd tanh(const Simd& x) { return select(x != x, x, Simd(hn::Tanh(df, x.v))); }
-inline Simd sin(const Simd& x) { return each_lane(x, sinf); }
-inline Simd cos(const Simd& x) { return each_lane(x, cosf); }
+inline Simd sin(const Simd& x) { return select(x == Simd(), x, periodic(x, hn::Sin(df, x.v), sinf)); }
+inline Simd cos(const Simd& x) { return periodic(x, hn::Cos(df, x.v), cosf); }
+inline Simd fabs(const Simd& x) { return Simd(hn::Abs(x.v)); }
+inline Simd floor(const Simd& x) { return Simd(hn::CopySign(hn::Floor(x.v), x.v)); }
+inline Simd ceil(const Simd& x) { return Simd(hn::CopySign(hn::Ceil(x.v), x.v)); }
+inline Simd trunc(const Simd& x) { return Simd(hn::CopySign(hn::Trunc(x.v), x.v)); }
+inline Simd rint(const Simd& x) { return Simd(hn::CopySign(hn::Round(x.v), x.v)); }
+
+// Highway's logarithms take only finite arguments within their domains. `edge` is where the domain ends.
+inline Simd logarithm(const Simd& x, float edge, Floats inside) {
+  const Simd outside = select(x == Simd(edge), Simd(-kInfinity), select(x < Simd(edge), Simd(NAN), x));
+  return Simd(hn::IfThenElse(hn::And(x.v > hn::Set(df, edge), x.v < hn::Set(df, kInfinity)), inside, outside.v));
+}
+
+inline Simd log(const Simd& x) { return logarithm(x, 0, hn::Log(df, x.v)); }
+inline Simd log1p(const Simd& x) { return logarithm(x, -1, hn::Log1p(df, x.v)); }
+
+inline Simd expm1(const Simd& x) {
+  return select(x < Simd(100.0f), Simd(hn::CopySign(hn::Expm1(df, x.v), x.v)), x + Simd(kInfinity));
+}
+
+// erfc(z) = t exp(p(t) - z^2) with t = 2 / (2 + z). The polynomial is a least-squares fit, within 6e-8 up to z = 11.
+inline Simd erfc(const Simd& x) {
+  constexpr float kTerms[] = {0.154171838f,  -0.0372109455f, -0.262130211f, 0.109985505f, 0.27911f,
+                              -0.157727168f, -0.375048263f,  0.189367558f,  1.34528526f,  -0.671794066f};
+  const Simd t = Simd(2.0f) / (Simd(2.0f) + fabs(x));
+  Simd p;
+  SKERRY_UNROLL for (const float term : kTerms) p = p * (t - Simd(0.5f)) + Simd(term);
+  const Simd tail = t * exp(p - x * x);
+  return select(x < Simd(0.0f), Simd(2.0f) - tail, tail);
+}
 
 }  // namespace skerry::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
