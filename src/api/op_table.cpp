@@ -9,8 +9,21 @@ namespace skerry {
 
 template <>
 inline const std::vector<std::string_view> kNames<RopePairs>{"adjacent", "split_halves"};
+template <>
+inline const std::vector<std::string_view> kNames<Padding>{"zero", "reflect", "circular"};
+template <>
+inline const std::vector<std::string_view> kNames<Triangle>{"lower", "strictly_lower", "upper", "strictly_upper"};
+template <>
+inline const std::vector<std::string_view> kNames<Order>{"ascending", "descending"};
+template <>
+inline const std::vector<std::string_view> kNames<Pooling>{"max", "average"};
+template <>
+inline const std::vector<std::string_view> kNames<Interpolation>{"nearest", "bilinear", "bilinear_corners"};
 
 namespace {
+
+using Optional = std::optional<Tensor>;
+using List = std::vector<int32_t>;
 
 NamedOp bind_map(const MapOp& map_op) {
   static const std::vector<Parameter> names[] = {{"x"}, {"a", "b"}, {"a", "b", "c"}, {"a", "b", "c", "d"}};
@@ -19,7 +32,7 @@ NamedOp bind_map(const MapOp& map_op) {
   op.call = [map_op](std::span<const Given> given) -> std::vector<Tensor> {
     std::vector<Tensor> inputs(given.size());
     std::ranges::transform(given, inputs.begin(), &Given::tensor);
-    return {inputs.size() == 1 ? map(map_op, {inputs[0]}) : map(map_op, {inputs[0], inputs[1]})};
+    return {map(map_op, inputs)};
   };
   return op;
 }
@@ -29,24 +42,115 @@ void add_maps(std::vector<NamedOp>& ops, std::type_identity<std::variant<Ops...>
   ((std::is_empty_v<Ops> ? ops.push_back(bind_map(Ops{})) : void()), ...);
 }
 
+Tensor xielu_with(const Tensor& x, float alpha_negative, float alpha_positive, float beta, float epsilon) {
+  return xielu(x, {alpha_negative, alpha_positive, beta, epsilon});
+}
+
+Tensor softmax_with(const Tensor& x, float scale, const Optional& mask, float max_bias, const Optional& sinks) {
+  return softmax(x, {scale, *mask, max_bias, *sinks});
+}
+
+Tensor sectioned_table(const Tensor& positions, const Tensor& frequencies, const List& sizes, bool interleaved,
+                       float magnitude) {
+  return sectioned_rope_table(positions, frequencies, {sizes, interleaved}, magnitude);
+}
+
 Tensor attention_with(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& keys, const Tensor& values,
                       const Tensor& positions, const Tensor& sequences, const Tensor& page_table, float scale,
                       int32_t window) {
   return attention(q, k, v, {keys, values}, {positions, sequences, page_table}, {.scale = scale, .window = window});
 }
 
+// The sizes of a 2D op, each as [down, across].
+template <class Axis, std::same_as<Shape>... Pairs>
+Axis along(int axis, const Pairs&... pairs) {
+  for (const Shape& pair : {pairs...}) require(pair.rank() == 2, "a 2D op takes [down, across], got {}", pair);
+  return {pairs[axis]...};
+}
+
+template <auto convolve>
+NamedOp bind_convolution_1d(const char* name) {
+  const auto call = [](const Tensor& x, const Tensor& weights, int64_t stride, int64_t padding, int64_t dilation,
+                       int64_t groups) { return convolve(x, weights, {stride, padding, dilation}, groups); };
+  return bind_op(name, +call, {"x", "weights", {"stride", 1.}, {"padding", 0.}, {"dilation", 1.}, {"groups", 1.}});
+}
+
+const std::vector<int64_t> kOnes{1, 1}, kZeros{0, 0};
+
+template <auto convolve>
+NamedOp bind_convolution_2d(const char* name) {
+  const auto call = [](const Tensor& x, const Tensor& weights, const Shape& stride, const Shape& padding,
+                       const Shape& dilation, int64_t groups) {
+    return convolve(x, weights, along<Sliding>(0, stride, padding, dilation),
+                    along<Sliding>(1, stride, padding, dilation), groups);
+  };
+  return bind_op(name, +call,
+                 {"x", "weights", {"stride", kOnes}, {"padding", kZeros}, {"dilation", kOnes}, {"groups", 1.}});
+}
+
+Tensor pool_1d(const Tensor& x, Pooling kind, int64_t size, int64_t stride, int64_t padding) {
+  return pool1d(x, kind, {size, stride, padding});
+}
+
+Tensor pool_2d(const Tensor& x, Pooling kind, const Shape& size, const Shape& stride, const Shape& padding) {
+  return pool2d(x, kind, along<Window>(0, size, stride, padding), along<Window>(1, size, stride, padding));
+}
+
 #define OP(function, ...) bind_op(#function, function, {__VA_ARGS__})
 
 std::vector<NamedOp> make_table() {
+  const Value none;
   std::vector<NamedOp> ops = {
       OP(reshape, "x", "shape"),
       OP(slice, "x", "axis", "start", "size"),
+      OP(permute, "x", "axes"),
+      OP(broadcast, "x", "shape"),
       OP(dense, "x"),
+      OP(fill, "graph", "shape", "value"),
+      OP(arange, "graph", "count", {"start", 0.}, {"step", 1.}),
+      OP(cast, "x", "type"),
+      OP(clamp, "x", "low", "high"),
+      OP(leaky_relu, "x", "slope"),
+      bind_op("xielu", xielu_with, {"x", "alpha_negative", "alpha_positive", "beta", "epsilon"}),
+      OP(swiglu_clamped, "gate", "up", "alpha", "limit"),
+      OP(concat, "a", "b", "axis"),
+      OP(repeat, "x", "times"),
+      OP(pad, "x", "before", "after", {"mode", "zero"}),
+      OP(roll, "x", "shifts"),
+      OP(tri, "x", "kept"),
+      OP(diag, "x"),
+      OP(take, "x", "indices"),
       OP(get_rows, "table", "indices"),
+      OP(set_rows, "table", "indices", "rows"),
+      OP(sum, "x"),
+      OP(mean, "x"),
+      OP(cumsum, "x"),
+      OP(argsort, "x", {"order", "ascending"}),
+      OP(top_k, "x", "count"),
+      OP(argmax, "x"),
       OP(rms_norm, "x", "epsilon"),
       OP(layer_norm, "x", "epsilon"),
+      OP(l2_norm, "x", "epsilon"),
+      OP(group_norm, "x", "groups", "epsilon"),
+      bind_op("softmax", softmax_with, {"x", {"scale", 1.}, {"mask", none}, {"max_bias", 0.}, {"sinks", none}}),
       OP(matmul, "x", "weights"),
+      OP(batched_matmul, "a", "b"),
+      OP(outer, "a", "b"),
+      OP(solve_triangular, "a", "b"),
+      bind_convolution_1d<conv1d>("conv1d"),
+      bind_convolution_1d<conv_transpose1d>("conv_transpose1d"),
+      bind_convolution_2d<conv2d>("conv2d"),
+      bind_convolution_2d<conv_transpose2d>("conv_transpose2d"),
+      bind_op("pool1d", pool_1d, {"x", "kind", "size", "stride", {"padding", 0.}}),
+      bind_op("pool2d", pool_2d, {"x", "kind", "size", "stride", {"padding", kZeros}}),
+      OP(upscale, "x", "height", "width", "kind"),
+      OP(ssm_conv, "x", "weights"),
+      OP(ssm_scan, "state", "x", "dt", "a", "b", "c"),
+      OP(gated_delta_rule, "state", "q", "k", "v", "g", "beta"),
       OP(rope_table, "positions", "frequencies", {"magnitude", 1.}),
+      bind_op("sectioned_rope_table", sectioned_table,
+              {"positions", "frequencies", "sections", "interleaved", {"magnitude", 1.}}),
+      OP(vision_rope_table, "positions", "frequencies"),
       OP(rope, "x", "table", "pairs"),
       bind_op("attention", attention_with,
               {"q", "k", "v", "keys", "values", "positions", "sequences", "page_table", "scale", {"window", 0.}}),

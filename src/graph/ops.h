@@ -2,7 +2,6 @@
 // Inputs may be any views: an op whose step needs a dense one adds the copy.
 #pragma once
 
-#include <initializer_list>
 #include <span>
 #include <vector>
 
@@ -32,7 +31,7 @@ Scanned scan(ScanOp op, std::vector<Tensor> inputs, const Tensor& state);
 // Views. One size in reshape may be -1; it copies only if strides cannot express the result.
 Tensor reshape(const Tensor& x, const Shape& shape);
 Tensor slice(const Tensor& x, int axis, int64_t start, int64_t size);
-Tensor permute(const Tensor& x, std::initializer_list<int> axes);
+Tensor permute(const Tensor& x, const std::vector<int>& axes);
 Tensor broadcast(const Tensor& x, const Shape& shape);
 Tensor dense(const Tensor& x);
 

@@ -10,7 +10,9 @@ namespace skerry {
 namespace {
 
 // One pass over its data costs about as much as the copy that moving it can save.
-bool is_light(const Node& node) { return node.is<MapOp>() || node.is<RowOp>(); }
+bool is_light(const Node& node) {
+  return node.is<MapOp>() || node.is<MoveOp>() || node.is<RowOp>() || node.is<CastOp>();
+}
 
 // Caches come first, since they cannot be copied, and then the largest.
 std::vector<std::shared_ptr<Variable>> variables_by_weight(const Draft& draft, int id) {

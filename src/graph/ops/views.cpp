@@ -67,7 +67,7 @@ Tensor slice(const Tensor& x, int axis, int64_t start, int64_t size) {
   return view(x, shape, x.strides(), x.offset() + start * x.strides()[axis]);
 }
 
-Tensor permute(const Tensor& x, std::initializer_list<int> axes) {
+Tensor permute(const Tensor& x, const std::vector<int>& axes) {
   check_viewable("permute", x);
   require(std::ssize(axes) == x.shape().rank(), "permute: {} needs {} axes, got {}", x.shape(), x.shape().rank(),
           axes.size());
@@ -75,7 +75,7 @@ Tensor permute(const Tensor& x, std::initializer_list<int> axes) {
   Strides strides = x.strides();
   bool taken[portable::kMaxRank] = {};
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    const int source = check_axis("permute", x.shape(), axes.begin()[axis]);
+    const int source = check_axis("permute", x.shape(), axes[axis]);
     require(!taken[source], "permute: axis {} of {} is named twice", source, x.shape());
     taken[source] = true;
     shape[axis] = x.shape()[source];
