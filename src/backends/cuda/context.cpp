@@ -1,12 +1,21 @@
 #include "backends/cuda/context.h"
 
+#include <algorithm>
+
 namespace skerry::cuda {
 
 Context::Context(int index) : index_(index) {
   activate();
-  check(cudaDeviceGetAttribute(&card_.multiprocessors, cudaDevAttrMultiProcessorCount, index), "querying the GPU");
-  check(cudaDeviceGetAttribute(&card_.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, index),
-        "querying the GPU");
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, index), "querying the GPU");
+    return value;
+  };
+  card_.multiprocessors = attribute(cudaDevAttrMultiProcessorCount);
+  card_.shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  // Clocks are in kHz, and memory moves data on both edges of its own.
+  card_.bytes_per_second = 2e3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
+  card_.bytes_per_cycle = std::max(1, static_cast<int>(card_.bytes_per_second / 1e3 / attribute(cudaDevAttrClockRate)));
   card_.code_version = kernel_code_version();
 
   cudaStream_t created = nullptr;

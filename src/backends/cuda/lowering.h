@@ -13,6 +13,7 @@ struct LaunchShape {
   dim3 grid, block;
   int shared_bytes = 0;
   bool cooperative = false;  // all blocks run at once, and so may wait for each other
+  int cluster = 1;           // adjacent blocks that reach each other's shared memory, from sm_90
 };
 
 struct Launch {

@@ -118,13 +118,17 @@ class CudaProgram final : public Program, GraphDriver {
   }
 
   void start(const Launch& launch) const {
-    std::array<cudaLaunchAttribute, 2> attributes{};
+    std::array<cudaLaunchAttribute, 3> attributes{};
     unsigned count = 0;
-    if (launch.shape.cooperative && !getenv("TUNE_NO_COOP")) {
+    if (launch.shape.cooperative) {
       attributes[count].id = cudaLaunchAttributeCooperative;
       attributes[count++].val.cooperative = 1;
     }
-    if (context_->card().code_version >= 90 && !getenv("TUNE_NO_PDL")) {
+    if (launch.shape.cluster > 1) {
+      attributes[count].id = cudaLaunchAttributeClusterDimension;
+      attributes[count++].val.clusterDim = {static_cast<unsigned>(launch.shape.cluster), 1, 1};
+    }
+    if (context_->card().code_version >= 90) {
       attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
       attributes[count++].val.programmaticStreamSerializationAllowed = 1;
     }

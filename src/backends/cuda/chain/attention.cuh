@@ -40,11 +40,8 @@ class AttentionWorker {
   SKERRY_DEVICE void run() {
     if (s_.split < s_.splits) {
       prepare();
-      worker_.trace(0);
       worker_.get_under_way();
-      worker_.trace(1);
       attend();
-      worker_.trace(2);
       join_workers();
     }
     if (s_.split < s_.splits && s_.splits > 1) return join_splits();

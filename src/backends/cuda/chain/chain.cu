@@ -1,14 +1,11 @@
 // Describes a chain's steps, and lays out its mailboxes and shared memory.
 #include <algorithm>
-#include <cstdio>
 #include <tuple>
 
 #include "backends/cuda/chain/kernel.cuh"
 
 namespace skerry::cuda {
 namespace {
-
-int tune(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 
 MatvecArea area_of(const MatmulInput& input, int chunk_columns) {
   constexpr int kHalfTheBanks = 64;
@@ -24,11 +21,7 @@ int area_bytes(const MatvecArea& area, int tokens) { return area.halves + tokens
 
 // Activations get the shared memory that they need up to a share of it, and are otherwise taken in even chunks.
 int chunk_columns(const MatmulInput& input, const Card& card) {
-  const int budget = card.shared_bytes *
-                     (input.tokens <= 2   ? 15
-                      : input.tokens <= 4 ? tune("TUNE_A4", 20)
-                                          : tune("TUNE_A8", 36)) /
-                     100;
+  const int budget = card.shared_bytes * (input.tokens <= 2 ? 15 : input.tokens <= 4 ? 20 : 36) / 100;
   const int strips = divide_up(input.columns, MatvecArea::kStripColumns);
   for (int chunks = 1;; ++chunks) {
     const int columns = divide_up(strips, chunks) * MatvecArea::kStripColumns;
@@ -149,7 +142,7 @@ class ChainBuilder {
 
   void link(int index, const Step& previous, const Step& step) {
     ChainStep& description = steps_[index];
-    const auto places = tune("TUNE_NO_MAIL", 0) ? std::nullopt : places_in_mail(previous, step);
+    const auto places = places_in_mail(previous, step);
     description.finished_before = places ? index - 1 : index;
     if (!places) return;
     post_.assign(steps_[index - 1].sent, mailed_elements(previous), index - 1);
@@ -168,30 +161,9 @@ class ChainBuilder {
                 static_cast<int32_t>(steps_.size())};
     chain.area_bytes = round_up(area_bytes_, 128);
     chain.ring_bytes = (card.shared_bytes - sizeof(ChainShared) - chain.area_bytes) / kWorkers / 128 * 128;
-    chain.bytes_in_flight = tune("TUNE_FLIGHT", 2000);
-    chain.prefetch_bytes = tune("TUNE_PB", 9216);
-    chain.prefetch_cycles = tune("TUNE_PREFETCH", 500);
-    // TUNE begin
-    if (getenv("TUNE_TRACE") && steps_.size() > 20) {
-      static uint64_t* trace = nullptr;
-      static int count;
-      count = steps_.size();
-      if (!trace) {
-        cudaMalloc(&trace, 1024 * 132 * 32);
-        cudaMemset(trace, 0, 1024 * 132 * 32);
-        atexit([] {
-          std::vector<uint64_t> t(size_t(count) * 132 * 4);
-          cudaMemcpy(t.data(), trace, t.size() * 8, cudaMemcpyDeviceToHost);
-          FILE* f = fopen(getenv("TUNE_TRACE"), "wb");
-          fwrite(t.data(), 8, t.size(), f);
-          fclose(f);
-        });
-      }
-      chain.trace = trace;
-    }
-    // TUNE end
-    lowering_.launch(one_token_ ? run_chain<true> : run_chain<false>,
-                     {dim3(card.multiprocessors), kChainThreads, card.shared_bytes, true}, chain);
+    chain.prefetch_cycles = kPrefetchBytes * card.multiprocessors / card.bytes_per_cycle * 3 / 4;
+    const auto kernel = one_token_ ? run_chain<true> : run_chain<false>;
+    lowering_.launch(kernel, {dim3(card.multiprocessors), kChainThreads, card.shared_bytes, true}, chain);
   }
 
  private:

@@ -9,7 +9,9 @@
 
 namespace skerry::cuda {
 
-constexpr int kChainTokens = 8;  // the width of a tensor-core product
+// The width of a tensor-core product. Every block reads all tokens' activations, so beyond it the tiled matmul is
+// faster.
+constexpr int kChainTokens = 8;
 
 // How many of the first steps can run as one chain.
 size_t chain_length(std::span<const Step> steps, int multiprocessors);

@@ -43,7 +43,6 @@ __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_const
     wait_for_count(shared.steps_finished_everywhere, step.finished_before);
     step.is_attention ? attend_slots(step, worker) : MatvecWorker<kOneToken>(step, worker).run();
     sync_first<kWorkerThreads>();
-    worker.trace(3);
     if (threadIdx.x == 0) shared.steps_finished_here = index + 1;
   }
 }

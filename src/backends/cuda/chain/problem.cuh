@@ -89,10 +89,7 @@ struct Chain {
   uint64_t* step_times;  // or null
   int32_t count;
   int32_t area_bytes, ring_bytes;
-  int32_t bytes_in_flight;  // for each worker
-  int32_t prefetch_bytes;   // TUNE
-  int32_t prefetch_cycles;  // TUNE
-  uint64_t* trace;          // TUNE
+  int32_t prefetch_cycles;  // that memory takes to deliver a block its kPrefetchBytes
 };
 
 // A slot's positions. Those from `fresh` on are the batch's own, and not yet in the cache.
@@ -104,6 +101,7 @@ struct __align__(16) Stretch {
 };
 
 constexpr int kMaxSplits = 32;
+constexpr int kPrefetchBytes = 9 << 10;
 constexpr int kPiecesAhead = 8, kStepsAhead = 8;
 
 // Shared memory holds this, then the area that the current step works in, then each worker's ring.
@@ -117,6 +115,7 @@ struct __align__(128) ChainShared {
   static SKERRY_DEVICE ChainShared& get() { return *reinterpret_cast<ChainShared*>(dynamic_shared); }
   static SKERRY_DEVICE const ChainStep& step(uint32_t index) { return get().steps[index % kStepsAhead]; }
   static SKERRY_DEVICE unsigned char* area() { return dynamic_shared + sizeof(ChainShared); }
+  static SKERRY_DEVICE float* floats(int offset) { return reinterpret_cast<float*>(area() + offset); }
   static SKERRY_DEVICE unsigned char* ring(const Chain& chain, int worker) {
     return area() + chain.area_bytes + worker * chain.ring_bytes;
   }
@@ -174,11 +173,6 @@ class Worker {
     __syncwarp();
     ChainShared::get().consumed[index] = cursor_.mark();
   }
-
-  SKERRY_DEVICE void trace(int i) const {  // TUNE
-    if (threadIdx.x == 0 && chain_.trace)
-      chain_.trace[(ChainShared::get().steps_finished_here * gridDim.x + blockIdx.x) * 4 + i] = nanoseconds();  // TUNE
-  }  // TUNE
 
  private:
   const Chain& chain_;

@@ -1,7 +1,7 @@
 // The warp that streams a block's weights and cached positions. Lane w fills worker w's ring.
 //
-// It keeps only a little in flight: enough to saturate memory, and no more, since the workers' mail would queue behind
-// the rest.
+// While the workers wait for mail it keeps one piece in flight for each, since the mail would queue behind more. Once
+// they are under way it keeps two, which memory needs for its full speed.
 #pragma once
 
 #include <utility>
@@ -78,13 +78,13 @@ class Streamer {
   // Sends each lane's range in pieces, and then those that `next` gives it, until that gives an empty one.
   template <class Next>
   SKERRY_DEVICE void send(Range range, int piece_bytes, Next next) {
+    constexpr int kSmallPiece = 2000;
     int prefetched = 0;  // bytes of the range
     uint32_t last_fetch = clock(), turn = 0;
     while (true) {
       if (range.bytes == 0) range = next(), prefetched = 0;
-      const uint32_t in_flight =
-                         ChainShared::get().steps_under_way > step_ || piece_bytes < chain_.bytes_in_flight ? 2 : 1,
-                     earlier = cursor_.pieces - in_flight;
+      const bool no_mail = ChainShared::get().steps_under_way > step_;
+      const uint32_t earlier = cursor_.pieces - (no_mail || piece_bytes < kSmallPiece ? 2 : 1);
       const bool landed = RingCursor::barrier(worker_, earlier).passed(RingCursor::parity(earlier));
       if (!__any_sync(kAllLanes, range.bytes > 0)) return;
 
@@ -92,7 +92,7 @@ class Streamer {
       const RingCursor place = cursor_.placed(bytes, chain_.ring_bytes);
       const uint32_t consumed = ChainShared::get().consumed[worker_], waiting = (cursor_.pieces - consumed) & 15;
       const bool fits = place.lap_start + place.offset + bytes - (consumed & ~15) <= chain_.ring_bytes;
-      const bool has_room = waiting == 0 || (waiting < kPiecesAhead && fits), ready = bytes > 0 && landed && has_room;
+      const bool ready = bytes > 0 && landed && (waiting == 0 || (waiting < kPiecesAhead && fits));
       copy(ready, ChainShared::ring(chain_, worker_) + place.offset, range.data, bytes);
       const bool fetches = ready && prefetched == 0;
       if (ready) {
@@ -101,18 +101,16 @@ class Streamer {
         prefetched = max(0, prefetched - bytes);
       }
 
-      if (kHasBulkCopy && chain_.prefetch_cycles > 0) {
+      // While the rings are full, L2 serves as more of them: the lanes take turns to fetch, at memory's own pace.
+      if constexpr (kHasBulkCopy) {
         const uint32_t now = clock();
         if (__any_sync(kAllLanes, fetches)) last_fetch = now;
-        if (now - last_fetch > chain_.prefetch_cycles) {
-          const int more = min(chain_.prefetch_bytes, range.bytes - prefetched);
-          if (lane_index() == turn && more > 0) {
-            prefetch_bulk_to_l2(range.data + prefetched, more, l2_policy(true));
-            prefetched += more;
-          }
-          turn = turn + 1 == kWorkers ? 0 : turn + 1;
-          last_fetch = now;
-        }
+        if (now - last_fetch <= chain_.prefetch_cycles) continue;
+        const int more = lane_index() == turn ? min(kPrefetchBytes, range.bytes - prefetched) : 0;
+        if (more > 0) prefetch_bulk_to_l2(range.data + prefetched, more, l2_policy(true));
+        prefetched += more;
+        turn = turn + 1 == kWorkers ? 0 : turn + 1;
+        last_fetch = now;
       }
     }
   }

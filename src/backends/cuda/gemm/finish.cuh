@@ -14,26 +14,27 @@ struct Groups {
 // Block b's partial sums of patch i have slot b + i: the two only ever grow together.
 template <int kTokens>
 SKERRY_DEVICE float4* partials_of(const Gemm& p, int block, int patch) {
-  return p.partials + static_cast<size_t>(block + patch) * (kWarpTiles * kTokens / 8 * kGemmThreads) + threadIdx.x;
+  return p.partials + static_cast<size_t>(p.own(block + patch)) * (kWarpTiles * kTokens / 8 * kGemmThreads) +
+         threadIdx.x;
 }
 
 template <int kTokens>
 SKERRY_DEVICE void publish_partials(const Gemm& p, int patch, const PatchSums<kTokens>& sums) {
-  float4* partials = partials_of<kTokens>(p, blockIdx.x, patch);
+  float4* partials = partials_of<kTokens>(p, p.block(), patch);
 #pragma unroll
   for (int i = 0; i < kWarpTiles * kTokens / 8; ++i)
     __stcg(partials + i * kGemmThreads, sums[i % kWarpTiles][i / kWarpTiles]);
   sync_first<kGemmThreads>();
-  if (threadIdx.x == 0) add_release(p.counters + patch);
+  if (threadIdx.x == 0) add_release(p.counters + p.own(patch));
 }
 
 // Adds up this block's part of a shared patch, in the order of the blocks that shared it.
 template <int kTokens>
 SKERRY_DEVICE Groups gather_partials(const Gemm& p, int patch, PatchSums<kTokens>& sums) {
   const int first = p.block_of_shared_span(patch * p.operand.spans);
-  const int count = p.block_of_shared_span((patch + 1) * p.operand.spans - 1) - first + 1, own = blockIdx.x - first;
+  const int count = p.block_of_shared_span((patch + 1) * p.operand.spans - 1) - first + 1, own = p.block() - first;
   const Groups groups{own * (kTokens / 8) / count, (own + 1) * (kTokens / 8) / count};
-  if (threadIdx.x == 0) wait_until_at_least(p.counters + patch, count);
+  if (threadIdx.x == 0) wait_until_at_least(p.counters + p.own(patch), count);
   sync_first<kGemmThreads>();
 #pragma unroll(kTokens <= 32 ? 4 : 1)
   for (int block = first; block < first + count; ++block) {
@@ -45,7 +46,7 @@ SKERRY_DEVICE Groups gather_partials(const Gemm& p, int patch, PatchSums<kTokens
     }
   }
   // Each block counts again as it leaves, and the last clears the counter.
-  if (threadIdx.x == 0 && atomicAdd(p.counters + patch, 1) == 2 * count - 1) p.counters[patch] = 0;
+  if (threadIdx.x == 0 && atomicAdd(p.counters + p.own(patch), 1) == 2 * count - 1) p.counters[p.own(patch)] = 0;
   return groups;
 }
 

@@ -33,20 +33,21 @@ int stage_bytes(const MatmulStep& step, int tokens) {
 
 struct Choice {
   const Variant* variant = nullptr;
-  int stages, patches, shared_patches, sharing_blocks;
+  int twins, stages, patches, shared_patches, sharing_blocks;
   int64_t cycles = INT64_MAX;
 };
 
 // A rough model is enough: it only has to rank the choices.
 Choice choose(const MatmulStep& step, int row_blocks, const Card& card) {
-  const int blocks = card.multiprocessors, spans = std::max<int>(1, divide_up(step.x.shape[1], kSpanColumns));
+  const int spans = std::max<int>(1, divide_up(step.x.shape[1], kSpanColumns));
   Choice best;
   for (const Variant& variant : kVariants) {
-    if (getenv("TUNE_N") && variant.tokens != atoi(getenv("TUNE_N"))) continue;
     const int stages =
         std::min<int>(kMaxStages, (card.shared_bytes - sizeof(StageBarriers)) / stage_bytes(step, variant.tokens));
     if (stages < 2 && best.variant != nullptr) break;
-    const int patches = row_blocks * divide_up(step.x.shape[0], variant.tokens), left = patches % blocks;
+    const int token_blocks = divide_up(step.x.shape[0], variant.tokens);
+    const int twins = card.code_version == 90 && token_blocks % 2 == 0 ? 1 : 0, blocks = card.multiprocessors >> twins;
+    const int patches = row_blocks * (token_blocks >> twins), left = patches % blocks;
     const int span_cycles = card.code_version == 90 ? variant.warpgroup_cycles : variant.warp_cycles;
     const int64_t move_patch_cycles = 30 * variant.tokens, round_trip_cycles = 1200;
     const auto consider = [&](int sharing) {
@@ -57,7 +58,7 @@ Choice choose(const MatmulStep& step, int row_blocks, const Card& card) {
         const int pieces = sharing % left == 0 ? 1 : 2, sharers = divide_up(sharing, left);
         cycles += pieces * (2 * move_patch_cycles + round_trip_cycles * (2 + sharers / (variant.tokens <= 32 ? 4 : 1)));
       }
-      if (cycles < best.cycles) best = {&variant, stages, patches, left, sharing, cycles};
+      if (cycles < best.cycles) best = {&variant, twins, stages, patches, left, sharing, cycles};
     };
     const int most = std::min(blocks, left * spans);
     for (int sharing = left; sharing < most; sharing += left) consider(sharing);
@@ -87,19 +88,21 @@ void lower(const MatmulStep& step, Lowering& lowering) {
   const int block_tokens = choice.variant->tokens;
   p.operand = lower_operand(step, block_tokens, lowering);
   p.tokens = step.x.shape[0];
-  p.token_blocks = divide_up(p.tokens, block_tokens);
+  p.twins = choice.twins;
+  p.token_blocks = divide_up(p.tokens, block_tokens) >> p.twins;
   p.patches = choice.patches;
   p.shared_patches = choice.shared_patches;
   p.sharing_blocks = choice.sharing_blocks;
   p.stages = choice.stages;
   p.stage_bytes = stage_bytes(step, block_tokens);
-  p.partials = lowering.workspace<float4>(static_cast<size_t>(p.sharing_blocks + p.shared_patches) * kPatchTiles *
-                                          kTileRows * block_tokens / 4);
+  const size_t slots = (p.sharing_blocks + p.shared_patches) << p.twins;
+  p.partials = lowering.workspace<float4>(slots * kPatchTiles * kTileRows * block_tokens / 4);
 
   const int blocks =
-      std::max(p.sharing_blocks, std::min(p.patches - p.shared_patches, lowering.card().multiprocessors));
+      std::max(p.sharing_blocks, std::min(p.patches - p.shared_patches, lowering.card().multiprocessors >> p.twins));
   const int shared_bytes = p.stages * p.stage_bytes + sizeof(StageBarriers);
-  lowering.launch(choice.variant->kernel, {dim3(blocks), kGemmThreads + kWarpgroupSize, shared_bytes}, p);
+  lowering.launch(choice.variant->kernel,
+                  {dim3(blocks << p.twins), kGemmThreads + kWarpgroupSize, shared_bytes, false, 1 << p.twins}, p);
 }
 
 }  // namespace skerry::cuda

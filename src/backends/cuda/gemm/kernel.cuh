@@ -29,7 +29,7 @@ __global__ __launch_bounds__(kGemmThreads + kWarpgroupSize, 1) void gemm(const _
       Groups groups{0, kTokens / 8};
       if (multiplying) {
         visit_format_on_device(p.outputs.parts[patch.part].weights.type, [&]<class Format>(Format) {
-          multiply_stages<Format, kTokens>(p, job, patch, warp, ring, sums);
+          multiply_stages<Format, kTokens>(p, job, patch, ring, sums);
         });
       } else {
         groups = gather_partials<kTokens>(p, job.patch, sums);
@@ -42,6 +42,7 @@ __global__ __launch_bounds__(kGemmThreads + kWarpgroupSize, 1) void gemm(const _
       }
     }
   }
+  if (p.twins != 0) sync_cluster();  // a block's shared memory must outlast its twin's use of it
 }
 
 }  // namespace skerry::cuda

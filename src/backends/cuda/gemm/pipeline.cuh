@@ -36,10 +36,10 @@ class Ring {
   SKERRY_DEVICE void init() const {
     if (threadIdx.x < p_.stages) {
       barriers().full[threadIdx.x].init(kHasBulkCopy ? kFeederWarps : kWarpgroupSize);
-      barriers().empty[threadIdx.x].init(kGemmWarps);
+      barriers().empty[threadIdx.x].init(kGemmWarps << p_.twins);
     }
     fence_async_shared();
-    __syncthreads();
+    p_.twins != 0 ? sync_cluster() : __syncthreads();
   }
 
  private:
@@ -91,7 +91,10 @@ SKERRY_DEVICE void feed_stages(const Gemm& p, int feeder) {
         const int offset = (slice >> in_unit) * geometry.unit_bytes() + (slice & in_unit) * geometry.slice_bytes();
 #pragma unroll
         for (int i = 0; i < kMostTiles; ++i) {
-          if (i < slots) copy(operand_bytes + (first_slot + i) * tile_bytes, tiles[i] + offset, tile_bytes);
+          const int to = operand_bytes + (first_slot + i) * tile_bytes;
+          if (i < slots && p.twins == 0) copy(to, tiles[i] + offset, tile_bytes);
+          if (i < slots && p.twins != 0 && (first_slot + i) % 2 == blockIdx.x % 2)
+            ring.full().copy_bulk_to_both(ring.stage() + to, tiles[i] + offset, tile_bytes);
         }
       }
       if constexpr (!kHasBulkCopy) ring.full().arrive_after_copies();
@@ -107,8 +110,8 @@ using PatchSums = float4[kWarpTiles][kTokens / 8];
 template <class Format, int kTokens>
 class StageWeights {
  public:
-  SKERRY_DEVICE StageWeights(const Ring& ring, int slice, int warp, const float (&gains)[kWarpTiles])
-      : slices_{open(ring, slice, warp * kWarpTiles, gains[0]), open(ring, slice, warp * kWarpTiles + 1, gains[1])} {}
+  SKERRY_DEVICE StageWeights(const Ring& ring, int slice, uint32_t thread, const float (&gains)[kWarpTiles])
+      : slices_{open(ring, slice, thread, 0, gains[0]), open(ring, slice, thread, 1, gains[1])} {}
 
   template <int kSteps>
   SKERRY_DEVICE void unpack(int first_step, uint4 (&fragments)[kSteps][kWarpTiles]) const {
@@ -121,11 +124,12 @@ class StageWeights {
  private:
   using U = Unit<Format>;
 
-  static SKERRY_DEVICE Slice<Format> open(const Ring& ring, int slice, int slot, float gain) {
+  static SKERRY_DEVICE Slice<Format> open(const Ring& ring, int slice, uint32_t thread, int own_tile, float gain) {
+    const int slot = thread / kWarpSize * kWarpTiles + own_tile, lane = thread % kWarpSize;
     const unsigned char* tile =
         ring.stage() + kTokens * U::kSliceSteps * 32 + slot * (U::kSliceBytes + U::kHeaderBytes);
     const int in_unit = slice & (U::kSlices - 1);
-    return {tile + in_unit * U::kHeaderBytes, tile + (1 - in_unit) * U::kSliceBytes, in_unit, lane_index(), gain};
+    return {tile + in_unit * U::kHeaderBytes, tile + (1 - in_unit) * U::kSliceBytes, in_unit, lane, gain};
   }
 
   Slice<Format> slices_[kWarpTiles];
@@ -136,15 +140,16 @@ class StageWeights {
 // The compiler falls back to one product at a time, and says so with C7512 or C7513, if any is still running at a
 // branch or at the end of the loop.
 template <class Format, int kTokens>
-SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& patch, int warp, Ring& ring,
+SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& patch, Ring& ring,
                                    PatchSums<kTokens>& sums) {
   constexpr int kBatch = kHasWarpgroupMma ? 2 : 1, kSteps = Unit<Format>::kSliceSteps,
                 kSpanSlices = kSpanColumns / 16 / kSteps;
   const float gains[] = {p.outputs.parts[patch.part_of(0)].weights.gain,
                          p.outputs.parts[patch.part_of(1)].weights.gain};
+  const uint32_t thread = thread_index_here();
   int slice = job.first_span * kSpanSlices;
   ring.full().wait(ring.parity());
-  StageWeights<Format, kTokens> weights(ring, slice, warp, gains);
+  StageWeights<Format, kTokens> weights(ring, slice, thread, gains);
   uint4 fragments[2][kBatch][kWarpTiles];
   weights.unpack(0, fragments[0]);
   pin(sums);
@@ -170,12 +175,12 @@ SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& p
         // Warpgroup products still hold this stage. After the last, it opens the same one again to avoid a branch.
         ring.advance(more);
         ring.full().wait(ring.parity());
-        weights = {ring, slice, warp, gains};
+        weights = {ring, slice, thread, gains};
       }
       weights.unpack((step + kBatch) % kSteps, fragments[(step / kBatch + 1) % 2]);
     }
     wait_for_products<0>();
-    if constexpr (kHasWarpgroupMma) empty.arrive_if(lane_index() == 0);
+    if constexpr (kHasWarpgroupMma) empty.arrive_in_block_if(lane_index() <= p.twins, lane_index());
   }
   pin(sums);
   ring.advance();

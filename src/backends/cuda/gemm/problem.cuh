@@ -3,6 +3,9 @@
 // A patch is 16 weight tiles by one block of tokens. Whole waves of patches go to one block each. The patches left
 // over, which would leave most of the card idle, are shared: their spans are dealt evenly to `sharing_blocks`, which
 // write partial sums and then each finish a part of the patch.
+//
+// On Hopper, blocks may come as twins that take the same tiles for adjacent blocks of tokens, and so read the weights
+// once for both. What is said of a block then holds for the two.
 #pragma once
 
 #include "backends/cuda/gemm/operand.h"
@@ -18,12 +21,18 @@ struct Gemm {
   MatmulOutputs outputs;
   Geometry geometry[MatmulStep::kMaxParts];
   int32_t row_blocks[MatmulStep::kMaxParts];  // patches in each part's height
+  int32_t twins;                              // 1 if there are, else 0
   int32_t tokens, token_blocks;
   int32_t patches, shared_patches, sharing_blocks;
   int32_t stages, stage_bytes;
   bool paired;  // outputs and residuals can be moved two rows at a time
   float4* partials;
   uint32_t* counters;  // one for each shared patch
+
+  SKERRY_DEVICE int block() const { return blockIdx.x >> twins; }
+  SKERRY_DEVICE int blocks() const { return gridDim.x >> twins; }
+  // Where the calling twin's own item is, among two for each.
+  SKERRY_DEVICE int own(int index) const { return index << twins | (blockIdx.x & twins); }
 
   SKERRY_DEVICE int first_shared_span(int block) const {
     return static_cast<uint32_t>(shared_patches * operand.spans) * block / sharing_blocks;
@@ -41,7 +50,7 @@ struct Patch {
   SKERRY_DEVICE Patch(const Gemm& p, int index)
       : part(0),
         row_block(index / p.token_blocks),
-        token_block(index % p.token_blocks),
+        token_block(p.own(index % p.token_blocks)),
         gated(p.outputs.gate != Gate::none) {
     while (row_block >= p.row_blocks[part]) row_block -= p.row_blocks[part++];
   }
@@ -60,9 +69,8 @@ struct Job {
 // A block's jobs in order: at most two pieces of shared patches, and then its whole ones.
 class Jobs {
  public:
-  SKERRY_DEVICE explicit Jobs(const Gemm& p) : whole_(p.shared_patches + blockIdx.x) {
-    if (blockIdx.x < p.sharing_blocks)
-      span_ = p.first_shared_span(blockIdx.x), end_ = p.first_shared_span(blockIdx.x + 1);
+  SKERRY_DEVICE explicit Jobs(const Gemm& p) : whole_(p.shared_patches + p.block()) {
+    if (p.block() < p.sharing_blocks) span_ = p.first_shared_span(p.block()), end_ = p.first_shared_span(p.block() + 1);
   }
 
   SKERRY_DEVICE bool next_shared(const Gemm& p, Job& job) {
@@ -76,7 +84,7 @@ class Jobs {
   SKERRY_DEVICE bool next(const Gemm& p, Job& job) {
     if (next_shared(p, job)) return true;
     job = {whole_, 0, p.operand.spans};
-    whole_ += gridDim.x;
+    whole_ += p.blocks();
     return job.patch < p.patches;
   }
 

@@ -61,8 +61,8 @@ SKERRY_DEVICE float pack_quantised_run(const typename Format::Block* source, int
   float largest = 0;
   for (int group = first / Form::kGroup; group < (first + 32) / Form::kGroup; ++group) {
     const portable::Scales s = Form::scales(header, group);
-    // An offset is not multiplied by 2^24 on its way to f16, so it has that much more room.
-    const float size = fmaxf(fabsf(s.unit * s.scale), fabsf(s.min_unit * s.min) * 0x1p-24f);
+    // An offset is not multiplied by 2^24 on its way to f16, so it has more room.
+    const float size = fmaxf(fabsf(s.unit * s.scale), fabsf(s.min_unit * s.min) * 0x1p-18f);
     if (isfinite(size)) largest = fmaxf(largest, size);
   }
   return largest;

@@ -22,6 +22,14 @@ extern __shared__ __align__(1024) unsigned char dynamic_shared[];
 
 SKERRY_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
+// For the branch of one weight format. What follows from it stays in that branch; otherwise the compiler works out
+// every format's addresses ahead of the loop that holds them all, and runs out of registers.
+SKERRY_DEVICE uint32_t thread_index_here() {
+  uint32_t index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
+
 // Tells the compiler that a value is the same across the warp, so that it can live in a uniform register.
 SKERRY_DEVICE uint32_t uniform(uint32_t value) { return __shfl_sync(kAllLanes, value, 0); }
 
@@ -46,6 +54,12 @@ SKERRY_DEVICE bool elected() {
   return chosen != 0;
 #else
   return lane_index() == 0;
+#endif
+}
+
+SKERRY_DEVICE void sync_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 #endif
 }
 
@@ -189,6 +203,17 @@ class Barrier {
         : "memory");
   }
 
+  // sm_90: arrives at this barrier's twin in another block of the cluster.
+  SKERRY_DEVICE void arrive_in_block_if([[maybe_unused]] bool wanted, [[maybe_unused]] uint32_t block) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile(
+        "{.reg .pred p; .reg .b32 twin; setp.ne.u32 p, %1, 0; @p mapa.shared::cluster.u32 twin, %0, %2; "
+        "@p mbarrier.arrive.shared::cluster.b64 _, [twin];}" ::"r"(shared_address(this)),
+        "r"(static_cast<uint32_t>(wanted)), "r"(block)
+        : "memory");
+#endif
+  }
+
   SKERRY_DEVICE bool passed(uint32_t parity) {
     uint32_t done;
     asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
@@ -226,6 +251,18 @@ class Barrier {
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
             "r"(shared_address(shared)),
         "l"(global), "r"(bytes), "r"(shared_address(this)), "l"(policy)
+        : "memory");
+#endif
+  }
+
+  // sm_90a: copies into both blocks of a cluster of two, and counts at this barrier in each.
+  SKERRY_DEVICE void copy_bulk_to_both([[maybe_unused]] void* shared, [[maybe_unused]] const void* global,
+                                       [[maybe_unused]] uint32_t bytes) {
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
+        "%4;" ::"r"(shared_address(shared)),
+        "l"(global), "r"(bytes), "r"(shared_address(this)), "h"(uint16_t{3})
         : "memory");
 #endif
   }

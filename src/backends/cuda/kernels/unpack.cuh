@@ -80,6 +80,23 @@ SKERRY_DEVICE void load_lane_words(const unsigned char* slice, int lane, uint32_
   }
 }
 
+// The scale and offset of group 4 * slice + t, both at once. Most published weights have this header, and taking its
+// fields one by one costs a quarter of all the work on them.
+SKERRY_DEVICE half2 affine_of(const portable::ScalesAndMins& header, int slice, uint32_t t, float gain) {
+  const uint4 words = reinterpret_cast<const uint4&>(header);
+  const uint32_t bytes = permute_bytes(uint64_t{words.z} << 32 | words.y, 0x4400 + t * 0x1111);
+  const uint32_t nibbles = permute_bytes(words.w, 0x4440 + t) * 0x1001;
+  const uint32_t fields = slice == 0 ? bytes & 0x003f003f : (bytes >> 2 & 0x00300030) | (nibbles & 0x000f000f);
+  // 1024 + scale and 16 + min / 64. The min's unit is that much larger in turn, which keeps it a normal f16.
+  constexpr uint32_t kBiases = 0x4c006400;
+  const float2 units = __half22float2(as_half2(words.x));
+  uint32_t scaled_units;  // saturated, as a unit may be of any size where its fields are all 0
+  asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;"
+      : "=r"(scaled_units)
+      : "f"(units.y * (gain * -64)), "f"(units.x * (gain * 0x1p24f)));
+  return __hmul2(__hsub2(as_half2(fields | kBiases), as_half2(kBiases)), as_half2(scaled_units));
+}
+
 // A code of up to 11 bits, read as an f16, is that integer times 2^-24. So one mask and one multiply-add turn two
 // codes into two weights. A matrix's gain keeps scale * 2^24 within f16.
 template <class Form>
@@ -94,12 +111,16 @@ class QuantisedSlice {
       const auto& header = reinterpret_cast<const typename Form::Header*>(headers)[index];
 #pragma unroll
       for (int i = 0; i < kGroups; ++i) {
-        const int group = (slice * 4 + (lane & 3)) * kGroups + i;
-        const portable::Scales s = Form::scales(header, group & (Form::kWeights / Form::kGroup - 1));
-        const float scale = s.unit * (gain * 0x1p24f) * static_cast<float>(s.scale);
-        float offset = Form::kZero == 0 ? -0.0f : scale * (Form::kZero * -0x1p-24f);
-        if constexpr (Form::kHasMin) offset -= s.min_unit * gain * static_cast<float>(s.min);
-        affine_[row][i] = __floats2half2_rn(scale, offset);
+        if constexpr (std::is_same_v<typename Form::Header, portable::ScalesAndMins>) {
+          affine_[row][i] = affine_of(header, slice, lane & 3, gain);
+        } else {
+          const int group = (slice * 4 + (lane & 3)) * kGroups + i;
+          const portable::Scales s = Form::scales(header, group & (Form::kWeights / Form::kGroup - 1));
+          const float scale = s.unit * (gain * 0x1p24f) * static_cast<float>(s.scale);
+          float offset = Form::kZero == 0 ? -0.0f : scale * (Form::kZero * -0x1p-24f);
+          if constexpr (Form::kHasMin) offset -= s.min_unit * gain * static_cast<float>(s.min);
+          affine_[row][i] = __floats2half2_rn(scale, offset);
+        }
       }
     }
   }
