@@ -18,12 +18,13 @@ struct Concat {
   }
 
   SKERRY_FN Run from(Coord where, Source a, Source b) const {
+    bool in_b = false;
     SKERRY_UNROLLED for (int32_t axis = 0; axis < kMaxRank; ++axis) {
-      if (where.axis[axis] < a.shape.axis[axis]) continue;
-      where.axis[axis] -= a.shape.axis[axis];
-      return b.run(where);
+      const bool beyond = where.axis[axis] >= a.shape.axis[axis];
+      where.axis[axis] -= beyond ? a.shape.axis[axis] : 0;
+      in_b = in_b || beyond;
     }
-    return a.run(where, a.shape.axis[3] - where.axis[3]);
+    return in_b ? b.run(where) : a.run(where, a.shape.axis[3] - where.axis[3]);
   }
 };
 

@@ -34,7 +34,7 @@ struct Call {
 using Results = std::vector<Tensor>;
 
 Tensor constant(Graph& graph, const std::vector<float>& values) {
-  const HostTensor host = HostTensor::from(Type::F32, {std::ssize(values)}, values);
+  HostTensor host = HostTensor::from(Type::F32, {std::ssize(values)}, values);
   return graph.variable(
       std::make_shared<Variable>("constant", host.type, host.shape, Use::plain, [=] { return host; }));
 }

@@ -62,7 +62,8 @@ struct Moved {
 
 // The op is asked again only where a run ends among the thread's elements.
 template <class Op, size_t... kInput>
-__global__ void move_elements(const __grid_constant__ Problem<Op, uint32_t, Moved> p) {
+__global__ void __launch_bounds__(Streamed::kThreads, 4)
+    move_elements(const __grid_constant__ Problem<Op, uint32_t, Moved> p) {
   const Streamed::Share share = p.layout.elements.share();
   follow_previous_kernel();
   uint32_t results[kEach] = {};
