@@ -39,7 +39,7 @@ nlohmann::ordered_json as_json(const Result& result, const std::string& device) 
   return line;
 }
 
-void print_profile(const Result& result) {
+void print_profile(const Result& result, const DeviceInfo& device) {
   ProfileRow total{{"total"}};
   for (const ProfileRow& row : result.profile) {
     total.count += row.count;
@@ -47,13 +47,17 @@ void print_profile(const Result& result) {
     total.cost.bytes += row.cost.bytes;
     total.cost.flops += row.cost.flops;
   }
-  Table table({"step", "shape", "count", "us each", "us", "share", "MB", "GB/s", "TFLOP/s"});
+  Table table({"step", "shape", "count", "us each", "us", "share", "MB", "GB/s", "of peak", "TFLOP/s"});
   const auto add = [&](const ProfileRow& row) {
     const auto rate = [&](double amount) { return row.seconds > 0 ? amount / row.seconds : 0; };
     table.add({row.cost.label, row.cost.shape, std::to_string(row.count),
                fmt::format("{:.1f}", 1e6 * row.seconds / row.count), fmt::format("{:.0f}", 1e6 * row.seconds),
                fmt::format("{:.1f}%", 100 * row.seconds / total.seconds), fmt::format("{:.1f}", row.cost.bytes / 1e6),
-               fmt::format("{:.1f}", rate(row.cost.bytes) / 1e9), fmt::format("{:.3f}", rate(row.cost.flops) / 1e12)});
+               fmt::format("{:.1f}", rate(row.cost.bytes) / 1e9),
+               device.bytes_per_second > 0
+                   ? fmt::format("{:.0f}%", 100 * rate(row.cost.bytes) / device.bytes_per_second)
+                   : "",
+               fmt::format("{:.3f}", rate(row.cost.flops) / 1e12)});
   };
   std::ranges::for_each(result.profile, add);
   add(total);
@@ -62,18 +66,18 @@ void print_profile(const Result& result) {
   table.print();
 }
 
-void print_table(const std::vector<Result>& results, const std::string& device) {
+void print_table(const std::vector<Result>& results, const DeviceInfo& device) {
   Table table({"test", "tokens", "depth", "parallel", "tokens/s", "lowest", "highest", "GB/s", "device"});
   const auto figure = [](double value) { return fmt::format("{:.1f}", value); };
   for (const Result& result : results) {
     const auto [lowest, highest] = std::ranges::minmax(result.speeds);
     table.add({result.name(), std::to_string(result.test.tokens), std::to_string(result.test.depth),
                std::to_string(result.test.parallel), figure(median(result.speeds)), figure(lowest), figure(highest),
-               result.gigabytes_per_second ? figure(*result.gigabytes_per_second) : "", device});
+               result.gigabytes_per_second ? figure(*result.gigabytes_per_second) : "", device.name});
   }
   table.print();
   for (const Result& result : results) {
-    if (!result.profile.empty()) print_profile(result);
+    if (!result.profile.empty()) print_profile(result, device);
   }
 }
 
@@ -97,7 +101,7 @@ class Bench : public Command {
     if (tests.empty()) throw UsageError("-p and -n are both 0, which leaves nothing to measure");
     size_for(tests, model_.engine);
     const std::unique_ptr<Engine> engine = model_.load();
-    const std::string device = engine->device().info().name;
+    const DeviceInfo device = engine->device().info();
     Benchmark benchmark(*engine, sampling_);
     std::vector<Result> results;
     for (const BenchCase& test : tests) {
@@ -107,7 +111,7 @@ class Bench : public Command {
         result.gigabytes_per_second = benchmark.bytes_per_decode_step(test) * steps_per_second / 1e9;
       }
       if (profile_) result.profile = benchmark.profile_last_step(repetitions_);
-      if (json_) print_json(as_json(result, device));
+      if (json_) print_json(as_json(result, device.name));
     }
     if (!json_) print_table(results, device);
   }

@@ -65,8 +65,10 @@ Cache::Cache(const ModelSpec& spec, const EngineOptions& options)
   }
 }
 
-size_t Cache::bytes_per_token(const ModelSpec& spec) {
-  return total_bytes(Cache(spec, {.cache_tokens = kPageTokens}).variables()) / kPageTokens;
+size_t Cache::bytes_per_token(const ModelSpec& spec, const DeviceInfo& device) {
+  const Cache page(spec, {.cache_tokens = kPageTokens});
+  for (const Weight& variable : page.variables()) variable->shape[-1] = device.cached_head_size(variable->shape[-1]);
+  return total_bytes(page.variables()) / kPageTokens;
 }
 
 std::vector<PagedCache> Cache::use(Graph& graph) const {

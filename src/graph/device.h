@@ -36,6 +36,8 @@ struct DeviceInfo {
   std::string description;  // the hardware, and the kernels chosen for it
   size_t total_bytes = 0, free_bytes = 0;
   Rounding rounding;
+  double bytes_per_second = 0;  // the memory's rated speed; 0 where it is not known
+  int64_t (*cached_head_size)(int64_t size) = [](int64_t size) { return size; };  // with any padding
 };
 
 // A schedule made ready to run many times. Running it allocates nothing and builds nothing.

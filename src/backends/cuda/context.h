@@ -12,9 +12,10 @@ namespace skerry::cuda {
 // What kernels are shaped by.
 struct Card {
   int multiprocessors = 0;
-  int shared_bytes = 0;     // the most that a block may have
-  int bytes_per_cycle = 0;  // that memory delivers at most
+  int shared_bytes = 0;  // the most that a block may have
+  // The memory's rated speed.
   double bytes_per_second = 0;
+  int bytes_per_cycle = 0;
   int code_version = 0;  // of the kernels that run on it: 80 for sm_80
 };
 

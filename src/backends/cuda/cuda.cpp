@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "backends/cuda/cache_layout.h"
 #include "backends/cuda/loader.h"
 #include "backends/cuda/program.h"
 #include "base/log.h"
@@ -26,6 +27,8 @@ class CudaDevice final : public Device {
   DeviceInfo info() const override {
     DeviceInfo info{
         .name = fmt::format("cuda:{}", context_->index()), .description = description_, .rounding = {.half = true}};
+    info.bytes_per_second = context_->card().bytes_per_second;
+    info.cached_head_size = [](int64_t size) -> int64_t { return padded_head_size(size); };
     context_->activate();
     check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "querying the GPU");
     return info;

@@ -1,0 +1,74 @@
+#include "backends/cuda/chain/dependencies.h"
+
+#include "backends/cuda/cuda.h"
+#include "plan/builder.h"
+
+namespace skerry::cuda {
+namespace {
+
+constexpr int kMultiprocessors = 132;
+using Places = std::optional<std::vector<size_t>>;
+
+class ChainDependencies : public Builder {
+ protected:
+  Tensor project(const Tensor& x, int64_t rows) {
+    return matmul(x, variable("weights", {rows, x.shape()[1]}, Type::Q4_0, Use::matmul));
+  }
+
+  // Four query heads and one kv head, of 64.
+  Tensor layer(const Tensor& x, const PagedCache& pages) {
+    const int64_t tokens = x.shape()[0];
+    const auto heads = [&](int64_t count) { return reshape(project(x, count * 64), {tokens, count, 64}); };
+    const Tensor q = heads(4), k = heads(1), v = heads(1);
+    const Tensor mixed = attention(q, k, v, pages, {ints({tokens}), ints({tokens}), ints({1, 2})}, {});
+    const Tensor middle = x + project(reshape(mixed, {tokens, 256}), 256);
+    const Tensor gate = project(middle, 512), up = project(middle, 512);
+    return middle + project(silu(gate) * up, 256);
+  }
+
+  PagedCache new_cache() { return cache({2, 1, 64, 64}); }
+
+  std::vector<Step> steps_to(const Tensor& result) {
+    graph.output(result);
+    return plan_graph(graph, cuda_fusions()).schedule.steps;
+  }
+};
+
+TEST_F(ChainDependencies, LayersAreOneChainWithNoBarrier) {
+  const std::vector<Step> steps = steps_to(layer(layer(floats({2, 256}), new_cache()), new_cache()));
+  ASSERT_EQ(steps.size(), 10);
+  EXPECT_EQ(chain_length(steps, kMultiprocessors), 10);
+  for (size_t i = 1; i < steps.size(); ++i) {
+    EXPECT_EQ(places_in_mail(steps[i - 1], steps[i]),
+              (i % 5 == 1 ? Places(std::vector<size_t>{0, 512, 640}) : Places(std::vector<size_t>{0})))
+        << i;
+  }
+}
+
+TEST_F(ChainDependencies, ManyTokensMakeNoChain) {
+  EXPECT_EQ(chain_length(steps_to(layer(floats({kChainTokens + 1, 256}), new_cache())), kMultiprocessors), 0);
+}
+
+TEST_F(ChainDependencies, AChainEndsBeforeItWouldReadACacheThatItWrote) {
+  const PagedCache shared = new_cache();
+  EXPECT_EQ(chain_length(steps_to(layer(layer(floats({1, 256}), shared), shared)), kMultiprocessors), 6);
+}
+
+TEST_F(ChainDependencies, AResidualFromThePreviousStepNeedsABarrier) {
+  const Tensor first = project(floats({1, 256}), 256);
+  const std::vector<Step> steps = steps_to(first + project(first, 256));
+  ASSERT_EQ(steps.size(), 2);
+  EXPECT_FALSE(places_in_mail(steps[0], steps[1]));
+}
+
+TEST_F(ChainDependencies, OverwritingWhatThePreviousStepMayStillReadNeedsABarrier) {
+  std::vector<Step> steps = steps_to(layer(floats({1, 256}), new_cache()));
+  ASSERT_TRUE(places_in_mail(steps[0], steps[1]));
+  Operand& out = std::get<AttentionStep>(steps[1]).out;
+  out.region = std::get<MatmulStep>(steps[0]).x.region;
+  out.offset = std::get<MatmulStep>(steps[0]).x.offset;
+  EXPECT_FALSE(places_in_mail(steps[0], steps[1]));
+}
+
+}  // namespace
+}  // namespace skerry::cuda
