@@ -7,7 +7,7 @@ def test_ends_with_its_counts(skerry, device):
 
 
 def test_lists_the_ops_when_given_an_unknown_one(skerry):
-    assert "matmul, multiply" in skerry("check", "--device", "reference", "--op", "matmull", status=1).stderr
+    assert ", matmul, " in skerry("check", "--device", "reference", "--op", "matmull", status=1).stderr
 
 
 def test_refuses_a_filter_that_matches_nothing(skerry):
