@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.25...4.4)
 project(skerry VERSION 0.1.0 LANGUAGES CXX)
 
 option(SKERRY_CUDA "Build the CUDA back end where nvcc is found" ON)

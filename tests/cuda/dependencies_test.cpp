@@ -54,6 +54,12 @@ TEST_F(ChainDependencies, AChainEndsBeforeItWouldReadACacheThatItWrote) {
   EXPECT_EQ(chain_length(steps_to(layer(layer(floats({1, 256}), shared), shared)), kMultiprocessors), 6);
 }
 
+TEST_F(ChainDependencies, AChainEndsAfterAttentionWhosePositionsMayBeOverwritten) {
+  std::vector<Step> steps = steps_to(layer(floats({1, 256}), new_cache()));
+  std::get<AttentionStep>(steps[1]).positions.region = Region::scratch;
+  EXPECT_EQ(chain_length(steps, kMultiprocessors), 2);
+}
+
 TEST_F(ChainDependencies, AResidualFromThePreviousStepNeedsABarrier) {
   const Tensor first = project(floats({1, 256}), 256);
   const std::vector<Step> steps = steps_to(first + project(first, 256));

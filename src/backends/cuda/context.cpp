@@ -1,10 +1,21 @@
 #include "backends/cuda/context.h"
 
 #include <algorithm>
+#include <map>
 
 namespace skerry::cuda {
+namespace {
 
-Context::Context(int index) : index_(index) {
+std::mutex& turns_of(int gpu) {
+  static std::mutex guard;
+  static std::map<int, std::mutex> turns;
+  const std::scoped_lock lock(guard);
+  return turns[gpu];
+}
+
+}  // namespace
+
+Context::Context(int index) : index_(index), turns_(turns_of(index)) {
   activate();
   const auto attribute = [&](cudaDeviceAttr which) {
     int value = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <mutex>
 #include <optional>
 
 #include "backends/cuda/packed_layout.h"
@@ -33,11 +34,15 @@ class Context {
   cudaStream_t stream() const { return stream_.get(); }
   uint32_t* counters() const { return reinterpret_cast<uint32_t*>(counters_.get()); }
 
+  // Blocks of a kernel wait for each other, so all contexts on a GPU take turns with it.
+  std::mutex& turns() const { return turns_; }
+
   // Grows to the largest size asked for, and may move when it does.
   std::byte* scratch(size_t bytes);
 
  private:
   int index_;
+  std::mutex& turns_;
   Card card_;
   Stream stream_;
   DeviceMemory counters_, scratch_;

@@ -53,6 +53,7 @@ class CudaProgram final : public Program, GraphDriver {
   std::span<const std::byte> outputs() override { return {host_outputs_.get(), schedule_.output_bytes}; }
 
   void run() override {
+    const std::scoped_lock turn(context_->turns());
     context_->activate();
     lifecycle_.run(*this, follow_scratch());
     finish();
@@ -60,9 +61,10 @@ class CudaProgram final : public Program, GraphDriver {
 
   std::vector<double> profile() override {
     run();
+    const std::scoped_lock turn(context_->turns());
     const size_t steps = schedule_.steps.size();
     const DeviceMemory device_times = allocate_on_device((steps + 1) * sizeof(uint64_t), "a profile");
-    const std::vector<Launch> launches = lower(reinterpret_cast<uint64_t*>(device_times.get()));
+    const std::vector<Launch> launches = lower(scratch_, reinterpret_cast<uint64_t*>(device_times.get()));
     std::vector<Event> events(launches.size() + 1);
     std::ranges::generate(events, create_event);
     // An untimed run goes first, so that the host is queueing launches ahead of the card.
@@ -99,10 +101,10 @@ class CudaProgram final : public Program, GraphDriver {
     if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "copying");
   }
 
-  std::vector<Launch> lower(uint64_t* step_times) const {
+  std::vector<Launch> lower(std::byte* scratch, uint64_t* step_times) const {
     const Lowering lowering(
         schedule_, *context_,
-        {inputs_.get(), outputs_.get(), scratch_, scratch_ + workspace_offset(), tables_.get(), step_times});
+        {inputs_.get(), outputs_.get(), scratch, scratch + workspace_offset(), tables_.get(), step_times});
     copy(tables_.get(), lowering.tables().data(), lowering.tables().size());
     finish();
     return lowering.launches();
@@ -112,8 +114,8 @@ class CudaProgram final : public Program, GraphDriver {
   bool follow_scratch() {
     std::byte* scratch = context_->scratch(std::max<size_t>(scratch_bytes_, 1));
     if (scratch == scratch_) return false;
+    launches_ = lower(scratch, nullptr);
     scratch_ = scratch;
-    launches_ = lower(nullptr);
     return true;
   }
 

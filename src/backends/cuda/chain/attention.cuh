@@ -72,7 +72,7 @@ class AttentionWorker {
       const int kind = is_query ? Attention::kQueries : Attention::kKeys + kv_task % 2;
       const int position = is_query ? s_.position : first_fresh + kv_task / 2,
                 token = s_.token + position - s_.position;
-      const float* head = a_.inputs[kind].data + token * a_.inputs[kind].token_stride +
+      const float* head = a_.inputs[kind].data + static_cast<size_t>(token) * a_.inputs[kind].token_stride +
                           (is_query ? s_.first_head + task : s_.kv_head) * a_.size;
       half* to = is_query ? area_.in.q[task] : area_.in.fresh[kv_task % 2][kv_task / 2];
       // Each token's first block of heads stores it.

@@ -116,6 +116,8 @@ class ChainBuilder {
     Matvec& m = steps_[index].matvec = matvec_of(step, lowering_);
     if (m.chunks.value > 1) post_.assign(m.partials, size_t{1} * m.chunks.value * m.partial_size, index);
     area_bytes_ = std::max(area_bytes_, area_bytes(m.area, m.input.tokens));
+    for (const Matvec::Part& part : m.parts)
+      largest_piece_ = std::max(largest_piece_, part.unit_bytes * part.piece_units);
     one_token_ &= m.input.tokens == 1;
   }
 
@@ -136,6 +138,8 @@ class ChainBuilder {
     };
     p.same_stretches = p.slots <= blocks && last_attention_ != nullptr && geometry(*last_attention_) == geometry(p.a);
     last_attention_ = &p.a;
+    const int size = padded_head_size(p.a.size);
+    largest_piece_ = std::max(largest_piece_, piece_positions(size) * size * 2);
     area_bytes_ =
         std::max<int>(area_bytes_, visit_head_size(p.a.size, [](auto size) { return sizeof(AttentionArea<size()>); }));
   }
@@ -161,6 +165,8 @@ class ChainBuilder {
                 static_cast<int32_t>(steps_.size())};
     chain.area_bytes = round_up(area_bytes_, 128);
     chain.ring_bytes = (card.shared_bytes - sizeof(ChainShared) - chain.area_bytes) / kWorkers / 128 * 128;
+    require(chain.ring_bytes >= largest_piece_, "this GPU has too little shared memory: {} bytes a block",
+            card.shared_bytes);
     chain.prefetch_cycles = kPrefetchBytes * card.multiprocessors / card.bytes_per_cycle * 3 / 4;
     const auto kernel = one_token_ ? run_chain<true> : run_chain<false>;
     lowering_.launch(kernel, {dim3(card.multiprocessors), kChainThreads, card.shared_bytes, true}, chain);
@@ -171,7 +177,7 @@ class ChainBuilder {
   Post post_;
   std::vector<ChainStep> steps_;
   const Attention* last_attention_ = nullptr;
-  int area_bytes_ = 0;
+  int area_bytes_ = 0, largest_piece_ = 0;
   bool one_token_ = true;
 };
 

@@ -54,13 +54,20 @@ size_t chain_length(std::span<const Step> steps, int multiprocessors) {
   // The streamer reads a cache ahead of time, so no earlier step of the chain may write it.
   std::set<const Variable*> caches;
   std::optional<bool> one_token;  // has a kernel of its own
+  // Blocks read a batch's positions and pages late if they are idle, so no later step may reuse that memory.
+  bool batch_in_scratch = false;
   const auto fits = [&](const Step& step) {
+    if (batch_in_scratch) return false;
     if (const auto* matmul = std::get_if<MatmulStep>(&step)) {
       const bool one = matmul->x.shape[0] == 1;
       return std::exchange(one_token, one).value_or(one) == one && fits_chain(*matmul, multiprocessors);
     }
     const auto* attention = std::get_if<AttentionStep>(&step);
-    return attention != nullptr && (attention->q.shape[0] <= kChainTokens || attention->single_tokens) &&
+    if (attention == nullptr) return false;
+    for (const Operand* operand : {&attention->positions, &attention->sequences, &attention->page_table}) {
+      batch_in_scratch |= operand->region == Region::scratch;
+    }
+    return (attention->q.shape[0] <= kChainTokens || attention->single_tokens) &&
            caches.insert(attention->keys.variable.get()).second &&
            caches.insert(attention->values.variable.get()).second;
   };

@@ -5,6 +5,11 @@
 
 #include <cstdint>
 
+// The host cannot tell sm_90 code from sm_90a code, and shapes its launches for the latter.
+#if __CUDA_ARCH__ == 900 && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#error "Build for Hopper as 90a-real in CMAKE_CUDA_ARCHITECTURES, not as 90"
+#endif
+
 #define SKERRY_DEVICE __device__ __forceinline__
 
 namespace skerry::cuda {
@@ -248,8 +253,8 @@ class Barrier {
                                [[maybe_unused]] uint32_t bytes, [[maybe_unused]] uint64_t policy) {
 #if __CUDA_ARCH__ >= 900
     asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
-            "r"(shared_address(shared)),
+        "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(
+            shared_address(shared)),
         "l"(global), "r"(bytes), "r"(shared_address(this)), "l"(policy)
         : "memory");
 #endif
