@@ -29,7 +29,7 @@ dependencies:
   - mypy=2.3.0
   - ruff=0.16.9
   # group: oracles
-  - llama.cpp=9222=cpu*
+  - llama.cpp=9222[build=cpu*]
   - pip
   - pytest=9.1.1
   - python=3.12

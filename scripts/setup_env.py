@@ -4,6 +4,7 @@
 import argparse
 import asyncio
 import importlib.util
+import multiprocessing
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENTS = ROOT / ".env"
 CHANNEL = "conda-forge"
+RATTLER = "py-rattler==0.30.0"
 GROUP_MARK = "# group:"
 PIP_MARK = "pip:"  # the rest of its group comes from PyPI
 
@@ -30,7 +32,7 @@ def read_groups() -> dict[str, list[str]]:
 def install_with_rattler(prefix: Path, specs: list[str]) -> None:
     site = ENVIRONMENTS / "rattler"
     if not site.exists() and not importlib.util.find_spec("rattler"):
-        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", site, "py-rattler"], check=True)
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", site, RATTLER], check=True)
     sys.path.insert(0, str(site))
     rattler = importlib.import_module("rattler")
 
@@ -56,7 +58,12 @@ def install(group: str, specs: list[str]) -> None:
         command = [client, "create", "-y", "-p", str(prefix), "--override-channels", "-c", CHANNEL, *specs]
         subprocess.run(command, check=True, stdout=sys.stderr)
     else:
-        install_with_rattler(prefix, specs)
+        # Rattler's threads can crash an interpreter that is shutting down, which a forked child never does.
+        child = multiprocessing.get_context("fork").Process(target=install_with_rattler, args=(prefix, specs))
+        child.start()
+        child.join()
+        if child.exitcode != 0:
+            sys.exit(f"Could not install {group}")
     if wheels:
         subprocess.run([prefix / "bin" / "python", "-m", "pip", "install", "-q", *wheels], check=True)
     stamp.write_text(wanted, encoding="utf-8")
