@@ -56,7 +56,10 @@ Choice choose(const MatmulStep& step, int row_blocks, const Card& card) {
       if (left > 0) cycles += divide_up(left * spans, sharing) * int64_t{span_cycles};
       if (sharing > left) {
         const int pieces = sharing % left == 0 ? 1 : 2, sharers = divide_up(sharing, left);
-        cycles += pieces * (2 * move_patch_cycles + round_trip_cycles * (2 + sharers / (variant.tokens <= 32 ? 4 : 1)));
+        const int trips = gathers_by_group(variant.tokens, sharers)
+                              ? divide_up(variant.tokens / 8, sharers) * divide_up(sharers, kGatheredAtOnce)
+                              : sharers;
+        cycles += pieces * (2 * move_patch_cycles + round_trip_cycles * (2 + trips));
       }
       if (cycles < best.cycles) best = {&variant, twins, stages, patches, left, sharing, cycles};
     };
