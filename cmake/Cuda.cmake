@@ -2,7 +2,7 @@
 # on any card from Ampere up. CMAKE_CUDA_ARCHITECTURES overrides the choice.
 set(SKERRY_HAS_CUDA OFF)
 if(SKERRY_CUDA)
-  find_program(CMAKE_CUDA_COMPILER nvcc)
+  find_program(CMAKE_CUDA_COMPILER nvcc NO_CMAKE_SYSTEM_PATH)
 endif()
 if(NOT SKERRY_CUDA OR NOT CMAKE_CUDA_COMPILER)
   message(STATUS "Building without CUDA")
