@@ -10,7 +10,7 @@ namespace {
 struct Variant {
   int tokens;
   void (*kernel)(Gemm);
-  // For one span of a patch, as measured on an H100. Unpacking bounds the narrow ones, and the tensor cores the wide.
+  // For one span of a patch, roughly, on an H100. Unpacking bounds the narrow ones, and the tensor cores the wide.
   int warpgroup_cycles, warp_cycles;
 };
 
