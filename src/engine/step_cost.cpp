@@ -59,10 +59,11 @@ StepCost cost_of(const Step& step, std::span<const Stretch> batch) {
       [](const GetRowsStep& rows) {
         return streaming_cost(rows.out, byte_size(rows.table.type, rows.out.shape.elements()));
       },
-      [](const auto& elementwise) {
+      [&](const auto&) {
+        const auto [inputs, outputs] = operands(step);
         double bytes = 0;
-        for (const Operand& input : elementwise.inputs) bytes += distinct_bytes(input);
-        return streaming_cost(elementwise.out, bytes);
+        for (const Operand* input : inputs) bytes += distinct_bytes(*input);
+        return streaming_cost(*outputs[0], bytes);
       },
   };
   StepCost cost = std::visit(measure, step);

@@ -21,6 +21,8 @@ class Buffer {
 struct Fusions {
   bool matmul = false;     // MatmulStep's norm, bias, gate, residual and several parts
   bool attention = false;  // AttentionStep's norms and rotation
+  bool experts = false;    // ExpertsStep's norm, bias, gate, shares and residual
+  bool routing = false;    // RouteStep
 };
 
 // How coarsely a device's kernels may round the operands of products. The conformance suite's bounds follow from it.

@@ -12,14 +12,21 @@ namespace skerry {
 // One recorded op. Its result is dense, and its inputs are views of earlier nodes.
 struct Node {
   struct Input {};
-  struct GetRows {};                     // table, indices
-  struct Matmul {};                      // x, weights
-  struct Attention : AttentionOptions {  // q, k, v, keys, values, positions, sequences, page table
+  struct GetRows {};  // table, indices
+  struct Matmul {};   // x, weights
+  struct Experts {};  // x, weights, choices
+  // q, k and v (with new tokens), keys, values, positions, sequences, page table; then any horizons and sinks
+  struct Attention : AttentionOptions {
+    bool single_tokens = false, has_new_tokens = true, has_horizons = false, has_sinks = false;
+  };
+  // x, decay, beta, gate, taps, rates, decay bias, norm, history, state, positions, sequences, slots
+  struct DeltaNet {
+    float epsilon;
     bool single_tokens;
   };
   struct Sample {};  // logits, options, adjustments
   using Op = std::variant<Input, std::shared_ptr<Variable>, MapOp, MoveOp, IndexOp, RowOp, ScanOp, CastOp, CumsumOp,
-                          SortOp, ProductOp, GetRows, Matmul, Attention, Sample>;
+                          SortOp, ProductOp, GetRows, Matmul, Experts, Attention, DeltaNet, Sample>;
 
   Op op;
   std::vector<Tensor> inputs;

@@ -174,6 +174,22 @@ Tensor get_rows(const Tensor& table, const Tensor& indices);
 // x [tokens, columns], weights [rows, columns] (a Use::matmul variable) -> [tokens, rows]
 Tensor matmul(const Tensor& x, const Tensor& weights);
 
+// x [tokens, columns] or [tokens, used, columns], weights [experts, rows, columns] (a Use::matmul variable),
+// choices I32 [tokens, used] -> [tokens, used, rows]. A choice outside the experts gives zeros.
+Tensor expert_matmul(const Tensor& x, const Tensor& weights, const Tensor& choices);
+// results [tokens, used, rows] + bias [experts, rows], by choice
+Tensor add_expert_bias(const Tensor& results, const Tensor& bias, const Tensor& choices);
+// results [tokens, used, rows], shares [tokens, used] -> [tokens, rows]: their weighted sum
+Tensor mix_experts(const Tensor& results, const Tensor& shares);
+
+struct Routing {
+  Tensor choices, shares;  // [tokens, used]
+};
+
+// The experts with the largest logits [tokens, experts], and the softmax of those logits alone, times any scales
+// [experts].
+Routing route(const Tensor& logits, int64_t used, const Tensor& scales = {});
+
 enum class RopePairs { adjacent, split_halves };
 
 // base^(-i / pairs), on the host.
@@ -210,8 +226,10 @@ Tensor rope(const Tensor& x, const Tensor& table, RopePairs pairs);
 struct PagedBatch {
   Tensor positions, sequences, page_table;
   bool single_tokens = false;
+  Tensor horizons;  // optional: lets tokens see later ones
 };
 
+// Each is F16, Q8_0 or Q4_0, or both are BF16. The quantised types need a head size that is a multiple of 32.
 struct PagedCache {
   Tensor keys, values;
 };
@@ -219,11 +237,33 @@ struct PagedCache {
 struct AttentionOptions {
   float scale = 1;
   int32_t window = 0;
+  float logit_cap = 0;
+  float max_bias = 0;  // ALiBi, with softmax's slopes
 };
 
-// q [tokens, heads, size], k and v [tokens, kv heads, size] -> [tokens, heads, size]. It also stores k and v.
+// q [tokens, heads, size], k and v [tokens, kv heads, size] -> [tokens, heads, size]. It also stores k and v,
+// unless both are absent: then an earlier attention has. sinks is [heads].
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const PagedCache& cache, const PagedBatch& batch,
-                 const AttentionOptions& options);
+                 const AttentionOptions& options, const Tensor& sinks = {});
+
+// DeltaNetStep has the shapes and the meaning of all these.
+struct DeltaNetInputs {
+  Tensor x, decay, beta, gate;
+};
+
+struct DeltaNetWeights {
+  Tensor taps, rates, decay_bias, norm;
+  float epsilon = 0;
+};
+
+struct RecurrentState {
+  Tensor history, state;
+  Tensor slots;
+};
+
+// The mixing layer of a gated delta net, over a ragged batch. It also updates the state.
+Tensor delta_net(const DeltaNetInputs& inputs, const DeltaNetWeights& weights, const RecurrentState& state,
+                 const PagedBatch& batch);
 
 // One token for each row of logits. SampleStep has the shapes.
 Tensor sample(const Tensor& logits, const Tensor& options, const Tensor& adjustments);

@@ -23,6 +23,15 @@ std::string matmul_label(const MatmulStep& step) {
   return text + types;
 }
 
+std::string experts_label(const ExpertsStep& step) {
+  std::string text = step.norm.weight ? "norm+experts" : "experts";
+  if (step.parts[0].bias || step.parts.back().bias) text += "+bias";
+  if (step.gate) text.append("+").append(op_name(*step.gate));
+  if (step.shares) text += "+mix";
+  if (step.residual) text += "+residual";
+  return text + " " + info(step.parts[0].weights.type).name;
+}
+
 std::string attention_label(const AttentionStep& step) {
   std::string text = step.q_norm.weight || step.k_norm.weight ? "norm+" : "";
   return text + (step.rope_table ? "rope+attention" : "attention");
@@ -55,6 +64,9 @@ std::string label(const Step& step) {
   return std::visit(Overloaded{
                         [](const GetRowsStep& s) { return "get_rows " + info(s.table.type).name; },
                         [](const MatmulStep& s) { return matmul_label(s); },
+                        [](const ExpertsStep& s) { return experts_label(s); },
+                        [](const RouteStep&) { return std::string("route"); },
+                        [](const DeltaNetStep&) { return std::string("delta_net"); },
                         [](const AttentionStep& s) { return attention_label(s); },
                         [](const SampleStep&) { return std::string("sample"); },
                         [](const auto& s) { return std::string(op_name(s.op)); },
@@ -74,9 +86,20 @@ StepOperands<Operand> operands(Step& step) {
                    }
                    all.inputs.push_back(&s.residual);
                  },
+                 [&](ExpertsStep& s) {
+                   all = {{&s.x, &s.choices, &s.norm.weight, &s.shares, &s.residual}, {&s.out}};
+                   for (ExpertsStep::Part& part : s.parts)
+                     all.inputs.insert(all.inputs.end(), {&part.weights, &part.bias});
+                 },
+                 [&](RouteStep& s) { all = {{&s.logits, &s.scales}, {&s.choices, &s.shares}}; },
+                 [&](DeltaNetStep& s) {
+                   all = {{&s.x, &s.decay, &s.beta, &s.gate, &s.taps, &s.rates, &s.decay_bias, &s.norm.weight,
+                           &s.history, &s.state, &s.positions, &s.sequences, &s.slots},
+                          {&s.out}};
+                 },
                  [&](AttentionStep& s) {
-                   all = {{&s.q, &s.k, &s.v, &s.keys, &s.values, &s.positions, &s.sequences, &s.page_table,
-                           &s.q_norm.weight, &s.k_norm.weight, &s.rope_table},
+                   all = {{&s.q, &s.k, &s.v, &s.keys, &s.values, &s.positions, &s.sequences, &s.page_table, &s.horizons,
+                           &s.sinks, &s.q_norm.weight, &s.k_norm.weight, &s.rope_table},
                           {&s.out}};
                  },
                  [&](SampleStep& s) { all = {{&s.logits, &s.options, &s.adjustments}, {&s.out}}; },

@@ -88,27 +88,92 @@ struct MatmulStep {
   Operand residual;  // [tokens, rows], optional; only with a single part
 };
 
+// A matmul in which each token uses a few of many matrices. A choice outside them gives zeros, with no bias. Every
+// operand is dense.
+struct ExpertsStep {
+  struct Part {
+    Operand weights;  // [experts, rows, columns], a Use::matmul variable
+    Operand bias;     // [experts, rows], optional
+  };
+
+  Operand x;        // [tokens, columns], or [tokens, used, columns] with a row for each choice
+  Operand choices;  // [tokens, used]. A token may choose an expert twice
+  FusedNorm norm;   // only where x is [tokens, columns]
+  std::vector<Part> parts;
+  // With a gate (Swiglu, GegluTanh or SwigluClamped) there are two parts of one type and shape, and the result is
+  // gate(first, second). Otherwise there is one.
+  std::optional<MapOp> gate;
+  // With shares, a token's results are multiplied by them and summed, and `residual` is added. Never with a gate.
+  Operand shares;    // [tokens, used], optional
+  Operand residual;  // [tokens, rows], optional
+  Operand out;       // [tokens, used, rows], or [tokens, rows] with shares
+};
+
+// A fusion: choices = top_k(logits), and shares = softmax(the chosen logits) * the chosen scales. Every operand is
+// dense.
+struct RouteStep {
+  static constexpr int64_t kMaxExperts = 512, kMaxUsed = 16;
+
+  Operand logits;           // [tokens, experts]
+  Operand scales;           // [experts], optional
+  Operand choices, shares;  // outputs, [tokens, used]
+};
+
 // Stores each token's key and value in the cache, then attends over its sequence up to and including its own
 // position. Position p of sequence s is slot p % page size of page page_table[s][p / page size]. A sequence's
 // tokens are adjacent in the batch, at consecutive positions. A token at position -1 is padding: it stores nothing
-// and its output is zeros. Slots that no token has written may hold anything, NaN included.
+// and its output is zeros. Slots that no token has written may hold anything, NaN included, and so may pages that
+// lie before every token's window.
 struct AttentionStep {
-  // Heads are dense, but tokens may be any multiple of four elements apart. `size` is a multiple of 8, up to 256.
+  // Heads are dense, but tokens may be any multiple of four elements apart. `size` is a multiple of 8, up to 512.
   Operand q;     // [tokens, heads, size]
-  Operand k, v;  // [tokens, kv heads, size]
+  Operand k, v;  // [tokens, kv heads, size]. Both are absent where an earlier step has stored them
 
-  Operand keys, values;        // F16 Use::cache variables. The page size is a power of two, at least 16
+  Operand keys, values;        // Use::cache variables. The page size is a power of two, at least 16
   Operand positions;           // [tokens], dense
   Operand sequences;           // [tokens], dense: rows of the page table
   Operand page_table;          // [sequences, pages], dense
   bool single_tokens = false;  // a promise that no sequence has more than one token in the batch
+  // [tokens], dense, optional: the last position that each token sees, from its own to the last that its sequence has
+  // in the batch. They never fall within a sequence.
+  Operand horizons;
+  int32_t window = 0;  // a token sees only this many positions up to its own, which counts; 0 for all
+
+  // A score is scale * q . k, then logit_cap * tanh(score / logit_cap), less the head's ALiBi slope times the distance.
   float scale = 1;
-  int32_t window = 0;  // a token sees only this many positions, its own included; 0 for all
+  float logit_cap = 0, max_bias = 0;  // 0 for none
+  Operand sinks;                      // [heads], dense, optional: one more score, whose value is zeros
 
   // Applied to q and k first: each head's norm, then the rotation.
   FusedNorm q_norm, k_norm;
   Operand rope_table;  // [tokens, pairs, 2], dense, optional
   portable::Rope rope;
+
+  Operand out;  // [tokens, heads, size]
+};
+
+// A gated delta net over a ragged batch, whose tokens lie as AttentionStep's do. For each token:
+//   q, k, v = silu(x, convolved causally along the sequence); q and k get l2_norm, and q is divided by sqrt(n)
+//   y       = gated_delta_rule(q, k, v, rates * softplus(decay + decay_bias), sigmoid(beta))
+//   out     = norm(y) * silu(gate)
+// Head h uses key head h % key heads. Every operand is dense, but that tokens may be any multiple of four apart in x
+// and gate, and any distance apart in decay and beta.
+struct DeltaNetStep {
+  Operand x;                  // [tokens, channels]: all q heads, all k heads, then all v heads
+  Operand decay, beta;        // [tokens, heads]
+  Operand gate;               // [tokens, heads, size]
+  Operand taps;               // [channels, taps], the oldest first
+  Operand rates, decay_bias;  // [heads]
+  FusedNorm norm;             // of each head. Its epsilon also serves l2_norm
+
+  // F32 Use::state variables. A sequence at position 0 starts from zeros, whatever they hold.
+  Operand history;  // [slots, taps, channels]: the latest x, with position p in row p % taps
+  Operand state;    // [slots, heads, size, n]
+  Operand positions, sequences;
+  // [sequences, 2]: the slot that a sequence starts from, and the one that it ends in. They may be the same, and no
+  // other sequence uses the second.
+  Operand slots;
+  bool single_tokens = false;
 
   Operand out;  // [tokens, heads, size]
 };
@@ -122,7 +187,7 @@ struct SampleStep {
 };
 
 using Step = std::variant<MapStep, MoveStep, IndexStep, RowStep, ScanStep, CastStep, CumsumStep, SortStep, ProductStep,
-                          GetRowsStep, MatmulStep, AttentionStep, SampleStep>;
+                          GetRowsStep, MatmulStep, ExpertsStep, RouteStep, AttentionStep, DeltaNetStep, SampleStep>;
 
 // Steps in the order in which they must seem to run, and the bytes of each region.
 struct Schedule {
@@ -133,7 +198,7 @@ struct Schedule {
 // A short label for plans and profiles, such as "norm+matmul q4_k+q4_k+q6_k". Steps of a kind share it.
 std::string label(const Step& step);
 
-// The operands that are present in a step. Caches are among the inputs, although attention also writes them.
+// The operands that are present in a step. Caches and states are among the inputs, although they are also written.
 template <class OperandType>
 struct StepOperands {
   std::vector<OperandType*> inputs, outputs;

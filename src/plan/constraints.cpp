@@ -21,7 +21,7 @@ std::vector<std::shared_ptr<Variable>> variables_by_weight(const Draft& draft, i
     if (auto variable = variable_of(draft.node(input.node()))) found.push_back(std::move(variable));
   }
   std::ranges::stable_sort(found, std::greater(), [](const std::shared_ptr<Variable>& variable) {
-    return std::pair(variable->use == Use::cache, byte_size(variable->type, variable->shape.elements()));
+    return std::pair(is_mutable(variable->use), byte_size(variable->type, variable->shape.elements()));
   });
   return found;
 }
@@ -84,7 +84,7 @@ class Finder {
 
   void use(int id, const Variable& variable) {
     const int site = found_.sites[id].front(), home = found_.homes.try_emplace(&variable, site).first->second;
-    if (variable.use != Use::cache) return;
+    if (!is_mutable(variable.use)) return;
     require(home == site, "the cache {} lives on {}, and cannot follow its op to {}. {}", variable.name,
             sites_[home].name, sites_[site].name, found_.refusals[id]);
     // Ops that write one cache keep their order, although no tensor passes between them.

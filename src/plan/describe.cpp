@@ -18,7 +18,7 @@ std::string describe(const Operand& operand) {
 Footprint footprint(const Schedule& schedule) {
   Footprint bytes{.scratch = schedule.input_bytes + schedule.output_bytes + schedule.scratch_bytes};
   for (const std::shared_ptr<Variable>& variable : variables(schedule)) {
-    (variable->use == Use::cache ? bytes.caches : bytes.weights) +=
+    (is_mutable(variable->use) ? bytes.caches : bytes.weights) +=
         (variable->use == Use::matmul ? resident_size : byte_size)(variable->type, variable->shape.elements());
   }
   return bytes;

@@ -35,6 +35,19 @@ Step lower(const Draft& draft, int id) {
                         [&]<class Op>(const Op& op) -> Step { return OpStep<Op>{op, in, out}; },
                         [&](Node::GetRows) -> Step { return GetRowsStep{in[0], in[1], out}; },
                         [&](Node::Matmul) -> Step { return MatmulStep{.x = in[0], .parts = {{in[1], {}, out}}}; },
+                        [&](Node::Experts) -> Step {
+                          return ExpertsStep{.x = in[0], .choices = in[2], .parts = {{in[1], {}}}, .out = out};
+                        },
+                        [&](Node::DeltaNet op) -> Step {
+                          return DeltaNetStep{in[0],  in[1],
+                                              in[2],  in[3],
+                                              in[4],  in[5],
+                                              in[6],  {in[7], op.epsilon},
+                                              in[8],  in[9],
+                                              in[10], in[11],
+                                              in[12], op.single_tokens,
+                                              out};
+                        },
                         [&](const Node::Attention& options) -> Step {
                           return AttentionStep{.q = in[0],
                                                .k = in[1],
@@ -45,8 +58,8 @@ Step lower(const Draft& draft, int id) {
                                                .sequences = in[6],
                                                .page_table = in[7],
                                                .single_tokens = options.single_tokens,
-                                               .scale = options.scale,
                                                .window = options.window,
+                                               .scale = options.scale,
                                                .out = out};
                         },
                         [&](Node::Sample) -> Step { return SampleStep{in[0], in[1], in[2], out}; },

@@ -29,7 +29,14 @@ Lowering::Lowering(const Schedule& schedule, const Context& context, const Memor
     if (chained > 0) {
       lower_chain(rest.first(chained), *this);
     } else {
-      std::visit([&](const auto& step) { lower(step, *this); }, rest.front());
+      std::visit(
+          [&](const auto& step) {
+            if constexpr (requires { lower(step, *this); })
+              lower(step, *this);
+            else
+              fail("CUDA cannot run {}", label(rest.front()));
+          },
+          rest.front());
     }
   }
 }

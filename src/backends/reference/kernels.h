@@ -41,7 +41,14 @@ void run(const AttentionStep& step, Memory& memory);
 void run(const SampleStep& step, Memory& memory);
 
 inline void run_step(const Step& step, Memory& memory) {
-  std::visit([&](const auto& kind) { run(kind, memory); }, step);
+  std::visit(
+      [&](const auto& kind) {
+        if constexpr (requires { run(kind, memory); })
+          run(kind, memory);
+        else
+          fail("the reference cannot run {}", label(step));
+      },
+      step);
 }
 
 void unpack_row(const Operand& matrix, int64_t row, Memory& memory, std::span<float> out);

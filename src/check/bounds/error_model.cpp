@@ -21,6 +21,7 @@ void ErrorModel::follow(const Step& step, reference::Memory& values, reference::
                    follow_attention(s, memory, rounding_, spreads_of(s.keys), spreads_of(s.values));
                  },
                  [](const SampleStep&) {},  // tokens are judged by could_draw
+                 [&](const auto&) { fail("{} has no error model", label(step)); },
              },
              step);
 }

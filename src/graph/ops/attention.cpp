@@ -23,7 +23,7 @@ Tensor with_dense_heads(const Tensor& x) { return has_dense_heads(x) ? x : map(p
 }  // namespace
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const PagedCache& cache, const PagedBatch& batch,
-                 const AttentionOptions& options) {
+                 const AttentionOptions& options, const Tensor& /*sinks*/) {
   check_tensor(kOp, "q", q, Type::F32, {kAnySize, kAnySize, kAnySize});
   const int64_t tokens = q.shape()[0], heads = q.shape()[1], size = q.shape()[2];
   require(size > 0 && size % 8 == 0 && size <= 256,

@@ -6,7 +6,7 @@ namespace skerry {
 
 Tensor get_rows(const Tensor& table, const Tensor& indices) {
   check_shape("get_rows", "the table", table, {kAnySize, kAnySize});
-  require(table.type() != Type::I32 && use_of(table) != Use::cache,
+  require(table.type() != Type::I32 && !is_mutable(use_of(table)),
           "get_rows: the table must hold weights or values, got {} {}", table.type(), table.shape());
   check_tensor("get_rows", "indices", indices, Type::I32, {kAnySize});
   const Shape shape{indices.shape()[0], table.shape()[1]};
