@@ -55,10 +55,12 @@ Tensor sectioned_table(const Tensor& positions, const Tensor& frequencies, const
   return sectioned_rope_table(positions, frequencies, {sizes, interleaved}, magnitude);
 }
 
-Tensor attention_with(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& keys, const Tensor& values,
+Tensor attention_with(const Tensor& q, const Optional& k, const Optional& v, const Tensor& keys, const Tensor& values,
                       const Tensor& positions, const Tensor& sequences, const Tensor& page_table, float scale,
-                      int32_t window) {
-  return attention(q, k, v, {keys, values}, {positions, sequences, page_table}, {.scale = scale, .window = window});
+                      int32_t window, float logit_cap, float max_bias, const Optional& sinks,
+                      const Optional& horizons) {
+  return attention(q, *k, *v, {keys, values}, {positions, sequences, page_table, false, *horizons},
+                   {scale, window, logit_cap, max_bias}, *sinks);
 }
 
 // The sizes of a 2D op, each as [down, across].
@@ -153,7 +155,20 @@ std::vector<NamedOp> make_table() {
       OP(vision_rope_table, "positions", "frequencies"),
       OP(rope, "x", "table", "pairs"),
       bind_op("attention", attention_with,
-              {"q", "k", "v", "keys", "values", "positions", "sequences", "page_table", "scale", {"window", 0.}}),
+              {"q",
+               "k",
+               "v",
+               "keys",
+               "values",
+               "positions",
+               "sequences",
+               "page_table",
+               "scale",
+               {"window", 0.},
+               {"logit_cap", 0.},
+               {"max_bias", 0.},
+               {"sinks", none},
+               {"horizons", none}}),
       OP(sample, "logits", "options", "adjustments"),
   };
   add_maps(ops, std::type_identity<MapOp>());

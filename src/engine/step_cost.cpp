@@ -39,7 +39,8 @@ StepCost attention_cost(const AttentionStep& step, std::span<const Stretch> batc
     keys += seen_from(stretch.start) + stretch.count - 1;
     for (int i = 0; i < stretch.count; ++i) scores += seen_from(stretch.start + i);
   }
-  const double cached = 2 * keys * byte_size(step.keys.type, step.k.shape[1] * step.k.shape[2]);
+  const int64_t width = step.keys.shape[1] * step.keys.shape[3];
+  const double cached = keys * (byte_size(step.keys.type, width) + byte_size(step.values.type, width));
   return {.shape = format_as(step.q.shape),
           .bytes = cached + bytes_of(step.q) + bytes_of(step.k) + bytes_of(step.v) + bytes_of(step.out),
           .flops = 4 * scores * step.q.shape[1] * step.q.shape[2]};

@@ -13,17 +13,18 @@ const portable::Rope* absorbable_rope(const Draft& draft, const Tensor& x) {
   return has_dense_heads(node.inputs[0]) && is_dense(table) && table.shape().elements() > 0 ? rope : nullptr;
 }
 
-void absorb_rope(Draft& draft, Tensor& q, Tensor& k, AttentionStep& step) {
-  const portable::Rope *q_rope = absorbable_rope(draft, q), *k_rope = absorbable_rope(draft, k);
+// Of q and any k, which must turn alike.
+void absorb_rope(Draft& draft, std::span<Tensor> heads, AttentionStep& step) {
+  const portable::Rope *q_rope = absorbable_rope(draft, heads.front()), *k_rope = absorbable_rope(draft, heads.back());
   if (q_rope == nullptr || k_rope == nullptr || q_rope->split_halves != k_rope->split_halves) return;
-  const Tensor& table = node_of(q).inputs[1];
-  if (table != node_of(k).inputs[1]) return;
+  const Tensor& table = node_of(heads.front()).inputs[1];
+  if (table != node_of(heads.back()).inputs[1]) return;
 
   step.rope = *q_rope;
   step.rope_table = draft.operand(table);
-  for (Tensor* x : {&q, &k}) {
-    draft.cover(x->node());
-    *x = node_of(*x).inputs[0];
+  for (Tensor& x : heads) {
+    draft.cover(x.node());
+    x = node_of(x).inputs[0];
   }
 }
 
@@ -33,12 +34,15 @@ void fuse_attention(Draft& draft) {
   for (int id = 0; id < draft.size(); ++id) {
     if (!draft.is_pending(id) || !draft.node(id).is<Node::Attention>()) continue;
     auto step = std::get<AttentionStep>(lower(draft, id));
-    Tensor q = draft.node(id).inputs[0], k = draft.node(id).inputs[1];
-    absorb_rope(draft, q, k, step);
-    step.q_norm = absorb_norm(draft, q, 1, has_dense_heads);
-    step.k_norm = absorb_norm(draft, k, 1, has_dense_heads);
-    step.q = draft.operand(q);
-    step.k = draft.operand(k);
+    const std::vector<Tensor>& inputs = draft.node(id).inputs;
+    std::vector<Tensor> heads(inputs.begin(), inputs.begin() + (step.k ? 2 : 1));
+    absorb_rope(draft, heads, step);
+    step.q_norm = absorb_norm(draft, heads[0], 1, has_dense_heads);
+    step.q = draft.operand(heads[0]);
+    if (step.k) {
+      step.k_norm = absorb_norm(draft, heads[1], 1, has_dense_heads);
+      step.k = draft.operand(heads[1]);
+    }
     draft.place(id, std::move(step));
     draft.cover(id);
   }

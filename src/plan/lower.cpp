@@ -18,6 +18,27 @@ Operand broadcast_to(const Shape& shape, Operand operand) {
   return operand;
 }
 
+AttentionStep attention_step(const Node::Attention& op, const std::vector<Operand>& in, const Operand& out) {
+  auto input = in.begin();
+  const auto next = [&](bool present = true) { return present ? *input++ : Operand(); };
+  return {.q = next(),
+          .k = next(op.has_new_tokens),
+          .v = next(op.has_new_tokens),
+          .keys = next(),
+          .values = next(),
+          .positions = next(),
+          .sequences = next(),
+          .page_table = next(),
+          .single_tokens = op.single_tokens,
+          .horizons = next(op.has_horizons),
+          .window = op.window,
+          .scale = op.scale,
+          .logit_cap = op.logit_cap,
+          .max_bias = op.max_bias,
+          .sinks = next(op.has_sinks),
+          .out = out};
+}
+
 }  // namespace
 
 Step lower(const Draft& draft, int id) {
@@ -48,20 +69,7 @@ Step lower(const Draft& draft, int id) {
                                               in[12], op.single_tokens,
                                               out};
                         },
-                        [&](const Node::Attention& options) -> Step {
-                          return AttentionStep{.q = in[0],
-                                               .k = in[1],
-                                               .v = in[2],
-                                               .keys = in[3],
-                                               .values = in[4],
-                                               .positions = in[5],
-                                               .sequences = in[6],
-                                               .page_table = in[7],
-                                               .single_tokens = options.single_tokens,
-                                               .window = options.window,
-                                               .scale = options.scale,
-                                               .out = out};
-                        },
+                        [&](const Node::Attention& op) -> Step { return attention_step(op, in, out); },
                         [&](Node::Sample) -> Step { return SampleStep{in[0], in[1], in[2], out}; },
                         [](Node::Input) -> Step { fail("an input is not a step"); },
                         [](const std::shared_ptr<Variable>&) -> Step { fail("a variable is not a step"); },

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include "graph/cache_types.h"
 #include "graph/node.h"
 
 namespace skerry {
@@ -111,7 +112,7 @@ TEST_F(GraphTest, RefusesBadInputsOfTunedOps) {
 
   EXPECT_EQ(attend({2, 4, 8}, {2, 2, 8}, {4, 2, 16, 8}).shape(), (Shape{2, 4, 8}));
   EXPECT_REFUSED(attend({2, 4, 12}, {2, 2, 12}, {4, 2, 16, 12}),
-                 "attention: the head size must be a multiple of 8, up to 256, got 12");
+                 "attention: the head size must be a multiple of 8, up to 512, got 12");
   EXPECT_REFUSED(attend({2, 3, 8}, {2, 2, 8}, {4, 2, 16, 8}),
                  "attention: q's heads must be a multiple of k's, got 3 and 2");
   EXPECT_REFUSED(attend({2, 4, 8}, {2, 2, 8}, {4, 1, 16, 8}),
@@ -119,6 +120,11 @@ TEST_F(GraphTest, RefusesBadInputsOfTunedOps) {
   EXPECT_REFUSED(attend({2, 4, 8}, {2, 2, 8}, {4, 2, 24, 8}),
                  "attention: the page size must be a power of two, at least 16, got 24");
   EXPECT_REFUSED(attend({2, 4, 8}, {2, 2, 8}, {4, 2, 16, 8}, 3), "attention: positions must be [2], got [3]");
+  EXPECT_REFUSED(check_cache_types(Type::F16, Type::Q4_K, 256), "a cache must be f16, bf16, q8_0 or q4_0, got q4_k");
+  EXPECT_REFUSED(check_cache_types(Type::Q8_0, Type::F16, 80),
+                 "a q8_0 cache needs a head size that is a multiple of 32, got 80");
+  EXPECT_REFUSED(check_cache_types(Type::BF16, Type::Q8_0, 64),
+                 "a cache's keys and values must both be bf16 or neither, got bf16 and q8_0");
 }
 
 TEST_F(GraphTest, BroadcastsAsNumPyDoes) {

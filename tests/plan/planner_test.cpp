@@ -123,6 +123,14 @@ TEST_F(Planner, FusesHeadNormsThroughReshapesButNotNormsOfAllHeads) {
   EXPECT_EQ(labels(), "rms_norm; multiply; norm+attention");
 }
 
+TEST_F(Planner, FusesTheQueriesOfALayerThatSharesACache) {
+  const Tensor x = floats({2, 1, 8}), table = floats({2, 4, 2}), q = rope(norm(x), table, RopePairs::adjacent);
+  const PagedCache shared = cache({4, 1, 16, 8});
+  attention(x, x, x, shared, batch(2), {});
+  graph.output(attention(q, {}, {}, shared, batch(2), {}));
+  EXPECT_EQ(labels(), "attention; norm+rope+attention");
+}
+
 TEST_F(Planner, LeavesRotationsThatDiffer) {
   const Tensor x = floats({2, 1, 8}), table = floats({2, 4, 2}), q = rope(x, table, RopePairs::adjacent);
   attention(q, rope(x, table, RopePairs::split_halves), x, cache({4, 1, 16, 8}), batch(2), {});

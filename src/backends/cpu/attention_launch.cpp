@@ -199,6 +199,9 @@ class Attention {
 }  // namespace
 
 Launch make_launch(const AttentionStep& step, const Machine&) {
+  require(step.k && !step.horizons && !step.sinks && step.logit_cap == 0 && step.max_bias == 0 &&
+              step.q.shape[2] <= 256 && step.keys.type == Type::F16 && step.values.type == Type::F16,
+          "this device has only plain attention over an f16 cache");
   return {Attention(step), kSplitTasks * sizeof(Attended), sizeof(ThreadMemory)};
 }
 

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "portable/half.h"
+#include "portable/cache.h"
 
 namespace skerry::reference {
 namespace {
@@ -21,24 +21,51 @@ int64_t slot_of(const AttentionStep& step, Memory& memory, int64_t token, int64_
   return ((page * cache[1] + kv_head) * page_size + position % page_size) * cache[3];
 }
 
+template <class Format>
+void quantise(std::span<const float> head, std::byte* to) {
+  auto* block = reinterpret_cast<Format::Block*>(to);
+  for (size_t i = 0; i < head.size(); i += portable::kCacheBlock)
+    portable::quantise_for_cache<Format>(&head[i], *block++);
+}
+
+void write_cache(const Operand& cache, Memory& memory, int64_t slot, std::span<const float> head) {
+  std::byte* to = memory.address(cache) + byte_size(cache.type, slot);
+  if (cache.type == Type::Q8_0) return quantise<portable::Q8_0>(head, to);
+  if (cache.type == Type::Q4_0) return quantise<portable::Q4_0>(head, to);
+  std::ranges::transform(head, reinterpret_cast<uint16_t*>(to),
+                         cache.type == Type::F16 ? portable::to_f16 : portable::to_bf16);
+}
+
 void store(const AttentionStep& step, Memory& memory, int64_t token, int64_t kv_head) {
-  const int64_t slot = own_slot(step, memory, token, kv_head), size = step.k.shape[2];
+  const int64_t slot = own_slot(step, memory, token, kv_head);
+  const auto size = static_cast<size_t>(step.k.shape[2]);
   if (slot < 0) return;
-  const float *k = head_of(step.k, memory, token, kv_head), *v = head_of(step.v, memory, token, kv_head);
-  std::transform(k, k + size, memory.at<uint16_t>(step.keys) + slot, portable::to_f16);
-  std::transform(v, v + size, memory.at<uint16_t>(step.values) + slot, portable::to_f16);
+  write_cache(step.keys, memory, slot, {head_of(step.k, memory, token, kv_head), size});
+  write_cache(step.values, memory, slot, {head_of(step.v, memory, token, kv_head), size});
 }
 
 void attend(const AttentionStep& step, Memory& memory, int64_t token, int64_t head) {
-  const uint16_t* values = memory.at<uint16_t>(step.values);
-  std::vector<double> sums(step.v.shape[2]);
-  for (const auto& [slot, weight] : seen_by(step, memory, token, head)) {
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] += weight * portable::from_f16(values[slot + i]);
+  std::vector<float> value(step.q.shape[2]);
+  std::vector<double> sums(value.size());
+  for (const Seen& one : seen_by(step, memory, token, head)) {
+    read_cache(step.values, memory, one.slot, value);
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] += one.weight * value[i];
   }
   std::ranges::copy(sums, head_of(step.out, memory, token, head));
 }
 
+int64_t horizon_of(const AttentionStep& step, Memory& memory, int64_t token) {
+  const int32_t own = memory.at<int32_t>(step.positions)[token];
+  const int32_t horizon = step.horizons ? memory.at<int32_t>(step.horizons)[token] : own;
+  require(horizon >= own, "attention: the horizon of position {} cannot lie before it, got {}", own, horizon);
+  return horizon;
+}
+
 }  // namespace
+
+void read_cache(const Operand& cache, Memory& memory, int64_t slot, std::span<float> head) {
+  unpack(cache.type, memory.address(cache) + byte_size(cache.type, slot), head);
+}
 
 int64_t own_slot(const AttentionStep& step, Memory& memory, int64_t token, int64_t kv_head) {
   const int64_t position = memory.at<int32_t>(step.positions)[token];
@@ -46,21 +73,28 @@ int64_t own_slot(const AttentionStep& step, Memory& memory, int64_t token, int64
 }
 
 std::vector<Seen> seen_by(const AttentionStep& step, Memory& memory, int64_t token, int64_t head) {
-  const int64_t last = memory.at<int32_t>(step.positions)[token];
-  const int64_t first = step.window == 0 ? 0 : std::max<int64_t>(0, last + 1 - step.window);
-  const int64_t kv_head = head / (step.q.shape[1] / step.k.shape[1]), size = step.q.shape[2];
+  const int64_t own = memory.at<int32_t>(step.positions)[token], heads = step.q.shape[1];
+  if (own < 0) return {};
+  const int64_t first = step.window == 0 ? 0 : std::max<int64_t>(0, own + 1 - step.window);
+  const int64_t last = horizon_of(step, memory, token), kv_head = head / (heads / step.keys.shape[1]);
+  const double slope =
+      step.max_bias == 0 ? 0 : portable::AlibiSlopes{heads, step.max_bias}.at<double>({{0, head, 0, 0}});
+  const double cap = step.logit_cap, sink = step.sinks ? memory.at(step.sinks)[head] : -HUGE_VAL;
   const float* q = head_of(step.q, memory, token, head);
-  const uint16_t* keys = memory.at<uint16_t>(step.keys);
-  const auto product = [](double a, uint16_t b) { return a * portable::from_f16(b); };
 
   std::vector<Seen> seen;
-  double largest = -HUGE_VAL, total = 0;
+  std::vector<float> key(step.q.shape[2]);
+  double largest = sink;
   for (int64_t position = first; position <= last; ++position) {
     const int64_t slot = slot_of(step, memory, token, position, kv_head);
-    const double score = step.scale * std::transform_reduce(q, q + size, keys + slot, 0.0, std::plus(), product);
-    seen.push_back({slot, score});
-    largest = std::max(largest, score);
+    read_cache(step.keys, memory, slot, key);
+    const double product =
+        step.scale * std::transform_reduce(key.begin(), key.end(), q, 0.0, std::plus(), std::multiplies<double>());
+    const double bias = slope * static_cast<double>(std::abs(own - position));
+    seen.push_back({slot, product, bias, (cap == 0 ? product : cap * std::tanh(product / cap)) - bias});
+    largest = std::max(largest, seen.back().weight);
   }
+  double total = std::exp(sink - largest);
   for (Seen& one : seen) {
     one.weight = std::exp(one.weight - largest);
     total += one.weight;
@@ -70,7 +104,7 @@ std::vector<Seen> seen_by(const AttentionStep& step, Memory& memory, int64_t tok
 }
 
 void run(const AttentionStep& step, Memory& memory) {
-  for (int64_t token = 0; token < step.k.shape[0]; ++token) {
+  for (int64_t token = 0; step.k && token < step.k.shape[0]; ++token) {
     for (int64_t head = 0; head < step.k.shape[1]; ++head) store(step, memory, token, head);
   }
   for (int64_t token = 0; token < step.q.shape[0]; ++token) {

@@ -6,11 +6,15 @@
 
 namespace skerry::reference {
 
-// A position that a query sees: where it lies in either cache, in elements, and its share of the softmax.
+// A position that a query sees.
 struct Seen {
-  int64_t slot;
-  double weight;
+  int64_t slot;          // where it lies in either cache, in elements
+  double product, bias;  // scale * q . k, and what ALiBi takes from the score
+  double weight;         // its share of the softmax
 };
+
+// Widens the head that lies at a slot.
+void read_cache(const Operand& cache, Memory& memory, int64_t slot, std::span<float> head);
 
 // Where a token's own key and value lie for one of the cache's heads, or -1 for padding.
 int64_t own_slot(const AttentionStep& step, Memory& memory, int64_t token, int64_t kv_head);

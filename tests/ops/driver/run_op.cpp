@@ -46,6 +46,21 @@ Tensor yarn_table(Call& c) {
   return rope_table(c[0], constant(c.graph, frequencies), yarn.magnitude());
 }
 
+// q, k, v, positions, horizons and sinks, of one sequence. The second half of the heads reads what the first stored.
+Tensor attend(Call& c) {
+  const Shape& kv = c[1].shape();
+  const int64_t pages = kv[0] / 16 + 1, half = c[0].shape()[1] / 2;
+  const auto cache = [&](Type type) {
+    return c.graph.variable(std::make_shared<Variable>("cache", type, Shape{pages, kv[1], 16, kv[2]}, Use::cache));
+  };
+  const PagedCache caches{cache(c.whole<Type>(0)), cache(c.whole<Type>(1))};
+  const PagedBatch batch{c[3], cast(fill(c.graph, {kv[0]}, 0), Type::I32),
+                         reshape(cast(arange(c.graph, pages), Type::I32), {1, pages}), false, c[4]};
+  const AttentionOptions options{c.real(2), c.whole<int32_t>(3), c.real(4), c.real(5)};
+  const Tensor storing = attention(slice(c[0], 1, 0, half), c[1], c[2], caches, batch, options, c[5]);
+  return concat(storing, attention(slice(c[0], 1, half, half), {}, {}, caches, batch, options, c[5]), 1);
+}
+
 // A broadcast is huge without a huge input. Only the last rows of a result come back.
 Tensor huge(const Call& c) { return broadcast(c[0], {c.whole(0), c[0].shape()[0]}); }
 Tensor last_rows(const Tensor& x) { return slice(x, 0, x.shape()[0] - 2, 2); }
@@ -89,6 +104,7 @@ Tensor apply_named(const std::string& name, Call& c) {
   if (name == "upscale") return upscale(c[0], c.whole(1), c.whole(2), c.whole<Interpolation>(0));
   if (name == "ssm_conv") return ssm_conv(c[0], c[1]);
   if (name == "rope") return rope(c[0], rope_table(c[1], c[2]), c.whole<RopePairs>(0));
+  if (name == "attention") return attend(c);
   if (name == "yarn_table") return yarn_table(c);
   if (name == "vision_rope_table") return vision_rope_table(c[0], c[1]);
   if (name == "sectioned_rope_table") {

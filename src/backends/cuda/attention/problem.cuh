@@ -121,6 +121,9 @@ SKERRY_DEVICE half& cached_element(unsigned char* slots, int position, uint32_t 
 }
 
 inline Attention attention_of(const AttentionStep& step, const Lowering& lowering) {
+  require(step.k && !step.horizons && !step.sinks && step.logit_cap == 0 && step.max_bias == 0 &&
+              step.q.shape[2] <= 256 && step.keys.type == Type::F16 && step.values.type == Type::F16,
+          "this device has only plain attention over an f16 cache");
   const auto heads = [&](const Operand& x, const FusedNorm& norm) {
     return Heads{lowering.address<float>(x), lowering.address<float>(norm.weight), norm.epsilon,
                  static_cast<int32_t>(x.strides[0])};
