@@ -50,6 +50,8 @@ Tensor softmax_with(const Tensor& x, float scale, const Optional& mask, float ma
   return softmax(x, {scale, *mask, max_bias, *sinks});
 }
 
+Routing route_with(const Tensor& logits, int64_t used, const Optional& scales) { return route(logits, used, *scales); }
+
 Tensor sectioned_table(const Tensor& positions, const Tensor& frequencies, const List& sizes, bool interleaved,
                        float magnitude) {
   return sectioned_rope_table(positions, frequencies, {sizes, interleaved}, magnitude);
@@ -136,6 +138,10 @@ std::vector<NamedOp> make_table() {
       OP(group_norm, "x", "groups", "epsilon"),
       bind_op("softmax", softmax_with, {"x", {"scale", 1.}, {"mask", none}, {"max_bias", 0.}, {"sinks", none}}),
       OP(matmul, "x", "weights"),
+      OP(expert_matmul, "x", "weights", "choices"),
+      OP(add_expert_bias, "results", "bias", "choices"),
+      OP(mix_experts, "results", "shares"),
+      bind_op("route", route_with, {"logits", "used", {"scales", none}}),
       OP(batched_matmul, "a", "b"),
       OP(outer, "a", "b"),
       OP(solve_triangular, "a", "b"),

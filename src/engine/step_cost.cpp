@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/overloaded.h"
 
@@ -30,6 +31,19 @@ StepCost matmul_cost(const MatmulStep& step) {
   return cost;
 }
 
+// Choices are data, so this counts the experts that evenly spread ones would reach.
+StepCost experts_cost(const ExpertsStep& step) {
+  const Operand& weights = step.parts[0].weights;
+  const double experts = weights.shape[0], tokens = step.choices.shape[0], used = step.choices.shape[1];
+  const double share_read = 1 - std::pow(1 - std::min(used / experts, 1.0), tokens);
+  const int64_t parts = std::ssize(step.parts), rows = parts * weights.shape[1];
+  return {
+      .shape = fmt::format("{} x {} of [{}, {}, {}]", format_as(step.x.shape), used, experts, rows, weights.shape[2]),
+      .bytes = share_read * parts * resident_size(weights.type, weights.shape.elements()) + bytes_of(step.x) +
+               bytes_of(step.residual) + bytes_of(step.out),
+      .flops = 2 * tokens * used * rows * weights.shape[2]};
+}
+
 StepCost attention_cost(const AttentionStep& step, std::span<const Stretch> batch) {
   const auto seen_from = [&](int position) {
     return step.window > 0 ? std::min(position + 1, step.window) : position + 1;
@@ -55,6 +69,7 @@ StepCost streaming_cost(const Operand& out, double input_bytes) {
 StepCost cost_of(const Step& step, std::span<const Stretch> batch) {
   const Overloaded measure{
       [](const MatmulStep& matmul) { return matmul_cost(matmul); },
+      [](const ExpertsStep& experts) { return experts_cost(experts); },
       [&](const AttentionStep& attention) { return attention_cost(attention, batch); },
       [](const SampleStep& sample) { return streaming_cost(sample.logits, 0); },
       [](const GetRowsStep& rows) {

@@ -73,4 +73,12 @@ void check_tensor(std::string_view op, std::string_view role, const Tensor& tens
   check_shape(op, role, tensor, pattern);
 }
 
+void check_matrix(std::string_view op, const Tensor& weights, const Shape& pattern) {
+  check_shape(op, "weights", weights, pattern);
+  require(use_of(weights) == Use::matmul && weights.type() != Type::I32,
+          "{}: weights must be a Use::matmul variable in a weight format, got {} {}", op, weights.type(),
+          weights.shape());
+  require(weights.shape()[-1] > 0, "{}: weights must have a column, got {}", op, weights.shape());
+}
+
 }  // namespace skerry

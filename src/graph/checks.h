@@ -32,4 +32,7 @@ void check_shape(std::string_view op, std::string_view role, const Tensor& tenso
 // Its values and its shape.
 void check_tensor(std::string_view op, std::string_view role, const Tensor& tensor, Type type, const Shape& pattern);
 
+// A Use::matmul variable in a weight format, with a column.
+void check_matrix(std::string_view op, const Tensor& weights, const Shape& pattern);
+
 }  // namespace skerry

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "plan/followers.h"
 #include "plan/fuse_norm.h"
 #include "plan/passes.h"
 
@@ -13,25 +14,6 @@ struct Chain {
   MatmulStep::Part part;
 };
 
-// A map node that is the only reader of a result, and reads it as it is.
-struct Follower {
-  int id;
-  const MapOp& op;
-  Tensor other;  // its second input, if it has two
-};
-
-template <class... Ops>
-std::optional<Follower> follower(const Draft& draft, int id) {
-  if (!draft.can_absorb(id)) return std::nullopt;
-  const int reader = draft.readers(id)[0];
-  const Node& node = draft.node(reader);
-  if (!draft.is_pending(reader) || ((node.portable_op<MapOp, Ops>() == nullptr) && ...)) return std::nullopt;
-  const bool reads_first = node.inputs.front().node() == id;
-  const Tensor& read = reads_first ? node.inputs.front() : node.inputs.back();
-  if (!is_whole(read) || read.shape() != draft.node(id).shape || node.shape != read.shape()) return std::nullopt;
-  return Follower{reader, std::get<MapOp>(node.op), reads_first ? node.inputs.back() : node.inputs.front()};
-}
-
 void extend(Draft& draft, Chain& chain, int id) {
   draft.cover(id);
   chain.last = id;
@@ -42,7 +24,7 @@ void extend(Draft& draft, Chain& chain, int id) {
 Chain start_chain(Draft& draft, int id) {
   Chain chain{id, id, {.weights = draft.operand(draft.node(id).inputs[1])}};
   extend(draft, chain, id);
-  const auto add = follower<portable::Add>(draft, id);
+  const auto add = follower<portable::Add>(draft, id, chain.part.out.shape);
   if (add && node_of(add->other).is_leaf() && add->other.shape() == Shape{chain.part.out.shape[1]} &&
       is_dense(add->other)) {
     chain.part.bias = draft.operand(add->other);
@@ -60,16 +42,15 @@ struct Group {
 // Takes two chains that meet in activation(a) * b out of `chains`.
 std::optional<Group> take_gated_pair(Draft& draft, std::vector<Chain>& chains) {
   for (const Chain& a : chains) {
-    const auto activation = follower<portable::Silu, portable::GeluTanh>(draft, a.last);
-    const auto product = activation ? follower<portable::Multiply>(draft, activation->id) : std::nullopt;
-    if (!product) continue;
-    const auto b = std::ranges::find(chains, product->other.node(), &Chain::last);
+    const std::optional<Gate> gate = gate_after(draft, a.last);
+    if (!gate || std::holds_alternative<portable::SwigluClamped>(gate->op)) continue;
+    const auto b = std::ranges::find(chains, gate->up, &Chain::last);
     if (b == chains.end() || b->part.weights.type != a.part.weights.type) continue;
-    if (!follower<portable::Multiply>(draft, b->last)) continue;
 
-    Group pair{{a, *b}, activation->op};
-    extend(draft, pair.chains[0], activation->id);
-    extend(draft, pair.chains[0], product->id);
+    const bool is_silu = std::holds_alternative<portable::Swiglu>(gate->op);
+    Group pair{{a, *b}, is_silu ? MapOp(portable::Silu{}) : portable::GeluTanh{}};
+    extend(draft, pair.chains[0], gate->first);
+    extend(draft, pair.chains[0], gate->last);
     pair.chains[1].part.out = {};
     std::erase_if(chains,
                   [&](const Chain& c) { return c.first == pair.chains[0].first || c.first == pair.chains[1].first; });
@@ -79,15 +60,15 @@ std::optional<Group> take_gated_pair(Draft& draft, std::vector<Chain>& chains) {
 }
 
 Operand absorb_residual(Draft& draft, Chain& chain) {
-  const auto add = follower<portable::Add>(draft, chain.last);
-  if (!add || add->other.shape() != chain.part.out.shape || !is_dense(add->other)) return {};
+  const auto add = residual_after(draft, chain.last, chain.part.out.shape);
+  if (!add) return {};
   extend(draft, chain, add->id);
   return draft.operand(add->other);
 }
 
-void place_group(Draft& draft, Tensor x, Group group) {
+void place_group(Draft& draft, const Fusions& fusions, Tensor x, Group group) {
   MatmulStep step{.gate = group.gate};
-  step.norm = absorb_norm(draft, x, group.chains.size(), is_dense);
+  step.norm = absorb_shared_norm(draft, x, fusions);
   step.x = draft.operand(x);
   // One chain waits for its residual. Several run at the first, since its result may be read before the next.
   const bool single = group.chains.size() == 1;
@@ -101,7 +82,7 @@ bool is_pending_matmul(const Draft& draft, int id) { return draft.is_pending(id)
 
 }  // namespace
 
-void fuse_matmuls(Draft& draft) {
+void fuse_matmuls(Draft& draft, const Fusions& fusions) {
   for (int id = 0; id < draft.size(); ++id) {
     if (!is_pending_matmul(draft, id)) continue;
     const Tensor& x = draft.node(id).inputs[0];
@@ -111,10 +92,10 @@ void fuse_matmuls(Draft& draft) {
         chains.push_back(start_chain(draft, reader));
       }
     }
-    while (std::optional<Group> pair = take_gated_pair(draft, chains)) place_group(draft, x, std::move(*pair));
+    while (std::optional<Group> pair = take_gated_pair(draft, chains)) place_group(draft, fusions, x, std::move(*pair));
     for (auto next = chains.begin(); next != chains.end();) {
       const auto end = std::ranges::next(next, MatmulStep::kMaxParts, chains.end());
-      place_group(draft, x, {{next, end}, std::nullopt});
+      place_group(draft, fusions, x, {{next, end}, std::nullopt});
       next = end;
     }
   }

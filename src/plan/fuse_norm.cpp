@@ -1,11 +1,13 @@
 #include "plan/fuse_norm.h"
 
+#include <algorithm>
+
 namespace skerry {
 
 FusedNorm absorb_norm(Draft& draft, Tensor& x, size_t reads, bool (*step_takes)(const Tensor&)) {
   const Node& product = node_of(x);
   if (product.portable_op<MapOp, portable::Multiply>() == nullptr) return {};
-  if (!is_whole(x) || !draft.is_pending(x.node()) || !draft.can_absorb(x.node(), reads)) return {};
+  if (!is_whole(x) || !draft.can_absorb(x.node(), reads)) return {};
 
   const int64_t width = x.shape()[-1];
   const auto has_width = [&](const Shape& shape) { return shape.rank() > 0 && shape[-1] == width; };
@@ -25,6 +27,16 @@ FusedNorm absorb_norm(Draft& draft, Tensor& x, size_t reads, bool (*step_takes)(
     return {draft.operand(reshape(weight, {width})), op->epsilon};
   }
   return {};
+}
+
+FusedNorm absorb_shared_norm(Draft& draft, Tensor& x, const Fusions& fusions) {
+  const std::span<const int> readers = draft.readers(x.node());
+  const bool all_absorb = std::ranges::all_of(readers, [&](int id) {
+    const Node& reader = draft.node(id);
+    const bool fuses = (reader.is<Node::Matmul>() && fusions.matmul) || (reader.is<Node::Experts>() && fusions.experts);
+    return fuses && reader.inputs[0] == x;
+  });
+  return all_absorb && x.shape().rank() == 2 ? absorb_norm(draft, x, readers.size(), is_dense) : FusedNorm{};
 }
 
 }  // namespace skerry

@@ -9,4 +9,8 @@ namespace skerry {
 // absent one.
 FusedNorm absorb_norm(Draft& draft, Tensor& x, size_t reads, bool (*step_takes)(const Tensor&));
 
+// The same for the x of a matmul or of experts, where all its readers are such products: each of their steps then
+// computes the norm for itself.
+FusedNorm absorb_shared_norm(Draft& draft, Tensor& x, const Fusions& fusions);
+
 }  // namespace skerry

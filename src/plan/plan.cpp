@@ -39,7 +39,9 @@ std::span<Byte> bytes_of(const Tensor& tensor, const PlannedGraph& planned, Regi
 PlannedGraph plan_graph(const Graph& graph, const Fusions& fusions) {
   Draft draft(graph);
   if (fusions.attention) fuse_attention(draft);
-  if (fusions.matmul) fuse_matmuls(draft);
+  if (fusions.routing) fuse_routing(draft);
+  if (fusions.experts) fuse_experts(draft, fusions);
+  if (fusions.matmul) fuse_matmuls(draft, fusions);
   lower_rest(draft);
   PlannedGraph planned = std::move(draft).finish();
   pack_scratch(planned.schedule);

@@ -109,6 +109,6 @@ def test_a_scan_gives_its_output_and_then_its_state(device):
 
 def test_every_op_of_the_cpp_api_is_there():
     header = (Path(__file__).parents[2] / "src" / "graph" / "ops.h").read_text()
-    declared = set(re.findall(r"^(?:Tensor|Scanned) (\w+)\(", header, re.M))
+    declared = set(re.findall(r"^(?:Tensor|Scanned|Routing) (\w+)\(", header, re.M))
     families = {"map", "rearrange", "index", "map_rows", "scan"}
     assert declared - families - set(dir(ops)) == set()

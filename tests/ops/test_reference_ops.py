@@ -265,6 +265,27 @@ def test_rope(op):
     assert_close(op("rope", x, positions, frequencies, 1), torch.cat([halves.real, halves.imag], -1))
 
 
+def test_experts(op):
+    weights, bias, shares = torch.randn(6, 9, 20), torch.randn(6, 9), torch.randn(4, 3)
+    choices = torch.tensor([[5, 0, 2], [1, 1, 1], [-1, 3, 6], [2, 5, 4]])
+    inside, safe = ((choices >= 0) & (choices < 6))[..., None], choices.clamp(0, 5)
+    for x, equation in [(torch.randn(4, 20), "tc,turc->tur"), (torch.randn(4, 3, 20), "tuc,turc->tur")]:
+        results = torch.einsum(equation, x, weights[safe]) * inside
+        assert_close(op("expert_matmul", x, weights, choices), results)
+    assert_close(op("add_expert_bias", results, bias, choices), results + bias[safe] * inside)
+    assert_close(op("mix_experts", results, shares), (results * shares[..., None]).sum(1))
+
+
+def test_route_is_the_renormalised_top_of_a_softmax(op):
+    logits, scales = 3 * torch.randn(7, 128), torch.rand(128)
+    top, choices = logits.softmax(-1).topk(8)
+    shares = top / top.sum(-1, keepdim=True)
+    for extra, wanted in [([], shares), ([scales], shares * scales[choices])]:
+        got_choices, got_shares = op("route", logits, *extra, 8)
+        assert got_choices.tolist() == choices.tolist()
+        assert_close(got_shares, wanted)
+
+
 def test_rope_sections(op):
     positions, frequencies = torch.randint(999, (3, 5)), torch.rand(16)
     angles = positions[..., None] * frequencies

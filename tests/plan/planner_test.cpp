@@ -11,6 +11,9 @@ class Planner : public Builder {
   Tensor project(const Tensor& x, const char* name, int64_t rows, Type type = Type::Q8_0) {
     return matmul(x, variable(name, {rows, x.shape()[1]}, type, Use::matmul));
   }
+  Tensor experts(const Tensor& x, const char* name, int64_t rows, const Tensor& choices) {
+    return expert_matmul(x, variable(name, {8, rows, x.shape()[-1]}, Type::Q8_0, Use::matmul), choices);
+  }
   Tensor norm(const Tensor& x, const char* name = "norm") {
     return rms_norm(x, 1e-5f) * variable(name, {x.shape()[-1]});
   }
@@ -90,10 +93,10 @@ TEST_F(Planner, KeepsAnIntermediateThatSomethingElseReads) {
   EXPECT_EQ(labels(), "rms_norm; multiply; matmul q8_0+q8_0; silu; multiply; add; add");
 }
 
-TEST_F(Planner, SplitsMoreThanThreeMatmulsAndLeavesTheirNorm) {
+TEST_F(Planner, SplitsMoreThanThreeMatmulsAndGivesEachTheNorm) {
   const Tensor x = norm(floats({2, 32}));
   for (int i = 0; i < 4; ++i) graph.output(project(x, "w", 8));
-  EXPECT_EQ(labels(), "rms_norm; multiply; matmul q8_0+q8_0+q8_0; matmul q8_0");
+  EXPECT_EQ(labels(), "norm+matmul q8_0+q8_0+q8_0; norm+matmul q8_0");
 }
 
 TEST_F(Planner, GatesOnlyMatmulsOfOneFormat) {
@@ -102,6 +105,40 @@ TEST_F(Planner, GatesOnlyMatmulsOfOneFormat) {
   graph.output(a * project(x, "b", 8));
   graph.output(b * project(y, "b", 8, Type::F16));
   EXPECT_EQ(labels(), "matmul+gelu_tanh q8_0+q8_0; matmul q8_0+f16; silu; multiply");
+}
+
+TEST_F(Planner, GatesWithTheBinaryOpsInEitherOrderOfMatmuls) {
+  const Tensor x = floats({1, 32}), y = floats({1, 32}), z = floats({1, 32}), up = project(x, "up", 8);
+  graph.output(swiglu(project(x, "gate", 8), up));
+  for (const Tensor& in : {y, z}) {
+    const Tensor a = project(in, "a", 8), b = project(in, "b", 8);
+    graph.output(in == y ? geglu_tanh(a, b) : swiglu_clamped(a, b, 1.7f, 7));
+  }
+  EXPECT_EQ(labels(), "matmul+silu q8_0+q8_0; matmul+gelu_tanh q8_0+q8_0; matmul q8_0+q8_0; swiglu_clamped");
+  EXPECT_EQ(std::get<MatmulStep>(schedule().steps[0]).parts[0].weights.variable->name, "gate");
+}
+
+TEST_F(Planner, MakesFourStepsOfAMixture) {
+  const Tensor x = floats({3, 64}), h = norm(x);
+  const auto [choices, shares] = route(project(h, "router", 8, Type::F32), 2, variable("scales", {8}));
+  const auto biased = [&, c = choices](const Tensor& in, const char* name, int64_t rows) {
+    return add_expert_bias(experts(in, name, rows, c), variable("bias", {8, rows}), c);
+  };
+  const Tensor up = biased(h, "up", 32), gated = up * silu(biased(h, "gate", 32));
+  graph.output(x + mix_experts(biased(gated, "down", 64), shares));
+  EXPECT_EQ(labels({true, true, true, true}),
+            "norm+matmul f32; route; norm+experts+bias+swiglu q8_0; experts+bias+mix+residual q8_0");
+  EXPECT_EQ(std::get<ExpertsStep>(schedule({true, true, true, true}).steps[2]).parts[0].weights.variable->name, "gate");
+  // The experts need the normed tensor, so the router leaves the norm alone.
+  EXPECT_TRUE(labels({.matmul = true}).starts_with("rms_norm; multiply; matmul f32; sort; take; softmax"));
+  EXPECT_EQ(footprint(schedule()).weights, 3 * 8 * 64 * 34 + 4 * (8 * 64 + 64 + 8 + 8 * (32 + 32 + 64)));
+}
+
+TEST_F(Planner, JoinsExpertsOnlyWhereTheirChoicesAreTheSame) {
+  const Tensor x = floats({3, 32}), first = ints({3, 2}), second = ints({3, 2}), a = experts(x, "a", 8, first);
+  const Tensor gated = swiglu(a, experts(x, "b", 8, second));
+  graph.output(add_expert_bias(experts(x, "c", 8, first), variable("bias", {8, 8}), second) + gated);
+  EXPECT_EQ(labels({.experts = true}), "experts q8_0; experts q8_0; swiglu; experts q8_0; get_rows f32; add; add");
 }
 
 TEST_F(Planner, DelaysAMatmulUntilItsResidualExists) {

@@ -146,11 +146,13 @@ class CpuDevice : public Device {
     return bytes;
   }
 
+  // Each expert starts a new band.
   Bytes load_matrix(const Variable& variable) {
-    const BandShape band{variable.type, context_->kernels.band_rows(), variable.shape[1]};
-    const int64_t rows = variable.shape[0], bands = divide_up(rows, band.rows);
+    const BandShape band{variable.type, context_->kernels.band_rows(), variable.shape[-1]};
+    const int64_t rows = variable.shape[-2], matrix_bands = divide_up(rows, band.rows);
+    const int64_t bands = (variable.shape.rank() == 3 ? variable.shape[0] : 1) * matrix_bands;
     Bytes packed = slabs_.allocate(bands * band.bytes());
-    if (!variable.source || band.bytes() == 0) return packed;
+    if (!variable.source || bands * band.bytes() == 0) return packed;
 
     // A file's pages are dropped as the packing passes them, so that even a large matrix is never resident twice.
     constexpr size_t kTaskBytes = size_t{1} << 20;
@@ -158,13 +160,16 @@ class CpuDevice : public Device {
     const size_t row_bytes = byte_size(band.type, band.columns);
     const int64_t task_bands =
         divide_up(std::min(kTaskBytes, bands * band.bytes() / (2 * context_->pool.size()) + 1), band.bytes());
+    const auto start_of = [&](int64_t i) {
+      return (i / matrix_bands * rows + i % matrix_bands * band.rows) * row_bytes;
+    };
     context_->pool.for_each(divide_up(bands, task_bands), [&](int64_t task, int) {
-      const int64_t begin = task * task_bands * band.rows, end = std::min(rows, begin + task_bands * band.rows);
-      for (int64_t row = begin; row < end; row += band.rows) {
-        pack_band(band, &source.bytes[row * row_bytes], static_cast<int>(std::min<int64_t>(band.rows, end - row)),
-                  packed.get() + row / band.rows * band.bytes());
+      const int64_t begin = task * task_bands, end = std::min(bands, begin + task_bands);
+      for (int64_t i = begin; i < end; ++i) {
+        const int filled = static_cast<int>((start_of(i + 1) - start_of(i)) / row_bytes);
+        pack_band(band, &source.bytes[start_of(i)], filled, packed.get() + i * band.bytes());
       }
-      if (source.mapped) drop_pages(source.bytes.subspan(begin * row_bytes, (end - begin) * row_bytes));
+      if (source.mapped) drop_pages(source.bytes.subspan(start_of(begin), start_of(end) - start_of(begin)));
     });
     if (source.mapped) drop_pages(source.bytes);  // a fault maps its neighbours too
     return packed;
@@ -195,6 +200,6 @@ std::shared_ptr<Device> open_cpu(int threads, std::string_view target) {
   fail("SKERRY_CPU_TARGET: expected one that this processor runs ({}), got \"{}\"", offered, target);
 }
 
-Fusions cpu_fusions() { return {.matmul = true, .attention = true}; }
+Fusions cpu_fusions() { return {.matmul = true, .attention = true, .experts = true, .routing = true}; }
 
 }  // namespace skerry

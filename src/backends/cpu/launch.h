@@ -84,6 +84,8 @@ Launch make_launch(const SortStep& step, const Machine& machine);
 Launch make_launch(const ProductStep& step, const Machine& machine);
 Launch make_launch(const GetRowsStep& step, const Machine& machine);
 Launch make_launch(const MatmulStep& step, const Machine& machine);
+Launch make_launch(const ExpertsStep& step, const Machine& machine);
+Launch make_launch(const RouteStep& step, const Machine& machine);
 Launch make_launch(const AttentionStep& step, const Machine& machine);
 Launch make_launch(const SampleStep& step, const Machine& machine);
 

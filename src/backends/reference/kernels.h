@@ -37,6 +37,7 @@ void run(const SortStep& step, Memory& memory);
 void run(const ProductStep& step, Memory& memory);
 void run(const GetRowsStep& step, Memory& memory);
 void run(const MatmulStep& step, Memory& memory);
+void run(const ExpertsStep& step, Memory& memory);
 void run(const AttentionStep& step, Memory& memory);
 void run(const SampleStep& step, Memory& memory);
 

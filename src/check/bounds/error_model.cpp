@@ -17,6 +17,7 @@ void ErrorModel::follow(const Step& step, reference::Memory& values, reference::
                  [&]<class Op>(const OpStep<Op>& s) { follow_generic(s, memory); },
                  [&](const GetRowsStep& s) { follow_get_rows(s, memory); },
                  [&](const MatmulStep& s) { follow_matmul(s, memory, rounding_); },
+                 [&](const ExpertsStep& s) { follow_experts(s, memory, rounding_); },
                  [&](const AttentionStep& s) {
                    follow_attention(s, memory, rounding_, spreads_of(s.keys), spreads_of(s.values));
                  },

@@ -55,6 +55,7 @@ void follow_generic(const SortStep& step, Tracked memory);
 void follow_generic(const ProductStep& step, Tracked memory);
 void follow_get_rows(const GetRowsStep& step, Tracked memory);
 void follow_matmul(const MatmulStep& step, Tracked memory, const Rounding& rounding);
+void follow_experts(const ExpertsStep& step, Tracked memory, const Rounding& rounding);
 void follow_attention(const AttentionStep& step, Tracked memory, const Rounding& rounding,
                       std::vector<float>& key_spreads, std::vector<float>& value_spreads);
 

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "backends/reference/products.h"
 #include "base/math.h"
 #include "check/bounds/error_model.h"
 
@@ -55,7 +56,7 @@ std::vector<Terms> weight_terms(const Operand& matrix, int64_t row, reference::M
 }
 
 std::vector<Terms> activation_terms(const Operand& x, int64_t token, Tracked memory, int64_t int8_group) {
-  const int64_t columns = x.shape[1];
+  const int64_t columns = x.shape[-1];
   const float* values = memory.values.at(x) + token * columns;
   std::vector<Terms> runs(divide_up(columns, kRun));
   for (int64_t i = 0; i < columns; ++i) {
@@ -83,18 +84,16 @@ std::vector<Terms> activation_terms(const Operand& x, int64_t token, Tracked mem
 // token, as its own embedding does, so it is relative to the output.
 double common_spread(const Operand& x, int64_t token, Tracked memory) {
   double variance = 0, energy = 0;
-  for (int64_t i = token * x.shape[1]; i < (token + 1) * x.shape[1]; ++i) {
+  for (int64_t i = token * x.shape[-1]; i < (token + 1) * x.shape[-1]; ++i) {
     variance += square(memory.spread(x, i));
     energy += square(memory.values.at(x)[i]);
   }
   return energy == 0 ? 0 : std::sqrt(variance / energy) / 2;
 }
 
-}  // namespace
-
-void follow_matmul(const MatmulStep& step, Tracked memory, const Rounding& rounding) {
-  const auto& [weights, bias, out] = step.parts[0];
-  const int64_t tokens = step.x.shape[0], rows = weights.shape[0];
+void follow_product(const reference::Product& product, Tracked memory, const Rounding& rounding) {
+  const auto& [x, weights, out, pairs] = product;
+  const int64_t tokens = std::ssize(pairs), rows = weights.shape[0];
   const bool quantised = info(weights.type).block_weights > 1;
   const double half_spread = !rounding.half ? 0 : weights.type == Type::BF16 ? kBF16Spread : kF16Spread;
   const double product_spread = half_spread + sum_spread(weights.shape[1]);
@@ -102,21 +101,35 @@ void follow_matmul(const MatmulStep& step, Tracked memory, const Rounding& round
   std::vector<std::vector<Terms>> activations(tokens);
   std::vector<double> common(tokens);
   for (int64_t token = 0; token < tokens; ++token) {
-    activations[token] = activation_terms(step.x, token, memory, quantised ? rounding.int8_group : 0);
-    common[token] = common_spread(step.x, token, memory);
+    activations[token] = activation_terms(x, pairs[token].x, memory, quantised ? rounding.int8_group : 0);
+    common[token] = common_spread(x, pairs[token].x, memory);
   }
-  const auto variance = [](const Terms& w, const Terms& x) {
-    return w.additive * x.additive + w.relative * x.relative;
+  const auto variance = [](const Terms& w, const Terms& a) {
+    return w.additive * a.additive + w.relative * a.relative;
   };
   const float* values = memory.values.at(out);
   float* spreads = memory.spreads.at(out);
   for (int64_t row = 0; row < rows; ++row) {
     const std::vector<Terms> w = weight_terms(weights, row, memory.values, product_spread);
     for (int64_t token = 0; token < tokens; ++token) {
-      const double shared = square(common[token] * values[token * rows + row]);
-      spreads[token * rows + row] = std::sqrt(
+      const int64_t at = pairs[token].out * rows + row;
+      const double shared = square(common[token] * values[at]);
+      spreads[at] = std::sqrt(
           std::transform_reduce(w.begin(), w.end(), activations[token].begin(), shared, std::plus(), variance));
     }
+  }
+}
+
+}  // namespace
+
+void follow_matmul(const MatmulStep& step, Tracked memory, const Rounding& rounding) {
+  follow_product(reference::product_of(step), memory, rounding);
+}
+
+void follow_experts(const ExpertsStep& step, Tracked memory, const Rounding& rounding) {
+  std::fill_n(memory.spreads.at(step.out), step.out.shape.elements(), 0.0f);
+  for (const reference::Product& product : reference::products_of(step, memory.values)) {
+    follow_product(product, memory, rounding);
   }
 }
 

@@ -34,6 +34,7 @@ void add_move_cases(Cases& cases);
 void add_layer_cases(Cases& cases);
 void add_get_rows_cases(Cases& cases);
 void add_matmul_cases(Cases& cases);
+void add_experts_cases(Cases& cases);
 void add_attention_cases(Cases& cases);
 void add_sample_cases(Cases& cases);
 void add_transformer_cases(Cases& cases);

@@ -71,7 +71,10 @@ void build(const Layout& layout, Scene& scene) {
     if (layout.residual) y = scene.random_input({tokens, rows}, 4) + y;
     products.push_back(y);
   }
-  if (layout.gate) products = {map(*layout.gate, {products[0]}) * products[1]};
+  if (layout.gate) {
+    products = {input_count(*layout.gate) == 2 ? map(*layout.gate, products)
+                                               : map(*layout.gate, {products[0]}) * products[1]};
+  }
   for (size_t i = 0; i < products.size(); ++i) scene.expect(products[i], fmt::format("part {}", i));
 }
 
@@ -124,7 +127,7 @@ void add_fusions(Cases& cases, Type type, Type second, Type third, size_t turn) 
       {.parts = {{type, 192}, {type, 64}, {type, 64}}, .columns = 576, .norm = true},
       {.parts = {{type, 129}, {second, 17}, {third, 40}}, .columns = 512, .norm = true, .bias = true},
       {.parts = {{type, 250}, {type, 250}}, .columns = 576, .norm = true, .gate = portable::Silu{}},
-      {.parts = {{type, 17}, {type, 17}}, .columns = 100, .bias = true, .gate = portable::GeluTanh{}},
+      {.parts = {{type, 17}, {type, 17}}, .columns = 100, .bias = true, .gate = portable::GegluTanh{}},
   };
   for (Layout layout : fusions) {
     ++turn;
@@ -142,7 +145,7 @@ void add_fusions(Cases& cases, Type type, Type second, Type third, size_t turn) 
               .columns = 256,
               .tokens = kTokens[turn % 9],
               .norm = true,
-              .gate = portable::Silu{}});
+              .gate = portable::Swiglu{}});
 }
 
 // What a gate hands to the next matmul may be far beyond f16's range.

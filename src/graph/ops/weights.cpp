@@ -14,11 +14,7 @@ Tensor get_rows(const Tensor& table, const Tensor& indices) {
 }
 
 Tensor matmul(const Tensor& x, const Tensor& weights) {
-  check_shape("matmul", "weights", weights, {kAnySize, kAnySize});
-  require(use_of(weights) == Use::matmul && weights.type() != Type::I32,
-          "matmul: weights must be a Use::matmul variable in a weight format, got {} {}", weights.type(),
-          weights.shape());
-  require(weights.shape()[1] > 0, "matmul: weights must have a column, got {}", weights.shape());
+  check_matrix("matmul", weights, {kAnySize, kAnySize});
   check_tensor("matmul", "x", x, Type::F32, {kAnySize, weights.shape()[1]});
   return x.graph().add({Node::Matmul{}, {dense(x), weights}, Type::F32, {x.shape()[0], weights.shape()[0]}});
 }

@@ -13,6 +13,7 @@ namespace {
 struct Call {
   Graph graph;
   std::vector<Tensor> in;
+  std::vector<std::vector<uint32_t>> values;  // of the inputs
   std::vector<double> numbers;
 
   const Tensor& operator[](int i) const { return in.at(i); }
@@ -37,6 +38,12 @@ Tensor constant(Graph& graph, const std::vector<float>& values) {
   HostTensor host = HostTensor::from(Type::F32, {std::ssize(values)}, values);
   return graph.variable(
       std::make_shared<Variable>("constant", host.type, host.shape, Use::plain, [=] { return host; }));
+}
+
+Tensor as_weights(Call& c, int input) {
+  HostTensor host = HostTensor::from(Type::F32, c[input].shape(), c.values.at(input));
+  return c.graph.variable(
+      std::make_shared<Variable>("weights", host.type, host.shape, Use::matmul, [=] { return host; }));
 }
 
 Tensor yarn_table(Call& c) {
@@ -93,6 +100,9 @@ Tensor apply_named(const std::string& name, Call& c) {
   if (name == "softmax") return softmax(c[0]);
   if (name == "masked_softmax") return softmax(c[0], {c.real(0), c[1], c.real(1), c.in.size() > 2 ? c[2] : Tensor()});
   if (name == "batched_matmul") return batched_matmul(c[0], c[1]);
+  if (name == "expert_matmul") return expert_matmul(c[0], as_weights(c, 1), c[2]);
+  if (name == "add_expert_bias") return add_expert_bias(c[0], c[1], c[2]);
+  if (name == "mix_experts") return mix_experts(c[0], c[1]);
   if (name == "outer") return outer(c[0], c[1]);
   if (name == "solve_triangular") return solve_triangular(c[0], c[1]);
   if (name == "conv1d") return conv1d(c[0], c[1], c.sliding(1), c.whole(0));
@@ -119,6 +129,10 @@ Tensor apply_named(const std::string& name, Call& c) {
 }
 
 Results results_of(const std::string& name, Call& c) {
+  if (name == "route") {
+    const auto [choices, shares] = route(c[0], c.whole(0), c.in.size() > 1 ? c[1] : Tensor());
+    return {choices, shares};
+  }
   if (name != "ssm_scan" && name != "gated_delta_rule") return {apply_named(name, c)};
   const auto [out, state] = (name == "ssm_scan" ? ssm_scan : gated_delta_rule)(c[0], c[1], c[2], c[3], c[4], c[5]);
   return {out, state};
@@ -134,17 +148,18 @@ std::vector<T> read(size_t count) {
 void run(std::span<char*> arguments) {
   Call call;
   for (const char* number : arguments.subspan(3)) call.numbers.push_back(std::stod(number));
-  std::vector<std::vector<uint32_t>> values;
   for (std::vector<int64_t> head; (head = read<int64_t>(2)).size() == 2;) {
     call.in.push_back(call.graph.input(head[0] == 1 ? Type::I32 : Type::F32, Shape(read<int64_t>(head[1]))));
-    values.push_back(read<uint32_t>(call.in.back().shape().elements()));
+    call.values.push_back(read<uint32_t>(call.in.back().shape().elements()));
   }
   Results results = results_of(arguments[2], call);
   for (Tensor& result : results) result = call.graph.output(result);
 
   const std::shared_ptr<Device> device = open_device(arguments[1]);
   Plan plan(call.graph, *device);
-  for (size_t i = 0; i < values.size(); ++i) std::ranges::copy(values[i], plan.input<uint32_t>(call.in[i]).begin());
+  for (size_t i = 0; i < call.in.size(); ++i) {
+    std::ranges::copy(call.values[i], plan.input<uint32_t>(call.in[i]).begin());
+  }
   plan.run();
   for (const Tensor& result : results) {
     std::vector<int64_t> head{result.type() == Type::I32, result.shape().rank()};
