@@ -124,6 +124,7 @@ std::vector<NamedOp> make_table() {
       OP(tri, "x", "kept"),
       OP(diag, "x"),
       OP(take, "x", "indices"),
+      OP(keep_bits, "x", "bits"),
       OP(get_rows, "table", "indices"),
       OP(set_rows, "table", "indices", "rows"),
       OP(sum, "x"),

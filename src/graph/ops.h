@@ -99,6 +99,8 @@ Tensor roll(const Tensor& x, const Shape& shifts);
 Tensor tri(const Tensor& x, Triangle kept);
 Tensor diag(const Tensor& x);                         // [..., n] -> [..., n, n]
 Tensor take(const Tensor& x, const Tensor& indices);  // [..., n], I32 [..., count] -> [..., count]
+// x [rows, n], I32 [rows, (n + 31) / 32] -> x, with minus infinity where a bit is clear. The lowest bit comes first.
+Tensor keep_bits(const Tensor& x, const Tensor& bits);
 // A copy of the table in which row indices[i] is rows[i]. The last writer wins, and an index outside writes nothing.
 Tensor set_rows(const Tensor& table, const Tensor& indices, const Tensor& rows);
 

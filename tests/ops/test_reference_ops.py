@@ -118,6 +118,13 @@ def test_moves(op):
     assert_same_bits(op("take", x, indices), x.gather(-1, indices))
 
 
+def test_keep_bits(op):
+    x, kept = with_specials(3, 70), torch.rand(3, 96) < 0.5
+    kept[0, :32], kept[1, 32:64] = True, False
+    words = torch.from_numpy(np.packbits(kept.numpy(), axis=1, bitorder="little").view("<i4")).long()
+    assert_same_bits(op("keep_bits", x, words), x.where(kept[:, :70], -math.inf))
+
+
 @pytest.mark.parametrize(("mode", "name"), list(enumerate(["constant", "reflect", "wrap"])))
 @pytest.mark.parametrize("shape", [(2, 4, 5), (2, 1, 2)])
 def test_pad(op, mode, name, shape):

@@ -76,6 +76,13 @@ void add_indexed_cases(Cases& cases) {
   takes.add("from rows",
             [](Inputs& in) { return take(in.values({2, 3, in.batch(40)}), in.indices({2, 3, 70}, -3, 43)); });
   takes.add("i32", [](Inputs& in) { return take(any_integers(in, {9}), in.indices({in.batch(20)}, 0, 9)); });
+  const OpCases masks{cases, "keep_bits", Zeros::same_sign};
+  masks.add("mixed words", [](Inputs& in) {
+    const int64_t rows = in.batch(3);
+    return keep_bits(in.values({rows, 1001}), any_integers(in, {rows, 32}));
+  });
+  masks.add_plain("whole words",
+                  [](Inputs& in) { return keep_bits(in.values({2, 5001}), in.indices({2, 157}, -1, 1)); });
   for (const Shape& s : {Shape{1, 1, 1}, {20, 7, 33}, {10, 50, 4}, {3000, 5000, 2}}) {
     scatters.add(fmt::format("{} into [{}, {}]", s[1], s[0], s[2]), [=](Inputs& in) {
       const int64_t count = in.batch(s[1]);

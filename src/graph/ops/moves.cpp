@@ -39,6 +39,7 @@ Tensor roll(const Tensor& x, const Shape& shifts) {
 Tensor tri(const Tensor& x, Triangle kept) { return rearrange(portable::Tri{kept}, {x}); }
 Tensor diag(const Tensor& x) { return rearrange(portable::Diag{}, {x}); }
 Tensor take(const Tensor& x, const Tensor& indices) { return rearrange(portable::Take{}, {x, indices}); }
+Tensor keep_bits(const Tensor& x, const Tensor& bits) { return rearrange(portable::KeepBits{}, {x, bits}); }
 
 // Each row looks for its writer, so no two threads write one place.
 Tensor set_rows(const Tensor& table, const Tensor& indices, const Tensor& rows) {

@@ -86,6 +86,7 @@ Tensor apply_named(const std::string& name, Call& c) {
   if (name == "tri") return tri(c[0], c.whole<Triangle>(0));
   if (name == "diag") return diag(c[0]);
   if (name == "take") return take(c[0], c[1]);
+  if (name == "keep_bits") return keep_bits(c[0], c[1]);
   if (name == "set_rows") return set_rows(c[0], c[1], c[2]);
   if (name == "sum") return sum(c[0]);
   if (name == "mean") return mean(c[0]);
