@@ -5,19 +5,21 @@
 namespace skerry {
 
 // Every environment variable that Skerry reads: field, name.
-#define SKERRY_SETTINGS(X)                             \
-  X(log, "SKERRY_LOG")                                 \
-  X(cpu_target, "SKERRY_CPU_TARGET")                   \
-  X(cuda_graph_debug, "SKERRY_CUDA_GRAPH_DEBUG")       \
-  X(cuda_disable_graphs, "SKERRY_CUDA_DISABLE_GRAPHS") \
-  X(cuda_no_pinned, "SKERRY_CUDA_NO_PINNED")           \
-  X(cuda_force_sm80, "SKERRY_CUDA_FORCE_SM80")         \
-  X(hf_home, "HF_HOME")                                \
-  X(hf_hub_cache, "HF_HUB_CACHE")                      \
-  X(hf_endpoint, "HF_ENDPOINT")                        \
-  X(hf_token, "HF_TOKEN")                              \
-  X(xdg_state_home, "XDG_STATE_HOME")                  \
-  X(home, "HOME")                                      \
+#define SKERRY_SETTINGS(X)                                 \
+  X(log, "SKERRY_LOG")                                     \
+  X(cpu_target, "SKERRY_CPU_TARGET")                       \
+  X(cuda_graph_debug, "SKERRY_CUDA_GRAPH_DEBUG")           \
+  X(cuda_disable_graphs, "SKERRY_CUDA_DISABLE_GRAPHS")     \
+  X(cuda_no_pinned, "SKERRY_CUDA_NO_PINNED")               \
+  X(cuda_force_sm80, "SKERRY_CUDA_FORCE_SM80")             \
+  X(metal_capture_compute, "SKERRY_METAL_CAPTURE_COMPUTE") \
+  X(metal_tensor_disable, "SKERRY_METAL_TENSOR_DISABLE")   \
+  X(hf_home, "HF_HOME")                                    \
+  X(hf_hub_cache, "HF_HUB_CACHE")                          \
+  X(hf_endpoint, "HF_ENDPOINT")                            \
+  X(hf_token, "HF_TOKEN")                                  \
+  X(xdg_state_home, "XDG_STATE_HOME")                      \
+  X(home, "HOME")                                          \
   X(xdg_cache_home, "XDG_CACHE_HOME")
 
 // A variable's value. Unset, empty and "0" all mean off, and leave the text empty.

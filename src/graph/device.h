@@ -76,6 +76,9 @@ class Device {
   // Every variable in the schedule has been loaded by this device.
   virtual std::unique_ptr<Program> compile(const Schedule& schedule) = 0;
 
+  // Records the next run of a program in a trace at `path`, for the GPU's debugger. Only Metal can.
+  virtual void capture_next_run(const std::string& path);
+
   // Unlike an address, it is never used again for another device.
   uint64_t id() const { return id_; }
 

@@ -5,7 +5,8 @@
 //   kLowestScale, kScaleStep
 //                 the rest of the header is equal fields, one for each scale and min, that count up from the lowest
 //                 in these steps. Without fields, scales and mins are 1
-//   scales(group) the factors of a group
+//   scales(header, group)
+//                 the factors of a group. The pointer is of any type, since Metal's name their address spaces
 #pragma once
 
 #include "portable/half.h"
@@ -20,17 +21,20 @@ struct Scales {
 };
 
 // Nibble i where each run of `bytes` bytes holds its low nibbles first and then its high ones.
-SKERRY_FN int32_t split_nibble(const SKERRY_MEMORY uint8_t* nibbles, int32_t bytes, int32_t i) {
+template <class Bytes>
+SKERRY_FN int32_t split_nibble(Bytes nibbles, int32_t bytes, int32_t i) {
   return nibbles[i / (2 * bytes) * bytes + i % bytes] >> (i / bytes % 2 * 4) & 15;
 }
 
 // The same for pairs of bits.
-SKERRY_FN int32_t split_pair(const SKERRY_MEMORY uint8_t* pairs, int32_t bytes, int32_t i) {
+template <class Bytes>
+SKERRY_FN int32_t split_pair(Bytes pairs, int32_t bytes, int32_t i) {
   return pairs[i / (4 * bytes) * bytes + i % bytes] >> (i / bytes % 4 * 2) & 3;
 }
 
 // Value i of `bits` bits, where the values fill each byte from its lowest bit.
-SKERRY_FN int32_t bit_field(const SKERRY_MEMORY uint8_t* bytes, int32_t bits, int32_t i) {
+template <class Bytes>
+SKERRY_FN int32_t bit_field(Bytes bytes, int32_t bits, int32_t i) {
   return bytes[i / (8 / bits)] >> (i % (8 / bits) * bits) & ((1 << bits) - 1);
 }
 
@@ -63,8 +67,9 @@ struct UnitsOnly {
   SKERRY_CONST int32_t kLowestScale = 1, kScaleStep = 0;
   typename Unit::Bits units[kCount];
 
-  SKERRY_FN Scales scales(int32_t group) const SKERRY_MEMORY {
-    return {Unit::value(units[kCount > 1 ? group : 0]), 1, 0.0f, 0};
+  template <class Pointer>
+  static SKERRY_FN Scales scales(Pointer header, int32_t group) {
+    return {Unit::value(header->units[kCount > 1 ? group : 0]), 1, 0.0f, 0};
   }
 };
 
@@ -76,7 +81,10 @@ struct ScaleAndMin {
   SKERRY_CONST int32_t kLowestScale = 1, kScaleStep = 0;
   uint16_t units[2];
 
-  SKERRY_FN Scales scales(int32_t) const SKERRY_MEMORY { return {from_f16(units[0]), 1, from_f16(units[1]), 1}; }
+  template <class Pointer>
+  static SKERRY_FN Scales scales(Pointer header, int32_t) {
+    return {from_f16(header->units[0]), 1, from_f16(header->units[1]), 1};
+  }
 };
 
 // A 6-bit scale and min for each of eight groups. The first four groups have a byte for each; the last four keep their
@@ -88,11 +96,13 @@ struct ScalesAndMins {
   uint16_t units[2];
   uint8_t packed[12];
 
-  SKERRY_FN Scales scales(int32_t group) const SKERRY_MEMORY {
-    const int32_t a = packed[group & 3], b = packed[4 + (group & 3)], nibbles = packed[8 + (group & 3)];
+  template <class Pointer>
+  static SKERRY_FN Scales scales(Pointer header, int32_t group) {
+    const int32_t a = header->packed[group & 3], b = header->packed[4 + (group & 3)],
+                  nibbles = header->packed[8 + (group & 3)];
     const int32_t scale = group < 4 ? a & 63 : (nibbles & 15) | (a >> 2 & 48);
     const int32_t min = group < 4 ? b & 63 : (nibbles >> 4) | (b >> 2 & 48);
-    return {from_f16(units[0]), scale, from_f16(units[1]), min};
+    return {from_f16(header->units[0]), scale, from_f16(header->units[1]), min};
   }
 };
 
@@ -104,7 +114,10 @@ struct ByteScales {
   int8_t bytes[kGroups];
   uint16_t units[1];
 
-  SKERRY_FN Scales scales(int32_t group) const SKERRY_MEMORY { return {from_f16(units[0]), bytes[group], 0.0f, 0}; }
+  template <class Pointer>
+  static SKERRY_FN Scales scales(Pointer header, int32_t group) {
+    return {from_f16(header->units[0]), header->bytes[group], 0.0f, 0};
+  }
 };
 
 // A nibble n for each group, whose scale is 2n + 1.
@@ -116,8 +129,9 @@ struct OddScales {
   uint16_t units[1];
   uint8_t nibbles[kGroups / 2];
 
-  SKERRY_FN Scales scales(int32_t group) const SKERRY_MEMORY {
-    return {Unit::value(units[0]), 2 * bit_field(nibbles, 4, group) + 1, 0.0f, 0};
+  template <class Pointer>
+  static SKERRY_FN Scales scales(Pointer header, int32_t group) {
+    return {Unit::value(header->units[0]), 2 * bit_field(header->nibbles, 4, group) + 1, 0.0f, 0};
   }
 };
 

@@ -50,7 +50,14 @@ struct Quantised {
   // No level is further from zero.
   SKERRY_CONST int32_t kReach = kZero >> (Levels::kRaisedBits - 1) ? kZero : (1 << Levels::kRaisedBits) - 1 - kZero;
 
-  static SKERRY_FN Scales scales(const SKERRY_MEMORY Header& header, int32_t group) { return header.scales(group); }
+  static SKERRY_FN Scales scales(const SKERRY_OWN Header& header, int32_t group) {
+    return Header::scales(&header, group);
+  }
+#if defined(__METAL_VERSION__)
+  static SKERRY_FN Scales scales(const SKERRY_MEMORY Header& header, int32_t group) {
+    return Header::scales(&header, group);
+  }
+#endif
 
   static SKERRY_FN float weight(Scales s, int32_t code) {
     const float scaled = s.unit * float(s.scale) * float(Levels::raised(code) - kZero);

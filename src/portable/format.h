@@ -2,7 +2,7 @@
 //
 //   kId, Block       GGUF's type id, and a block as it lies in a file
 //   Form             what the block becomes on a device: see form.h
-//   header(block)    the form's header
+//   header(block)    the form's header: a reference, where the block holds it as it is
 //   code(block, i)   the form's code for weight i
 //
 // A float type is its own form, and its Block is one number that value() widens.

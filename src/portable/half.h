@@ -9,14 +9,12 @@
 
 namespace skerry::portable {
 
-template <class To, class From>
-SKERRY_FN To bit_cast(From from) {
-  return __builtin_bit_cast(To, from);
-}
-
 #if defined(__CUDACC__)
 SKERRY_FN float from_f16(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
 SKERRY_FN uint16_t to_f16(float value) { return __half_as_ushort(__float2half_rn(value)); }
+#elif defined(__METAL_VERSION__)
+SKERRY_FN float from_f16(uint16_t bits) { return float(bit_cast<half>(bits)); }
+SKERRY_FN uint16_t to_f16(float value) { return bit_cast<uint16_t>(half(value)); }
 #else
 // The exponent is rebiased by a multiplication, since _Float16 is a slow library call on baseline x86.
 SKERRY_FN float from_f16(uint16_t bits) {

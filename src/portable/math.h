@@ -3,26 +3,38 @@
 // functions below in its own namespace.
 #pragma once
 
-#include <cmath>
-
 #include "portable/dialect.h"
+
+#if !defined(__METAL_VERSION__)
+#include <cmath>
+#endif
 
 namespace skerry::portable {
 
-using std::ceil;
-using std::cos;
+#if defined(__METAL_VERSION__)
+// Metal has no erfc, expm1 or log1p: backends/metal/kernels/functions.h defines these three.
+SKERRY_FN float erfc(float x);
+SKERRY_FN float expm1(float x);
+SKERRY_FN float log1p(float x);
+namespace library = ::metal;
+#else
 using std::erfc;
-using std::exp;
 using std::expm1;
-using std::fabs;
-using std::floor;
-using std::log;
 using std::log1p;
-using std::rint;
-using std::sin;
-using std::sqrt;
-using std::tanh;
-using std::trunc;
+namespace library = std;
+#endif
+
+using library::ceil;
+using library::cos;
+using library::exp;
+using library::fabs;
+using library::floor;
+using library::log;
+using library::rint;
+using library::sin;
+using library::sqrt;
+using library::tanh;
+using library::trunc;
 
 template <class V>
 SKERRY_FN V select(bool condition, V if_true, V if_false) {

@@ -65,7 +65,7 @@ SKERRY_CONST int64_t kRestOfRow = kMaxElements;
 SKERRY_FN Run run_of(float fill, int64_t count = kRestOfRow) { return {nullptr, 0, count, fill}; }
 
 SKERRY_FN uint32_t fill_bits(Run run, bool is_integer) {
-  return is_integer ? uint32_t(int32_t(run.fill)) : __builtin_bit_cast(uint32_t, run.fill);
+  return is_integer ? uint32_t(int32_t(run.fill)) : bit_cast<uint32_t>(run.fill);
 }
 
 template <class V>

@@ -46,7 +46,7 @@ SKERRY_FN float race_uniform(SamplingRow row, int32_t token) {
 // `below_max` is the token's logit less the row's largest. The noise is Gumbel, between -2.8 and 22.9, and never above
 // -log(race_uniform).
 SKERRY_FN float race_score(SamplingRow row, int32_t token, float below_max) {
-  return below_max / row.temperature - logf(-log1pf(-race_uniform(row, token)));
+  return below_max / row.temperature - log(-log1p(-race_uniform(row, token)));
 }
 
 }  // namespace skerry::portable

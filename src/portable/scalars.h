@@ -29,7 +29,7 @@ struct ScalarI32 {
   static SKERRY_FN float widen(Bits bits) { return float(bits); }
   static SKERRY_FN Bits narrow(float value) {
     const bool fits = value > -0x1p31f && value < 0x1p31f;
-    return fits ? Bits(value) : value > 0 ? INT32_MAX : value < 0 ? INT32_MIN : 0;
+    return fits ? Bits(value) : value > 0 ? 0x7fffffff : value < 0 ? -0x7fffffff - 1 : 0;
   }
 };
 

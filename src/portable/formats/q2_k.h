@@ -13,8 +13,10 @@ struct Q2_K {
     uint16_t units[2];
     uint8_t packed[16];
 
-    SKERRY_FN Scales scales(int32_t group) const SKERRY_MEMORY {
-      return {from_f16(units[0]), packed[group] & 15, from_f16(units[1]), packed[group] >> 4};
+    template <class Pointer>
+    static SKERRY_FN Scales scales(Pointer header, int32_t group) {
+      return {from_f16(header->units[0]), header->packed[group] & 15, from_f16(header->units[1]),
+              header->packed[group] >> 4};
     }
   };
   using Form = Quantised<256, 16, Header, Linear<2, 0>>;

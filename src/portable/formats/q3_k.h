@@ -13,9 +13,10 @@ struct Q3_K {
     uint8_t nibbles[8], top_bits[4];
     uint16_t units[1];
 
-    SKERRY_FN Scales scales(int32_t group) const SKERRY_MEMORY {
-      const int32_t field = split_nibble(nibbles, 8, group) | split_pair(top_bits, 4, group) << 4;
-      return {from_f16(units[0]), field + kLowestScale, 0.0f, 0};
+    template <class Pointer>
+    static SKERRY_FN Scales scales(Pointer header, int32_t group) {
+      const int32_t field = split_nibble(header->nibbles, 8, group) | split_pair(header->top_bits, 4, group) << 4;
+      return {from_f16(header->units[0]), field + kLowestScale, 0.0f, 0};
     }
   };
   using Form = Quantised<256, 16, Header, Linear<3, 4>>;
@@ -25,7 +26,7 @@ struct Q3_K {
     Header header;
   };
 
-  static SKERRY_FN Form::Header header(const SKERRY_MEMORY Block& block) { return block.header; }
+  static SKERRY_FN const SKERRY_MEMORY Form::Header& header(const SKERRY_MEMORY Block& block) { return block.header; }
   static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) {
     return split_pair(block.pairs, 32, i) | (block.top_bits[i % 32] >> (i / 32) & 1) << 2;
   }

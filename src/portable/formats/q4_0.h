@@ -12,7 +12,7 @@ struct Q4_0 {
     uint8_t nibbles[16];
   };
 
-  static SKERRY_FN Form::Header header(const SKERRY_MEMORY Block& block) { return block.header; }
+  static SKERRY_FN const SKERRY_MEMORY Form::Header& header(const SKERRY_MEMORY Block& block) { return block.header; }
   static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) {
     return split_nibble(block.nibbles, 16, i);
   }

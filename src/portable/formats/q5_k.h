@@ -13,7 +13,7 @@ struct Q5_K {
     uint8_t nibbles[128];
   };
 
-  static SKERRY_FN Form::Header header(const SKERRY_MEMORY Block& block) { return block.header; }
+  static SKERRY_FN const SKERRY_MEMORY Form::Header& header(const SKERRY_MEMORY Block& block) { return block.header; }
   static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) {
     return split_nibble(block.nibbles, 32, i) | (block.top_bits[i % 32] >> (i / 32) & 1) << 4;
   }

@@ -13,7 +13,7 @@ struct Q6_K {
     Form::Header header;
   };
 
-  static SKERRY_FN Form::Header header(const SKERRY_MEMORY Block& block) { return block.header; }
+  static SKERRY_FN const SKERRY_MEMORY Form::Header& header(const SKERRY_MEMORY Block& block) { return block.header; }
   static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) {
     return split_nibble(block.nibbles, 64, i) | split_pair(block.top_bits, 32, i) << 4;
   }

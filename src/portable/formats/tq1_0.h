@@ -14,7 +14,7 @@ struct TQ1_0 {
     Form::Header header;
   };
 
-  static SKERRY_FN Form::Header header(const SKERRY_MEMORY Block& block) { return block.header; }
+  static SKERRY_FN const SKERRY_MEMORY Form::Header& header(const SKERRY_MEMORY Block& block) { return block.header; }
   static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) {
     const int32_t first = i < 160 ? 0 : i < 240 ? 32 : 48, run = i < 160 ? 32 : i < 240 ? 16 : 4;
     const int32_t byte = first + (i - 5 * first) % run, digit = (i - 5 * first) / run;
