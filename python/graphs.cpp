@@ -90,7 +90,7 @@ std::shared_ptr<Variable> variable_of(const Array& array, std::string_view use, 
 }
 
 void bind_variables(nb::module_& module) {
-  nb::class_<Variable>(module, "Variable", "Weights or a cache. The use is plain, matmul or cache.")
+  nb::class_<Variable>(module, "Variable", "Weights or a cache. The use is plain, matmul, cache or state.")
       .def(nb::new_(&variable_of), "array"_a, "use"_a = "plain", "name"_a = "variable", "Copies an array.")
       .def_static(
           "zeros",

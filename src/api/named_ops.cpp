@@ -107,7 +107,7 @@ Type type_named(std::string_view name) {
 }
 
 Use use_named(std::string_view name) {
-  constexpr std::string_view kNames[] = {"plain", "matmul", "cache"};
+  constexpr std::string_view kNames[] = {"plain", "matmul", "cache", "state"};
   return static_cast<Use>(Given{"variable", "the use", std::string(name)}.choice(kNames));
 }
 

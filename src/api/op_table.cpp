@@ -65,6 +65,14 @@ Tensor attention_with(const Tensor& q, const Optional& k, const Optional& v, con
                    {scale, window, logit_cap, max_bias}, *sinks);
 }
 
+Tensor delta_net_with(const Tensor& x, const Tensor& decay, const Tensor& beta, const Optional& gate,
+                      const Tensor& taps, const Tensor& rates, const Tensor& decay_bias, const Tensor& norm,
+                      float epsilon, const Tensor& history, const Tensor& state, const Tensor& slots,
+                      const Tensor& positions, const Tensor& sequences) {
+  return delta_net({x, decay, beta, *gate}, {taps, rates, decay_bias, norm, epsilon}, {history, state, slots},
+                   {positions, sequences});
+}
+
 // The sizes of a 2D op, each as [down, across].
 template <class Axis, std::same_as<Shape>... Pairs>
 Axis along(int axis, const Pairs&... pairs) {
@@ -176,6 +184,9 @@ std::vector<NamedOp> make_table() {
                {"max_bias", 0.},
                {"sinks", none},
                {"horizons", none}}),
+      bind_op("delta_net", delta_net_with,
+              {"x", "decay", "beta", "gate", "taps", "rates", "decay_bias", "norm", "epsilon", "history", "state",
+               "slots", "positions", "sequences"}),
       OP(sample, "logits", "options", "adjustments"),
   };
   add_maps(ops, std::type_identity<MapOp>());

@@ -60,6 +60,17 @@ StepCost attention_cost(const AttentionStep& step, std::span<const Stretch> batc
           .flops = 4 * scores * step.q.shape[1] * step.q.shape[2]};
 }
 
+// Each state is read and written once. A token asks it twice and changes it once.
+StepCost delta_net_cost(const DeltaNetStep& step, std::span<const Stretch> batch) {
+  const double state = static_cast<double>(step.state.shape.elements()) / step.state.shape[0];
+  double tokens = 0;
+  for (const Stretch& stretch : batch) tokens += stretch.count;
+  return {
+      .shape = format_as(step.out.shape),
+      .bytes = 2 * state * sizeof(float) * batch.size() + bytes_of(step.x) + bytes_of(step.gate) + bytes_of(step.out),
+      .flops = 6 * state * tokens};
+}
+
 StepCost streaming_cost(const Operand& out, double input_bytes) {
   return {.shape = format_as(out.shape), .bytes = input_bytes + bytes_of(out)};
 }
@@ -71,6 +82,7 @@ StepCost cost_of(const Step& step, std::span<const Stretch> batch) {
       [](const MatmulStep& matmul) { return matmul_cost(matmul); },
       [](const ExpertsStep& experts) { return experts_cost(experts); },
       [&](const AttentionStep& attention) { return attention_cost(attention, batch); },
+      [&](const DeltaNetStep& net) { return delta_net_cost(net, batch); },
       [](const SampleStep& sample) { return streaming_cost(sample.logits, 0); },
       [](const GetRowsStep& rows) {
         return streaming_cost(rows.out, byte_size(rows.table.type, rows.out.shape.elements()));

@@ -19,7 +19,7 @@ struct Node {
   struct Attention : AttentionOptions {
     bool single_tokens = false, has_new_tokens = true, has_horizons = false, has_sinks = false;
   };
-  // x, decay, beta, gate, taps, rates, decay bias, norm, history, state, positions, sequences, slots
+  // x, decay, beta, taps, rates, decay bias, norm, history, state, positions, sequences, slots; then any gate
   struct DeltaNet {
     float epsilon;
     bool single_tokens;

@@ -153,22 +153,22 @@ struct AttentionStep {
 };
 
 // A gated delta net over a ragged batch, whose tokens lie as AttentionStep's do. For each token:
-//   q, k, v = silu(x, convolved causally along the sequence); q and k get l2_norm, and q is divided by sqrt(n)
+//   q, k, v = silu(x, convolved causally along the sequence); q and k are divided by their lengths, q also by sqrt(n)
 //   y       = gated_delta_rule(q, k, v, rates * softplus(decay + decay_bias), sigmoid(beta))
-//   out     = norm(y) * silu(gate)
+//   out     = norm(y) * silu(gate), or norm(y) where there is no gate. See portable/delta_net.h
 // Head h uses key head h % key heads. Every operand is dense, but that tokens may be any multiple of four apart in x
 // and gate, and any distance apart in decay and beta.
 struct DeltaNetStep {
   Operand x;                  // [tokens, channels]: all q heads, all k heads, then all v heads
   Operand decay, beta;        // [tokens, heads]
-  Operand gate;               // [tokens, heads, size]
-  Operand taps;               // [channels, taps], the oldest first
+  Operand gate;               // [tokens, heads, size], optional
+  Operand taps;               // [channels, taps], the oldest first; at most 4
   Operand rates, decay_bias;  // [heads]
-  FusedNorm norm;             // of each head. Its epsilon also serves l2_norm
+  FusedNorm norm;             // of each head. With its epsilon, a length is sqrt(sum of squares + epsilon)
 
-  // F32 Use::state variables. A sequence at position 0 starts from zeros, whatever they hold.
+  // F32 Use::state variables. The state before position 0, and x before it, are zeros whatever these hold.
   Operand history;  // [slots, taps, channels]: the latest x, with position p in row p % taps
-  Operand state;    // [slots, heads, size, n]
+  Operand state;    // [slots, heads, size, n]. Both sizes are multiples of 16, up to 128
   Operand positions, sequences;
   // [sequences, 2]: the slot that a sequence starts from, and the one that it ends in. They may be the same, and no
   // other sequence uses the second.

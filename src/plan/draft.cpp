@@ -14,7 +14,8 @@ Draft::Draft(const Graph& graph) : nodes_(graph.nodes()), states_(nodes_.size())
 void Draft::find_live_nodes() {
   for (int id = size() - 1; id >= 0; --id) {
     State& state = states_[id];
-    const bool needed = node(id).is_output || node(id).is<Node::Attention>() || !state.readers.empty();
+    const bool writes_state = node(id).is<Node::Attention>() || node(id).is<Node::DeltaNet>();
+    const bool needed = node(id).is_output || writes_state || !state.readers.empty();
     state.pending = needed && !node(id).is_leaf() && node(id).shape.elements() > 0;
     std::ranges::reverse(state.readers);
     if (!state.pending) continue;

@@ -39,6 +39,24 @@ AttentionStep attention_step(const Node::Attention& op, const std::vector<Operan
           .out = out};
 }
 
+DeltaNetStep delta_net_step(Node::DeltaNet op, const std::vector<Operand>& in, const Operand& out) {
+  return {.x = in[0],
+          .decay = in[1],
+          .beta = in[2],
+          .gate = in.size() > 12 ? in[12] : Operand(),
+          .taps = in[3],
+          .rates = in[4],
+          .decay_bias = in[5],
+          .norm = {in[6], op.epsilon},
+          .history = in[7],
+          .state = in[8],
+          .positions = in[9],
+          .sequences = in[10],
+          .slots = in[11],
+          .single_tokens = op.single_tokens,
+          .out = out};
+}
+
 }  // namespace
 
 Step lower(const Draft& draft, int id) {
@@ -59,16 +77,7 @@ Step lower(const Draft& draft, int id) {
                         [&](Node::Experts) -> Step {
                           return ExpertsStep{.x = in[0], .choices = in[2], .parts = {{in[1], {}}}, .out = out};
                         },
-                        [&](Node::DeltaNet op) -> Step {
-                          return DeltaNetStep{in[0],  in[1],
-                                              in[2],  in[3],
-                                              in[4],  in[5],
-                                              in[6],  {in[7], op.epsilon},
-                                              in[8],  in[9],
-                                              in[10], in[11],
-                                              in[12], op.single_tokens,
-                                              out};
-                        },
+                        [&](Node::DeltaNet op) -> Step { return delta_net_step(op, in, out); },
                         [&](const Node::Attention& op) -> Step { return attention_step(op, in, out); },
                         [&](Node::Sample) -> Step { return SampleStep{in[0], in[1], in[2], out}; },
                         [](Node::Input) -> Step { fail("an input is not a step"); },

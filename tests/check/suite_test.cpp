@@ -111,6 +111,25 @@ TEST(Suite, CatchesAReadOfAStaleSlot) {
   EXPECT_TRUE(judge<AttentionStep>({"attention", "attention 17+1 "}, add_stale_times_zero).caught("nan, expected"));
 }
 
+TEST(Suite, CatchesADeltaNetThatForgetsOnePastInput) {
+  const auto forget = [](const DeltaNetStep& step, Memory& memory) {
+    run(step, memory);
+    const int64_t slot = memory.at<int32_t>(step.slots)[1], channels = step.x.shape[1];
+    const int64_t last = memory.at<int32_t>(step.positions)[step.x.shape[0] - 1];
+    std::fill_n(memory.at(step.history) + (slot * 4 + (last - 2) % 4) * channels, channels, 0.0f);
+  };
+  EXPECT_TRUE(judge<DeltaNetStep>({"delta_net", "delta_net 0+300 "}, forget).caught("against a bound"));
+}
+
+TEST(Suite, CatchesADeltaNetWhoseStateIsOffByAFewPercent) {
+  const auto shrink = [](const DeltaNetStep& step, Memory& memory) {
+    run(step, memory);
+    const int64_t size = step.state.strides[0], slot = memory.at<int32_t>(step.slots)[1];
+    for (float& x : std::span(memory.at(step.state) + slot * size, size)) x *= 0.97f;
+  };
+  EXPECT_TRUE(judge<DeltaNetStep>({"delta_net", "delta_net 0+65 "}, shrink).caught("against a bound"));
+}
+
 TEST(Suite, CatchesATopKThatIsOffByOne) {
   const auto keep_more = [](const SampleStep& step, Memory& memory) {
     const std::span rows(memory.at<portable::SamplingRow>(step.options), step.out.shape[0]);

@@ -46,14 +46,7 @@ class CpuProgram : public Program {
         output_bytes_(schedule.output_bytes) {
     const Machine machine{context_->kernels, context_->pool.size()};
     for (const Step& any : schedule.steps) {
-      launches_.push_back(std::visit(
-          [&](const auto& step) -> Launch {
-            if constexpr (requires { make_launch(step, machine); })
-              return make_launch(step, machine);
-            else
-              fail("the CPU cannot run {}", label(any));
-          },
-          any));
+      launches_.push_back(std::visit([&](const auto& step) { return make_launch(step, machine); }, any));
       context_->shared.reserve(launches_.back().shared_bytes);
       thread_bytes_ = std::max(thread_bytes_, round_up(launches_.back().thread_bytes, kTensorAlignment));
     }

@@ -39,6 +39,7 @@ void run(const GetRowsStep& step, Memory& memory);
 void run(const MatmulStep& step, Memory& memory);
 void run(const ExpertsStep& step, Memory& memory);
 void run(const AttentionStep& step, Memory& memory);
+void run(const DeltaNetStep& step, Memory& memory);
 void run(const SampleStep& step, Memory& memory);
 
 inline void run_step(const Step& step, Memory& memory) {

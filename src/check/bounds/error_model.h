@@ -21,6 +21,12 @@ double sum_spread(int64_t count);
 
 constexpr double square(double x) { return x * x; }
 
+// A delta net's variables as they were before a step, which the reference has since overwritten, and their errors.
+struct FollowedState {
+  std::vector<float> history, history_spreads, state;
+  std::vector<double> covariances;  // [slots, heads, n, n]: of the errors in any row of a state
+};
+
 class ErrorModel {
  public:
   explicit ErrorModel(const Rounding& rounding) : rounding_(rounding) {}
@@ -32,6 +38,7 @@ class ErrorModel {
  private:
   Rounding rounding_;
   std::map<const Variable*, std::vector<float>> cache_spreads_;
+  std::map<const Variable*, FollowedState> states_;
 };
 
 // One step's view of both memories.
@@ -53,6 +60,7 @@ void follow_generic(const CastStep& step, Tracked memory);
 void follow_generic(const CumsumStep& step, Tracked memory);
 void follow_generic(const SortStep& step, Tracked memory);
 void follow_generic(const ProductStep& step, Tracked memory);
+void follow_delta_net(const DeltaNetStep& step, Tracked memory, const Rounding& rounding, FollowedState& followed);
 void follow_get_rows(const GetRowsStep& step, Tracked memory);
 void follow_matmul(const MatmulStep& step, Tracked memory, const Rounding& rounding);
 void follow_experts(const ExpertsStep& step, Tracked memory, const Rounding& rounding);

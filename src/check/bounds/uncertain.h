@@ -44,6 +44,9 @@ inline Uncertain through(Uncertain x, double result, double slope) {
 
 inline Uncertain exp(Uncertain x) { return through(x, std::exp(x.value), std::exp(x.value)); }
 inline Uncertain sqrt(Uncertain x) { return through(x, std::sqrt(x.value), 0.5 / std::sqrt(x.value)); }
+inline Uncertain log1p(Uncertain x) { return through(x, std::log1p(x.value), 1 / (1 + x.value)); }
+inline Uncertain operator-(Uncertain x) { return {-x.value, x.variance, 0}; }
+inline Uncertain fabs(Uncertain x) { return x.value < 0 ? -x : x; }
 inline Uncertain sin(Uncertain x) { return through(x, std::sin(x.value), std::cos(x.value)); }
 inline Uncertain cos(Uncertain x) { return through(x, std::cos(x.value), std::sin(x.value)); }
 

@@ -23,8 +23,9 @@ std::vector<Case> Cases::select(const Selection& selection) const {
 
 Cases all_cases() {
   Cases cases;
-  for (const auto add : {add_portable_cases, add_move_cases, add_layer_cases, add_get_rows_cases, add_matmul_cases,
-                         add_experts_cases, add_attention_cases, add_sample_cases, add_transformer_cases}) {
+  for (const auto add :
+       {add_portable_cases, add_move_cases, add_layer_cases, add_get_rows_cases, add_matmul_cases, add_experts_cases,
+        add_attention_cases, add_delta_net_cases, add_sample_cases, add_transformer_cases}) {
     add(cases);
   }
   return cases;

@@ -36,6 +36,7 @@ void add_get_rows_cases(Cases& cases);
 void add_matmul_cases(Cases& cases);
 void add_experts_cases(Cases& cases);
 void add_attention_cases(Cases& cases);
+void add_delta_net_cases(Cases& cases);
 void add_sample_cases(Cases& cases);
 void add_transformer_cases(Cases& cases);
 

@@ -72,6 +72,24 @@ Tensor attend(Call& c) {
 Tensor huge(const Call& c) { return broadcast(c[0], {c.whole(0), c[0].shape()[0]}); }
 Tensor last_rows(const Tensor& x) { return slice(x, 0, x.shape()[0] - 2, 2); }
 
+// One sequence, from position 0. Its tokens go in two batches, which the first number divides.
+Tensor delta_net_in_two(Call& c) {
+  const int64_t tokens = c[0].shape()[0], cut = c.whole(0), heads = c[3].shape()[1], size = c[3].shape()[2];
+  const auto state = [&](const Shape& shape) {
+    return c.graph.variable(std::make_shared<Variable>("state", Type::F32, shape, Use::state));
+  };
+  const auto zeros = [&](const Shape& shape) { return cast(fill(c.graph, shape, 0), Type::I32); };
+  const RecurrentState slot{state({1, c[4].shape()[1], c[4].shape()[0]}), state({1, heads, size, c.whole(1)}),
+                            zeros({1, 2})};
+  const auto batch = [&](int64_t first, int64_t count) {
+    const auto part = [&](int i) { return slice(c[i], 0, first, count); };
+    return delta_net({part(0), part(1), part(2), part(3)}, {c[4], c[5], c[6], c[7], c.real(2)}, slot,
+                     {cast(arange(c.graph, count, static_cast<float>(first)), Type::I32), zeros({count})});
+  };
+  const Tensor first = batch(0, cut);
+  return concat(first, batch(cut, tokens - cut), 0);
+}
+
 Tensor apply_named(const std::string& name, Call& c) {
 #define SKERRY_MAP(Op) \
   if (name == op_name(MapOp(portable::Op{}))) return map(portable::Op{}, c.in);
@@ -114,6 +132,7 @@ Tensor apply_named(const std::string& name, Call& c) {
   if (name == "pool2d") return pool2d(c[0], c.whole<Pooling>(0), c.window(1), c.window(4));
   if (name == "upscale") return upscale(c[0], c.whole(1), c.whole(2), c.whole<Interpolation>(0));
   if (name == "ssm_conv") return ssm_conv(c[0], c[1]);
+  if (name == "delta_net") return delta_net_in_two(c);
   if (name == "rope") return rope(c[0], rope_table(c[1], c[2]), c.whole<RopePairs>(0));
   if (name == "attention") return attend(c);
   if (name == "yarn_table") return yarn_table(c);

@@ -14,6 +14,7 @@ void add_elementwise(Kernels& kernels);
 void add_generic(Kernels& kernels);
 void add_matmul(Kernels& kernels);
 void add_attention(Kernels& kernels);
+void add_delta_net(Kernels& kernels);
 void add_sampling(Kernels& kernels);
 
 static Kernels gather_kernels() {
@@ -24,7 +25,9 @@ static Kernels gather_kernels() {
                           : HWY_TARGET == HWY_NEON_WITHOUT_AES ? "neon"
                                                                : "plain",
                   .lanes = HWY_LANES(float)};
-  for (const auto add : {add_elementwise, add_generic, add_matmul, add_attention, add_sampling}) add(kernels);
+  for (const auto add : {add_elementwise, add_generic, add_matmul, add_attention, add_delta_net, add_sampling}) {
+    add(kernels);
+  }
   return kernels;
 }
 

@@ -72,6 +72,8 @@ struct Attended {
   float largest[QueryTile::kMaxRows], total[QueryTile::kMaxRows];
 };
 
+struct DeltaHead;
+
 // Every array is dense. An output may be an input itself, but not overlap one otherwise.
 struct Kernels {
   std::string name;
@@ -96,6 +98,7 @@ struct Kernels {
   void (*store_sums)(const float* sums, int tokens, int rows, const float* residual, float* out, int64_t stride);
 
   void (*attend)(const QueryTile& tile, Attended& out);
+  void (*delta_net)(DeltaHead& head);
 
   // `scratch` has room for 2 * (count + 2 * kMaxLanes) floats.
   int32_t (*sample)(const float* logits, int32_t count, const portable::SamplingRow& row,
