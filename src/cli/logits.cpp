@@ -1,6 +1,9 @@
+#include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "cli/model_options.h"
+#include "engine/page_pool.h"
 #include "files/output_file.h"
 
 namespace skerry::cli {
@@ -15,21 +18,38 @@ class Logits : public Command {
     options.add("--ids", ids_, "The tokens, separated by commas").required();
     options.add("-o,--output", output_, "Gets a row of little-endian f32 for each token").value_name("FILE").required();
     options.add("--batch", model_.engine.batch_tokens, "The same as -b").range(0, EngineOptions::kMaxBatchTokens);
+    options.add("--lengths", lengths_, "Cuts the tokens into sequences of these lengths, which run together");
   }
 
   void run() override {
-    if (model_.engine.context == 0) model_.engine.context = std::ssize(ids_);
+    if (lengths_.empty()) lengths_ = {static_cast<int>(ids_.size())};
+    require(std::ranges::min(lengths_) > 0 &&
+                std::accumulate(lengths_.begin(), lengths_.end(), int64_t{0}) == std::ssize(ids_),
+            "--lengths should be positive, and add up to the {} tokens", ids_.size());
+    if (model_.engine.context == 0) model_.engine.context = std::ranges::max(lengths_);
+    if (lengths_.size() > 1) {
+      model_.engine.cache_tokens =
+          std::max<int>(ids_.size() + 2 * kPageTokens * lengths_.size(), model_.engine.context);
+    }
     const std::unique_ptr<Engine> engine = model_.load();
     OutputFile file(output_);
-    engine->complete({.prompt = ids_, .max_tokens = 0, .on_logits = [&](int, std::span<const float> logits) {
-                        file.write(std::as_bytes(logits));
-                      }});
+    std::vector<std::vector<float>> held(lengths_.size());  // all sequences but the first wait for their turn
+    auto next = ids_.begin();
+    for (size_t i = 0; i < lengths_.size(); next += lengths_[i++]) {
+      const auto keep = [&, i](int, std::span<const float> logits) {
+        if (i == 0) return file.write(std::as_bytes(logits));
+        held[i].insert(held[i].end(), logits.begin(), logits.end());
+      };
+      engine->add({.prompt = {next, next + lengths_[i]}, .max_tokens = 0, .on_logits = keep});
+    }
+    while (engine->step()) continue;
+    for (const std::vector<float>& logits : held) file.write(std::as_bytes(std::span(logits)));
     file.commit();
   }
 
  private:
   ModelChoice model_;
-  std::vector<int> ids_;
+  std::vector<int> ids_, lengths_;
   std::string output_;
 };
 

@@ -88,7 +88,7 @@ StepTensors::StepTensors(Graph& graph, const Model& model, const Cache& cache, c
   if (bucket.selects_rows) batch.wanted = input({bucket.rows});
 
   // With neither output, the planner leaves out all that follows the last write to the cache.
-  const Tensor result = model.logits(batch);
+  const Tensor result = model.predict(batch).logits;
   if (bucket.returns_logits) logits = graph.output(result);
   if (bucket.adjustments > 0) {
     sampling = input({bucket.rows, kWords<portable::SamplingRow>});

@@ -52,6 +52,11 @@ void Metadata::erase(std::string_view key) { entries_.erase(std::string(key)); }
 
 bool Metadata::contains(std::string_view key) const { return entries_.contains(key); }
 
+bool Metadata::is_array(std::string_view key) const {
+  const auto entry = entries_.find(key);
+  return entry != entries_.end() && std::visit([]<class T>(const T&) { return kIsArray<T>; }, entry->second);
+}
+
 template <class T>
 std::optional<T> Metadata::find(std::string_view key) const {
   const auto entry = entries_.find(key);

@@ -23,6 +23,7 @@ class Metadata {
   void set(std::string key, Value value);
   void erase(std::string_view key);
   bool contains(std::string_view key) const;
+  bool is_array(std::string_view key) const;
   const std::map<std::string, Value, std::less<>>& entries() const { return entries_; }
 
   // T is int64_t, double, bool, std::string, std::vector<int64_t> or std::vector<float>; numbers of any stored width

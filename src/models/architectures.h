@@ -4,8 +4,16 @@
 
 namespace skerry {
 
-// Each value of general.architecture that Skerry runs. NAME.cpp defines read_NAME.
-#define SKERRY_ARCHITECTURES(X) X(gpt2) X(llama) X(qwen2) X(qwen3)
+// Each value of general.architecture that Skerry runs. NAME.cpp defines read_NAME, with _ for -.
+#define SKERRY_ARCHITECTURES(X) \
+  X(gemma3)                     \
+  X(gemma4)                     \
+  X(gpt2)                       \
+  X(gpt_oss)                    \
+  X(llama)                      \
+  X(qwen2)                      \
+  X(qwen3)                      \
+  X(qwen3moe)
 
 #define SKERRY_ENTRY(name) std::unique_ptr<Model> read_##name(ModelReader& reader);
 SKERRY_ARCHITECTURES(SKERRY_ENTRY)

@@ -42,10 +42,10 @@ class Gpt2 : public Model {
     for (int64_t i = 0; i < size.layers; ++i) layers_.emplace_back(reader, layer_prefix(i), size);
   }
 
-  Tensor logits(const Batch& batch) const override {
+  Prediction predict(const Batch& batch) const override {
     Tensor x = vocabulary_.embed(batch) + get_rows(batch.use(positions_), batch.paged.positions);
     for (const Layer& layer : layers_) x = layer(batch, x);
-    return vocabulary_.logits(batch, norm_(batch, batch.keep_wanted(x)));
+    return vocabulary_.predict(batch, norm_(batch, batch.keep_wanted(x)));
   }
 
  private:

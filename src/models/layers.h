@@ -7,9 +7,9 @@
 
 namespace skerry {
 
-// The sizes that every transformer has.
+// The sizes that every transformer has. A file may list some for each layer, and give windowed ones another head size.
 struct Dimensions {
-  explicit Dimensions(const ModelReader& reader);
+  explicit Dimensions(const ModelReader& reader, int64_t layer = 0, bool windowed = false);
 
   int64_t layers, width, hidden;
   int64_t heads, kv_heads, head_size;
@@ -27,9 +27,18 @@ class Linear {
   Weight weight_, bias_;
 };
 
+// Positive constants by which a norm's input and output count as multiplied, at no cost.
+struct NormScales {
+  float input = 1, output = 1;
+};
+
 class RmsNorm {
  public:
-  RmsNorm(ModelReader& reader, const std::string& name, int64_t size);
+  RmsNorm(ModelReader& reader, const std::string& name, int64_t size, NormScales scales = {});
+  RmsNorm(Weight weight, float epsilon) : weight_(std::move(weight)), epsilon_(epsilon) {}
+
+  static float read_epsilon(const ModelReader& reader) { return reader.positive("attention.layer_norm_rms_epsilon"); }
+
   Tensor operator()(const Batch& batch, const Tensor& x) const;
 
  private:
@@ -47,14 +56,16 @@ class LayerNorm {
   float epsilon_;
 };
 
-// down(silu(gate(x)) * up(x))
+// down(activation(gate(x)) * up(x))
 class GatedMlp {
  public:
-  GatedMlp(ModelReader& reader, const std::string& prefix, int64_t width, int64_t hidden);
+  GatedMlp(ModelReader& reader, const std::string& prefix, int64_t width, int64_t hidden,
+           const MapOp& activation = portable::Silu{});
   Tensor operator()(const Batch& batch, const Tensor& x) const;
 
  private:
   Linear gate_, up_, down_;
+  MapOp activation_;
 };
 
 // From tokens to vectors and back. A file with no output matrix uses the embeddings both ways.
@@ -62,21 +73,24 @@ class Vocabulary {
  public:
   Vocabulary(ModelReader& reader, int64_t width);
   Tensor embed(const Batch& batch) const;
-  Tensor logits(const Batch& batch, const Tensor& x) const;
+  Prediction predict(const Batch& batch, const Tensor& hidden) const;
 
  private:
   Weight embeddings_, output_, output_bias_;
 };
 
-// Causal attention over a cache of its own.
+// Causal attention over a cache of its own, which a copy shares.
 class CachedAttention {
  public:
-  CachedAttention(ModelReader& reader, const Dimensions& dimensions, int32_t window = 0);
+  // `scale` serves where the file gives none, in place of one over the root of the head size.
+  CachedAttention(ModelReader& reader, const Dimensions& dimensions, int32_t window = 0,
+                  std::optional<float> scale = {});
 
   // [tokens, heads * size] -> [tokens, heads, size]
   Tensor split_heads(const Tensor& x) const { return reshape(x, {x.shape()[0], -1, head_size_}); }
   // q, k and v have split heads, and the result has them joined.
-  Tensor operator()(const Batch& batch, const Tensor& q, const Tensor& k, const Tensor& v) const;
+  Tensor operator()(const Batch& batch, const Tensor& q, const Tensor& k, const Tensor& v,
+                    const Tensor& sinks = {}) const;
 
  private:
   int64_t head_size_;

@@ -1,4 +1,4 @@
-// Llama, Mistral and SmolLM.
+// Llama, Mistral, Mixtral and SmolLM.
 #include "models/architectures.h"
 #include "models/decoder.h"
 

@@ -1,5 +1,6 @@
 #include "models/model.h"
 
+#include <algorithm>
 #include <map>
 
 #include "models/architectures.h"
@@ -9,8 +10,13 @@ namespace {
 
 using Architecture = std::unique_ptr<Model> (*)(ModelReader&);
 
+std::string with_hyphens(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
 Architecture find_architecture(const std::string& name) {
-#define SKERRY_ENTRY(name) {#name, read_##name},
+#define SKERRY_ENTRY(name) {with_hyphens(#name), read_##name},
   const std::map<std::string, Architecture> architectures = {SKERRY_ARCHITECTURES(SKERRY_ENTRY)};
 #undef SKERRY_ENTRY
   if (architectures.contains(name)) return architectures.at(name);

@@ -40,12 +40,17 @@ struct Batch {
   Tensor keep_wanted(const Tensor& x) const { return wanted ? get_rows(x, wanted) : x; }
 };
 
+// The planner leaves out whichever is not used.
+struct Prediction {
+  Tensor hidden;  // [wanted rows, width]: what the last norm gives, from which embeddings are pooled
+  Tensor logits;  // [wanted rows, vocabulary]
+};
+
 class Model {
  public:
   virtual ~Model() = default;
 
-  // [wanted rows, vocabulary]
-  virtual Tensor logits(const Batch& batch) const = 0;
+  virtual Prediction predict(const Batch& batch) const = 0;
 
   const ModelSpec& spec() const { return spec_; }
 

@@ -2,22 +2,18 @@
 
 #include <cmath>
 
+#include "files/derived_tensors.h"
+#include "files/encoders.h"
+
 namespace skerry {
-namespace {
-
-std::vector<float> widen(const HostTensor& tensor) {
-  std::vector<float> values(tensor.shape.elements());
-  unpack(tensor.type, tensor.bytes.data(), values);
-  return values;
-}
-
-}  // namespace
 
 ModelReader::ModelReader(const ModelFile& file)
     : file_(file), prefix_(file.metadata.get<std::string>("general.architecture") + ".") {
-  for (const FileTensor& tensor : file.tensors) unread_[tensor.name] = &tensor;
+  for (const FileTensor& tensor : file.tensors) {
+    if (!is_encoder_tensor(tensor.name)) unread_[tensor.name] = tensor;
+  }
   require(has("token_embd.weight"), "the tensor token_embd.weight is missing");
-  const Shape& embeddings = unread_.at("token_embd.weight")->shape;
+  const Shape& embeddings = unread_.at("token_embd.weight").shape;
   require(embeddings.rank() == 2 && embeddings[0] >= 1 && embeddings[0] <= kMaxSize,
           "the tensor token_embd.weight should be a matrix of 1 to {} rows, but is {}", kMaxSize,
           format_as(embeddings));
@@ -25,10 +21,34 @@ ModelReader::ModelReader(const ModelFile& file)
   spec_.context = size("context_length");
 }
 
-int64_t ModelReader::size(const std::string& key, std::optional<int64_t> fallback) const {
-  const int64_t value = fallback ? find<int64_t>(key).value_or(*fallback) : file_.metadata.get<int64_t>(full_key(key));
+int64_t ModelReader::checked_size(const std::string& key, int64_t value) const {
   require(value >= 1 && value <= kMaxSize, "{} should be from 1 to {}, but is {}", full_key(key), kMaxSize, value);
   return value;
+}
+
+int64_t ModelReader::size(const std::string& key, std::optional<int64_t> fallback) const {
+  return checked_size(key,
+                      fallback ? find<int64_t>(key).value_or(*fallback) : file_.metadata.get<int64_t>(full_key(key)));
+}
+
+int64_t ModelReader::size_or_zero(const std::string& key) const {
+  return find<int64_t>(key).value_or(0) == 0 ? 0 : size(key);
+}
+
+std::vector<int64_t> ModelReader::per_layer(const std::string& key) const {
+  constexpr int64_t kMaxListed = 4096;
+  if (!file_.metadata.is_array(full_key(key))) return {};
+  auto values = file_.metadata.get<std::vector<int64_t>>(full_key(key));
+  const int64_t layers = size("block_count");
+  require(std::ssize(values) == layers && layers <= kMaxListed,
+          "{} should have a value for each of the {} layers, up to {}, but has {}", full_key(key), layers, kMaxListed,
+          values.size());
+  return values;
+}
+
+int64_t ModelReader::layer_size(const std::string& key, int64_t layer, std::optional<int64_t> fallback) const {
+  const std::vector<int64_t> values = per_layer(key);
+  return values.empty() ? size(key, fallback) : checked_size(key, values[layer]);
 }
 
 float ModelReader::positive(const std::string& key, std::optional<float> fallback) const {
@@ -37,30 +57,27 @@ float ModelReader::positive(const std::string& key, std::optional<float> fallbac
   return value;
 }
 
-const FileTensor& ModelReader::take(const std::string& name, const Shape& shape) {
-  const auto entry = unread_.extract(name);
+FileTensor ModelReader::take(const std::string& name, const Shape& shape) {
+  auto entry = unread_.extract(name);
   require(!entry.empty(), "the tensor {} is missing", name);
-  const FileTensor& tensor = *entry.mapped();
+  FileTensor tensor = std::move(entry.mapped());
   require(tensor.shape == shape, "the tensor {} should be {}, but is {}", name, format_as(shape),
           format_as(tensor.shape));
   require(tensor.type != Type::I32, "the tensor {} should hold weights, but is i32", name);
   return tensor;
 }
 
-Weight ModelReader::keep(Variable variable) {
-  return spec_.weights.emplace_back(std::make_shared<Variable>(std::move(variable)));
+Weight ModelReader::keep(FileTensor tensor, Use use) {
+  return spec_.weights.emplace_back(
+      std::make_shared<Variable>(Variable{tensor.name, tensor.type, tensor.shape, use, std::move(tensor.read)}));
 }
 
-Weight ModelReader::matrix(const std::string& name, int64_t rows, int64_t columns, Use use) {
-  const FileTensor& tensor = take(name, {rows, columns});
-  return keep({.name = name, .type = tensor.type, .shape = tensor.shape, .use = use, .source = tensor.read});
+Weight ModelReader::tensor(const std::string& name, const Shape& shape, Use use) {
+  return keep(take(name, shape), use);
 }
 
-Weight ModelReader::vector(const std::string& name, int64_t size) {
-  const auto source = [read = take(name, {size}).read, size] {
-    return HostTensor::from(Type::F32, {size}, widen(read()));
-  };
-  return keep({.name = name, .shape = {size}, .source = source});
+Weight ModelReader::floats(const std::string& name, const Shape& shape, float factor) {
+  return keep(in_f32(take(name, shape), [factor](float value) { return value * factor; }));
 }
 
 std::vector<float> ModelReader::values(const std::string& name, int64_t size) {
@@ -68,9 +85,22 @@ std::vector<float> ModelReader::values(const std::string& name, int64_t size) {
 }
 
 Weight ModelReader::constant(const std::string& name, std::vector<float> values) {
-  const Shape shape{std::ssize(values)};
-  const HostTensor tensor = HostTensor::from(Type::F32, shape, std::move(values));
-  return keep({.name = name, .shape = shape, .source = [tensor] { return HostTensor(tensor); }});
+  return keep(constant_tensor(name, std::move(values)));
+}
+
+void ModelReader::split(const std::string& joined, std::initializer_list<Part> parts) {
+  for (const char* ending : {".weight", ".bias"}) {
+    if (!has(joined + ending) || has(parts.begin()->name + ending)) continue;
+    const FileTensor whole = std::move(unread_.extract(joined + ending).mapped());
+    int64_t total = 0, first = 0;
+    for (const Part& part : parts) total += part.rows;
+    require(row_count(whole) == total, "the tensor {} should have {} rows, but is {}", whole.name, total,
+            format_as(whole.shape));
+    for (const Part& part : parts) {
+      unread_[part.name + ending] = select_rows(whole, part.name + ending, {first, part.rows});
+      first += part.rows;
+    }
+  }
 }
 
 int ModelReader::add_state(const StateSpec& state) {

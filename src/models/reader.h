@@ -20,16 +20,35 @@ class ModelReader {
   std::optional<T> find(const std::string& key) const {
     return file_.metadata.find<T>(full_key(key));
   }
+  bool has_key(const std::string& key) const { return file_.metadata.contains(full_key(key)); }
   std::string full_key(const std::string& key) const { return prefix_ + key; }
 
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {}) const;  // from 1 to kMaxSize
+  int64_t size_or_zero(const std::string& key) const;                                // 0 if it is missing too
   float positive(const std::string& key, std::optional<float> fallback = {}) const;
 
+  // The key's value for each layer. Empty unless it holds an array.
+  std::vector<int64_t> per_layer(const std::string& key) const;
+  // A size that is either the same for all layers or listed for each.
+  int64_t layer_size(const std::string& key, int64_t layer, std::optional<int64_t> fallback = {}) const;
+
   bool has(const std::string& tensor) const { return unread_.contains(tensor); }
-  Weight matrix(const std::string& name, int64_t rows, int64_t columns, Use use = Use::matmul);
-  Weight vector(const std::string& name, int64_t size);              // F32, whatever it is stored as
+  Weight tensor(const std::string& name, const Shape& shape, Use use);
+  Weight matrix(const std::string& name, int64_t rows, int64_t columns, Use use = Use::matmul) {
+    return tensor(name, {rows, columns}, use);
+  }
+  Weight floats(const std::string& name, const Shape& shape, float factor = 1);  // F32, whatever it is stored as
+  Weight vector(const std::string& name, int64_t size) { return floats(name, {size}); }
   std::vector<float> values(const std::string& name, int64_t size);  // read at once
   Weight constant(const std::string& name, std::vector<float> values);
+  void ignore(const std::string& tensor) { unread_.erase(tensor); }
+
+  // If the file has JOINED.weight or JOINED.bias, its rows become those of these parts, in order.
+  struct Part {
+    std::string name;
+    int64_t rows;
+  };
+  void split(const std::string& joined, std::initializer_list<Part> parts);
 
   // Gives the state's index.
   int add_state(const StateSpec& state);
@@ -41,12 +60,13 @@ class ModelReader {
   ModelSpec finish();
 
  private:
-  const FileTensor& take(const std::string& name, const Shape& shape);
-  Weight keep(Variable variable);
+  FileTensor take(const std::string& name, const Shape& shape);
+  Weight keep(FileTensor tensor, Use use = Use::plain);
+  int64_t checked_size(const std::string& key, int64_t value) const;
 
   const ModelFile& file_;
   std::string prefix_;
-  std::map<std::string, const FileTensor*> unread_;
+  std::map<std::string, FileTensor> unread_;
   ModelSpec spec_;
 };
 

@@ -23,9 +23,12 @@ def relative_error():
 
 @pytest.fixture
 def logits(skerry, device, tmp_path):
-    def run(model, ids, batch=0, device=device):
+    def run(model, ids, batch=0, device=device, lengths=()):
         out = tmp_path / "logits.f32"
-        skerry("logits", model, "--ids", ",".join(map(str, ids)), "-o", out, "--batch", batch, "--device", device)
+        options = ["--batch", batch, "--device", device]
+        if lengths:
+            options += ["--lengths", ",".join(map(str, lengths))]
+        skerry("logits", model, "--ids", ",".join(map(str, ids)), "-o", out, *options)
         return np.fromfile(out, "<f4").reshape(len(ids), -1)
 
     return run
@@ -49,12 +52,18 @@ def peer_logits(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def synthetic(tmp_path_factory):
-    """Writes a GGUF file of two layers with random weights."""
+def synth():
+    """The module scripts/synth_gguf.py."""
     spec = importlib.util.spec_from_file_location("synth_gguf", HERE.parent.parent / "scripts" / "synth_gguf.py")
     synth = sys.modules["synth_gguf"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(synth)
     synth.POOL_WEIGHTS = 1 << 21
+    return synth
+
+
+@pytest.fixture(scope="session")
+def synthetic(synth, tmp_path_factory):
+    """Writes a GGUF file of two layers with random weights."""
 
     def write(
         mix, architecture="llama", width=512, heads=8, head_size=64, hidden=1024, tied=False, keys=(), vectors=()

@@ -36,7 +36,7 @@ TEST(ReadModel, RefusesBadSettingsByName) {
   expect_refused("llama.attention.value_length", 8, "llama.attention.value_length");
   expect_refused("llama.attention.layer_norm_rms_epsilon", NAN, "epsilon");
   expect_refused("llama.attention.sliding_window", -4, "llama.attention.sliding_window");
-  expect_refused("llama.expert_count", 8, "only dense models");
+  expect_refused("llama.attention.head_count_kv", std::vector{1, 1, 1}, "for each of the 2 layers");
   expect_refused("llama.rope.dimension_count", 18, "llama.rope.dimension_count");
   expect_refused("llama.rope.freq_base", -1.0f, "llama.rope.freq_base");
   expect_refused("llama.rope.scaling.type", std::string("longrope"), "'longrope'");

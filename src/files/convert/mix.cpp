@@ -26,7 +26,8 @@ bool mentions(std::string_view name, std::initializer_list<std::string_view> par
 // Norms, biases, routers, convolutions and position tables are small, and engines expect them in F32.
 bool is_projection(const FileTensor& tensor) {
   return tensor.shape.rank() > 1 && tensor.name.ends_with(".weight") &&
-         !mentions(tensor.name, {"_norm.", "ffn_gate_inp", "conv", "position_embd", "token_types", "patch_embd"});
+         !mentions(tensor.name,
+                   {"_norm.", "ffn_gate_inp", "conv", "position_embd", "token_types", "patch_embd", "cls."});
 }
 
 // The first and the last eighth of the layers, and every third one between them.
@@ -65,8 +66,9 @@ std::vector<Type> choose_types(const Mix& mix, const ModelFile& model) {
   const std::string_view head = head_name(model);
   std::vector<Type> types;
   for (const FileTensor& tensor : model.tensors) {
-    if (tensor.type == Type::I32) {
-      types.push_back(Type::I32);
+    // A model that was trained in MXFP4 gains nothing from another quantised type.
+    if (tensor.type == Type::I32 || (tensor.type == Type::MXFP4 && info(mix.usual).block_weights > 1)) {
+      types.push_back(tensor.type);
     } else if (!is_projection(tensor)) {
       types.push_back(Type::F32);
     } else {

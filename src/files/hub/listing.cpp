@@ -86,7 +86,7 @@ Selection select_checkpoint(const Listing& listing, const std::filesystem::path&
     std::ranges::copy_if(names, std::back_inserter(selection.files), [&](auto name) { return listing.contains(name); });
   };
   add_present({"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-               "chat_template.jinja"});
+               "chat_template.jinja", "modules.json", "1_Pooling/config.json"});
   // A tokenizer in an older form must not pass for no tokenizer at all.
   if (!listing.contains("tokenizer.json")) add_present({"tokenizer.model", "vocab.json", "vocab.txt"});
   for (const auto& [path, entry] : listing) {

@@ -1,26 +1,20 @@
 #include "files/safetensors/checkpoint.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
-#include <map>
 
 #include "files/file_checks.h"
 #include "files/hf_tokenizer.h"
-#include "files/safetensors/family.h"
-#include "files/safetensors/layout.h"
+#include "files/pooling.h"
+#include "files/safetensors/naming.h"
 
 namespace skerry::safetensors {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Older checkpoints also saved tables that follow from the config.
-bool is_parameter(std::string_view name) {
-  return !name.ends_with(".rotary_emb.inv_freq") && !name.ends_with(".attn.bias") && !name.ends_with(".masked_bias");
-}
-
-std::vector<FileTensor> read_all_tensors(const fs::path& folder) {
+std::vector<FileTensor> read_all_tensors(const fs::path& folder, const Family& family) {
+  const auto is_parameter = [&](std::string_view name) { return is_used(family, name); };
   if (fs::exists(folder / kSingleFile)) return read_tensors(folder / kSingleFile, is_parameter);
   require(fs::exists(folder / kIndexFile), "{}: the folder has neither {} nor {}", folder.string(), kSingleFile,
           kIndexFile);
@@ -30,45 +24,6 @@ std::vector<FileTensor> read_all_tensors(const fs::path& folder) {
     std::ranges::move(read_tensors(folder / shard, is_parameter), std::back_inserter(tensors));
   }
   return tensors;
-}
-
-struct Match {
-  const TensorRule* rule;
-  int64_t layer;  // -1 outside the layers
-  std::string name;
-};
-
-Match match(const Family& family, std::string_view full_name) {
-  std::string module(full_name.substr(full_name.starts_with(family.base) ? family.base.size() : 0));
-  const std::string ending = module.ends_with(".bias") ? ".bias" : module.ends_with(".weight") ? ".weight" : "";
-  module.resize(module.size() - ending.size());
-  int64_t layer = -1;
-  if (const size_t dot = module.find('.'); dot != std::string::npos) {
-    const char* digits = module.data() + dot + 1;
-    const char* end = std::from_chars(digits, module.data() + module.size(), layer).ptr;
-    if (layer >= 0) module.replace(dot + 1, end - digits, "#");
-  }
-  const auto rule = std::ranges::find(family.tensors, module, &TensorRule::checkpoint);
-  if (rule == family.tensors.end() || ending.empty()) {
-    fail("tensor {} is no part of a {} model", in_quotes(full_name), family.model_type);
-  }
-  std::string name = std::string(rule->gguf) + ending;
-  if (layer >= 0) name.replace(name.find('#'), 1, std::to_string(layer));
-  return {&*rule, layer, name};
-}
-
-void add_tensors(const Family& family, std::vector<FileTensor> stored, ModelFile& model) {
-  const std::string head_key = std::string(family.architecture) + ".attention.key_length";
-  const int64_t head_size = model.metadata.find<int64_t>(head_key).value_or(0);
-  std::multimap<std::pair<int64_t, const TensorRule*>, FileTensor> in_order_of_use;
-  for (FileTensor& tensor : stored) {
-    const Match found = match(family, tensor.name);
-    FileTensor translated = rearranged(std::move(tensor), found.rule->layout, head_size);
-    translated.name = found.name;
-    in_order_of_use.emplace(std::pair(found.layer, found.rule), std::move(translated));
-  }
-  for (auto& [place, tensor] : in_order_of_use) model.tensors.push_back(std::move(tensor));
-  require_unique_names(model.tensors);
 }
 
 // GGUF ties the head by leaving it out. As in `transformers`, a stored head that differs wins over the config.
@@ -106,6 +61,19 @@ std::string model_name(const fs::path& folder) {
   return repository.starts_with("models--") ? repository.substr(repository.rfind("--") + 2) : full.filename().string();
 }
 
+// A model that also has encoders keeps its text model's settings in an object of their own.
+Config with_text_settings(const Config& outer) {
+  constexpr std::string_view kText = "text_config.";
+  Config config = outer;
+  for (const auto& [key, value] : outer.entries()) {
+    if (key.starts_with(kText) && key != "text_config.model_type") config.set(key.substr(kText.size()), value);
+  }
+  for (const std::string& key : outer.nulls) {
+    if (key.starts_with(kText)) config.nulls.insert(key.substr(kText.size()));
+  }
+  return config;
+}
+
 struct Description {
   const Family* family;
   bool tied;
@@ -113,7 +81,7 @@ struct Description {
 
 Description read_description(const fs::path& folder, ModelFile& model) {
   const fs::path path = folder / "config.json";
-  const Config config = read_config(path);
+  const Config config = with_text_settings(read_config(path));
   return naming_file(path, [&] {
     const Family& family = find_family(config);
     model.metadata.set("general.architecture", std::string(family.architecture));
@@ -128,7 +96,7 @@ Description read_description(const fs::path& folder, ModelFile& model) {
 ModelFile open_checkpoint(const fs::path& folder) {
   ModelFile model{folder};
   const Description description = read_description(folder, model);
-  std::vector<FileTensor> stored = read_all_tensors(folder);
+  std::vector<FileTensor> stored = read_all_tensors(folder, *description.family);
   const int64_t vocabulary_size = naming_file(folder, [&] {
     add_tensors(*description.family, std::move(stored), model);
     const FileTensor* embeddings = model.find("token_embd.weight");
@@ -142,6 +110,8 @@ ModelFile open_checkpoint(const fs::path& folder) {
                      static_cast<uint32_t>(vocabulary_size));
   add_sampling_defaults(folder / "generation_config.json", model.metadata);
   add_tokenizer_metadata(folder, vocabulary_size, model.metadata);
+  add_pooling_metadata(folder, model.metadata);
+  if (description.family->finish != nullptr) naming_file(folder, [&] { description.family->finish(model); });
   return model;
 }
 

@@ -1,6 +1,7 @@
 // One entry for each model_type. Where a setting may be left out, its fallback is that of `transformers`.
 #include <algorithm>
 
+#include "files/derived_tensors.h"
 #include "files/file_checks.h"
 #include "files/safetensors/family.h"
 
@@ -21,6 +22,16 @@ std::vector<TensorRule> decoder_tensors(Layout query_and_key) {
       {"layers.#.mlp.gate_proj", "blk.#.ffn_gate"},
       {"layers.#.mlp.up_proj", "blk.#.ffn_up"},
       {"layers.#.mlp.down_proj", "blk.#.ffn_down"},
+      {"layers.#.mlp.gate", "blk.#.ffn_gate_inp"},
+      {"layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_gate_up_exps.weight"},
+      {"layers.#.mlp.experts.down_proj", "blk.#.ffn_down_exps.weight"},
+      {"layers.#.mlp.experts.#.gate_proj", "blk.#.ffn_gate_exps"},
+      {"layers.#.mlp.experts.#.up_proj", "blk.#.ffn_up_exps"},
+      {"layers.#.mlp.experts.#.down_proj", "blk.#.ffn_down_exps"},
+      {"layers.#.block_sparse_moe.gate", "blk.#.ffn_gate_inp"},
+      {"layers.#.block_sparse_moe.experts.#.w1", "blk.#.ffn_gate_exps"},
+      {"layers.#.block_sparse_moe.experts.#.w3", "blk.#.ffn_up_exps"},
+      {"layers.#.block_sparse_moe.experts.#.w2", "blk.#.ffn_down_exps"},
       {"norm", "output_norm"},
       {"lm_head", "output"},
   };
@@ -41,28 +52,10 @@ std::vector<TensorRule> gpt2_tensors() {
   };
 }
 
-struct DecoderFallbacks {
-  int64_t context;
-  int64_t kv_heads = 0;   // 0 for as many as there are heads
-  int64_t head_size = 0;  // 0 for the width shared among the heads
-};
-
-void decoder(Translation& t, DecoderFallbacks fallback) {
+void decoder(Translation& t, const DecoderFallbacks& fallback, double rope_base = 10000) {
   t.allow_only("hidden_act", {"silu", "swish"});
-  const uint32_t width = t.count("hidden_size"), heads = t.count("num_attention_heads");
-  const uint32_t head_size = t.count("head_dim", fallback.head_size == 0 ? width / heads : fallback.head_size);
-  const uint32_t context = t.count("max_position_embeddings", fallback.context);
-  if (fallback.kv_heads == 0 || t.config.nulls.contains("num_key_value_heads")) fallback.kv_heads = heads;
-  t.set("block_count", t.count("num_hidden_layers"));
-  t.set("context_length", context);
-  t.set("embedding_length", width);
-  t.set("feed_forward_length", t.count("intermediate_size"));
-  t.set("attention.head_count", heads);
-  t.set("attention.head_count_kv", t.count("num_key_value_heads", fallback.kv_heads));
-  t.set("attention.key_length", head_size);
-  t.set("attention.value_length", head_size);
-  t.set("attention.layer_norm_rms_epsilon", static_cast<float>(t.number("rms_norm_eps", 1e-6)));
-  translate_rope(t, head_size, context);
+  const uint32_t head_size = translate_sizes(t, fallback);
+  translate_rope(t, head_size, t.count("max_position_embeddings", fallback.context), {.base = rope_base});
 }
 
 // How many layers see only a window: those from `first` on, unless layer_types says otherwise.
@@ -76,13 +69,36 @@ int64_t sliding_layers(const Translation& t, int64_t first) {
 
 void llama(Translation& t) { decoder(t, {.context = 2048}); }
 
+// `window` is the fallback; 0 for none.
+void whole_model_window(Translation& t, int64_t window) {
+  const int64_t sliding = sliding_layers(t, 0);
+  if (sliding == 0 || (window == 0 && !t.config.contains("sliding_window"))) return;
+  require(sliding == t.count("num_hidden_layers"), "layer_types of more than one kind are not supported");
+  t.set("attention.sliding_window", t.count("sliding_window", window));
+}
+
 void mistral(Translation& t) {
   decoder(t, {.context = 131072, .kv_heads = 8});
-  const int64_t sliding = sliding_layers(t, 0);
-  if (sliding == 0) return;
-  require(sliding == t.count("num_hidden_layers"), "layer_types of more than one kind are not supported");
-  t.set("attention.sliding_window", t.count("sliding_window", 4096));
+  whole_model_window(t, 4096);
 }
+
+void mixtral(Translation& t) {
+  decoder(t, {.context = 131072, .kv_heads = 8, .epsilon = 1e-5}, 1e6);
+  whole_model_window(t, 0);
+  t.set("expert_count", t.count("num_local_experts", 8));
+  t.set("expert_used_count", t.count("num_experts_per_tok", 2));
+}
+
+void qwen3_moe(Translation& t) {
+  decoder(t, {.context = 32768, .kv_heads = 4});
+  t.allow_only("use_sliding_window", false);
+  require(t.config.find<bool>("norm_topk_prob").value_or(false), "norm_topk_prob is off, which is not supported");
+  t.set("expert_count", t.count("num_experts", t.count("num_local_experts", 128)));
+  t.set("expert_used_count", t.count("num_experts_per_tok", 8));
+  t.set("expert_feed_forward_length", t.count("moe_intermediate_size", 768));
+}
+
+void separate_halves(ModelFile& model) { separate_gates(model, GateRows::first_half); }
 
 template <int64_t kHeadSize>
 void qwen(Translation& t) {
@@ -111,12 +127,21 @@ const Family& find_family(const Config& config) {
   static const std::vector<Family> families = {
       {"llama", "llama", "model.", false, decoder_tensors(Layout::split_halves), llama},
       {"mistral", "llama", "model.", false, decoder_tensors(Layout::split_halves), mistral},
+      {"mixtral", "llama", "model.", false, decoder_tensors(Layout::split_halves), mixtral, {}, separate_halves},
       {"qwen2", "qwen2", "model.", false, decoder_tensors(Layout::same), qwen<0>},
       {"qwen3", "qwen3", "model.", false, decoder_tensors(Layout::same), qwen<128>},
+      {"qwen3_moe", "qwen3moe", "model.", false, decoder_tensors(Layout::same), qwen3_moe, {}, separate_halves},
       {"gpt2", "gpt2", "transformer.", true, gpt2_tensors(), gpt2},
+      gemma3_family("gemma3"),
+      gemma3_family("gemma3_text"),
+      gemma4_family("gemma4"),
+      gemma4_family("gemma4_text"),
+      gpt_oss_family(),
+      bert_family(),
   };
+  const bool is_mxfp4 = config.find<std::string>("quantization_config.quant_method") == "mxfp4";
   for (const char* key : {"quantization_config", "quantization", "compression_config"}) {
-    require(!config.contains(key), "it has a {}; use the unquantised checkpoint, or a GGUF file", key);
+    require(is_mxfp4 || !config.contains(key), "it has a {}; use the unquantised checkpoint, or a GGUF file", key);
   }
   const auto type = config.get<std::string>("model_type");
   const auto family = std::ranges::find(families, type, &Family::model_type);

@@ -12,11 +12,15 @@ namespace skerry::safetensors {
 // How a checkpoint's values are arranged, against GGUF's.
 enum class Layout {
   same,
-  transposed,    // a Conv1D's matrix
+  transposed,    // a Conv1D's matrix, or each expert's
   split_halves,  // RoPE pairs row i of a head with row i + size / 2, where GGUF's llama pairs 2i with 2i + 1
+  less_one,      // a norm that multiplies by one plus its weight
+  before_softplus,
+  depthwise,  // [channels, 1, taps], where GGUF has no middle axis
 };
 
-// Names a module, which is a tensor's name less ".weight" or ".bias". In both, # stands for the layer's number.
+// Names a module, which is a tensor's name less ".weight" or ".bias", or else a whole tensor. In both, # stands for
+// the layer's number. A second # stands for an expert's, and those tensors are stacked.
 struct TensorRule {
   std::string_view checkpoint, gguf;
   Layout layout = Layout::same;
@@ -52,12 +56,40 @@ struct Family {
   bool tied_by_default;
   std::vector<TensorRule> tensors;
   void (*translate)(Translation&);
+  std::vector<std::string_view> unused = {};  // how the names of tensors that are left out start
+  void (*finish)(ModelFile&) = nullptr;       // gets the whole translated model
 };
 
 // The family of a config.json. An unknown one, or a quantised checkpoint, is an Error.
 const Family& find_family(const Config& config);
 
+Family bert_family();
+Family gemma3_family(std::string_view model_type);
+Family gemma4_family(std::string_view model_type);
+Family gpt_oss_family();
+
+struct DecoderFallbacks {
+  int64_t context;
+  int64_t kv_heads = 0;   // 0 for as many as there are heads
+  int64_t head_size = 0;  // 0 for the width shared among the heads
+  int64_t heads = 0;      // 0 where it is required
+  double epsilon = 1e-6;
+};
+
+// Carries over the sizes that every decoder has, and gives the head size.
+uint32_t translate_sizes(Translation& translation, DecoderFallbacks fallback);
+
+// Whether each layer sees only a window: as layer_types says, or else all but every `period`th.
+std::vector<bool> sliding_pattern(const Translation& translation, int64_t period);
+// Carries that over, as a period where it has one: not every reader takes a list.
+void set_sliding_pattern(Translation& translation, int64_t period);
+
+struct RopeSource {
+  double base = 10000;
+  std::string object = {};  // the start of the settings' keys, where it is not the usual one
+};
+
 // Carries over RoPE's base and scaling, in the spelling of transformers 4 or 5.
-void translate_rope(Translation& translation, uint32_t head_size, uint32_t context);
+void translate_rope(Translation& translation, uint32_t head_size, uint32_t context, const RopeSource& source = {});
 
 }  // namespace skerry::safetensors

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
+#include "files/derived_tensors.h"
 #include "files/file_checks.h"
 
 namespace skerry::safetensors {
@@ -31,10 +33,19 @@ void transpose(const std::byte* in, int64_t rows, int64_t columns, std::byte* ou
   }
 }
 
-HostTensor transposed(const HostTensor& matrix) {
-  const int64_t rows = matrix.shape[0], columns = matrix.shape[1];
-  const auto routine = info(matrix.type).block_bytes == 4 ? transpose<4> : transpose<2>;
-  return copy_of(matrix, {columns, rows}, [&](std::byte* out) { routine(matrix.bytes.data(), rows, columns, out); });
+Shape with_last_axes_swapped(Shape shape) {
+  std::swap(shape[-1], shape[-2]);
+  return shape;
+}
+
+HostTensor transposed(const HostTensor& matrices) {
+  const int64_t rows = matrices.shape[-2], columns = matrices.shape[-1];
+  const auto routine = info(matrices.type).block_bytes == 4 ? transpose<4> : transpose<2>;
+  return copy_of(matrices, with_last_axes_swapped(matrices.shape), [&](std::byte* out) {
+    for (size_t at = 0; at < matrices.bytes.size(); at += byte_size(matrices.type, rows * columns)) {
+      routine(&matrices.bytes[at], rows, columns, out + at);
+    }
+  });
 }
 
 HostTensor halves_interleaved(const HostTensor& tensor, int64_t head_size) {
@@ -47,11 +58,7 @@ HostTensor halves_interleaved(const HostTensor& tensor, int64_t head_size) {
   });
 }
 
-HostTensor widened(const HostTensor& tensor) {
-  std::vector<float> values(tensor.shape.elements());
-  unpack(tensor.type, tensor.bytes.data(), values);
-  return HostTensor::from(Type::F32, tensor.shape, std::move(values));
-}
+float softplus(float x) { return std::max(x, 0.0f) + std::log1p(std::exp(-std::abs(x))); }
 
 // Early writers did not pad the header, so their data can start at any byte.
 HostTensor aligned(const HostTensor& tensor) {
@@ -65,19 +72,22 @@ FileTensor rearranged(FileTensor stored, Layout layout, int64_t head_size) {
   const bool is_vector = stored.shape.rank() == 1;
   if (layout == Layout::transposed && is_vector) layout = Layout::same;
   if (layout == Layout::transposed) {
-    require(stored.shape.rank() == 2, "tensor {} should be a matrix, but is {}", in_quotes(stored.name), stored.shape);
-    stored.shape = {stored.shape[1], stored.shape[0]};
+    stored.shape = with_last_axes_swapped(stored.shape);
   } else if (layout == Layout::split_halves) {
     require(stored.shape[0] % head_size == 0, "tensor {} has {} rows, which are not whole heads of {}",
             in_quotes(stored.name), stored.shape[0], head_size);
+  } else if (layout == Layout::depthwise) {
+    stored.shape = {stored.shape.rows(), stored.shape[-1]};
   }
-  if (is_vector) stored.type = Type::F32;
-  stored.read = [=, read = std::move(stored.read)] {
-    const HostTensor values = is_vector ? widened(read()) : read();
+  stored.read = [layout, head_size, shape = stored.shape, read = std::move(stored.read)] {
+    HostTensor values = read();
     if (layout == Layout::transposed) return transposed(values);
+    values.shape = shape;
     return layout == Layout::split_halves ? halves_interleaved(values, head_size) : aligned(values);
   };
-  return stored;
+  if (layout == Layout::less_one) return in_f32(std::move(stored), [](float x) { return x + 1; });
+  if (layout == Layout::before_softplus) return in_f32(std::move(stored), softplus);
+  return is_vector && stored.type != Type::I32 ? in_f32(std::move(stored)) : stored;
 }
 
 }  // namespace skerry::safetensors

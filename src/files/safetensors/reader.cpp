@@ -28,6 +28,9 @@ void flatten(const json& object, const std::string& prefix, Config& config) {
     if (value.is_array() && std::ranges::all_of(value, &json::is_string)) {
       config.set(key, value.get<std::vector<std::string>>());
     }
+    if (value.is_array() && !value.empty() && std::ranges::all_of(value, &json::is_number_integer)) {
+      config.set(key, value.get<std::vector<int64_t>>());
+    }
     if (value.is_object()) {
       config.set(key, true);
       flatten(value, key + ".", config);
@@ -50,6 +53,7 @@ Type type_in(const json& entry, std::string_view tensor) {
   if (name == "F32") return Type::F32;
   if (name == "F16") return Type::F16;
   if (name == "BF16") return Type::BF16;
+  if (name == "U8" && (tensor.ends_with("_blocks") || tensor.ends_with("_scales"))) return Type::I32;
   fail("tensor {} has the type {}; only F32, F16 and BF16 are supported", in_quotes(tensor), in_quotes(name));
 }
 
@@ -58,6 +62,10 @@ DeclaredTensor declare(const std::string& name, const json& entry) {
   const std::vector<uint64_t> range = sizes_in(entry, "data_offsets", name);
   if (range.size() != 2 || range[0] > range[1]) fail("tensor {} has impossible data_offsets", in_quotes(name));
   DeclaredTensor tensor{name, type, checked_shape(name, type, sizes_in(entry, "shape", name)), range[0]};
+  if (type == Type::I32) {
+    if (tensor.shape[-1] % sizeof(int32_t) != 0) tensor.shape = {tensor.shape.elements()};
+    tensor.shape[-1] /= sizeof(int32_t);
+  }
   if (tensor.bytes() != range[1] - range[0]) {
     fail("tensor {} needs {} bytes for {} {}, but is given {}", in_quotes(name), tensor.bytes(), type, tensor.shape,
          range[1] - range[0]);

@@ -16,7 +16,7 @@ inline constexpr const char* kSingleFile = "model.safetensors";
 inline constexpr const char* kIndexFile = "model.safetensors.index.json";
 
 // A JSON file of settings. The members of an object have keys like "rope_scaling.factor", and the object itself is
-// `true`. Arrays are kept only if they hold strings.
+// `true`. Arrays are kept only if they hold strings or integers.
 struct Config : Metadata {
   std::set<std::string, std::less<>> nulls;  // keys that are given as null, which are otherwise missing
 };
@@ -26,7 +26,8 @@ Config read_config(const std::filesystem::path& path);
 // The names of the files that an index lists.
 std::set<std::string> read_index(const std::filesystem::path& path);
 
-// The tensors of one file that are wanted. The others may be of any type.
+// The tensors of one file that are wanted. The others may be of any type. The bytes of MXFP4's blocks and scales
+// are given four at a time as I32, in one row where four does not divide theirs.
 std::vector<FileTensor> read_tensors(const std::filesystem::path& path,
                                      const std::function<bool(std::string_view name)>& wanted);
 

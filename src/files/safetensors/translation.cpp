@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "files/derived_tensors.h"
 #include "files/file_checks.h"
 #include "files/safetensors/family.h"
 
@@ -20,12 +21,11 @@ void add_frequency_divisors(Translation& t, const std::string& scaling, double b
     const double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
     divisors[pair] = static_cast<float>(1 / (kept + (1 - kept) / factor));
   }
-  const HostTensor values = HostTensor::from(Type::F32, {head_size / 2}, std::move(divisors));
-  t.model.tensors.push_back({"rope_freqs.weight", values.type, values.shape, [values] { return HostTensor(values); }});
+  t.model.tensors.push_back(constant_tensor("rope_freqs.weight", std::move(divisors)));
 }
 
 void translate_yarn(Translation& t, const std::string& scaling, uint32_t context, uint32_t trained_context) {
-  t.allow_only(scaling + "truncate", true);
+  t.set("rope.scaling.yarn_truncate", t.config.find<bool>(scaling + "truncate").value_or(true));
   const double factor = t.number(scaling + "factor", static_cast<double>(context) / trained_context);
   require(factor >= 1, "{}factor should be 1 or more, but is {}", scaling, factor);
   t.set("rope.scaling.factor", static_cast<float>(factor));
@@ -67,18 +67,58 @@ void Translation::allow_only(std::string_view key, double value) const {
   require(given == value, "{} is {}, but only {} is supported", key, given, value);
 }
 
-void translate_rope(Translation& t, uint32_t head_size, uint32_t context) {
+uint32_t translate_sizes(Translation& t, DecoderFallbacks fallback) {
+  const uint32_t width = t.count("hidden_size"), heads = t.count("num_attention_heads", fallback.heads);
+  const uint32_t head_size = t.count("head_dim", fallback.head_size == 0 ? width / heads : fallback.head_size);
+  if (fallback.kv_heads == 0 || t.config.nulls.contains("num_key_value_heads")) fallback.kv_heads = heads;
+  t.set("block_count", t.count("num_hidden_layers"));
+  t.set("context_length", t.count("max_position_embeddings", fallback.context));
+  t.set("embedding_length", width);
+  t.set("feed_forward_length", t.count("intermediate_size"));
+  t.set("attention.head_count", heads);
+  t.set("attention.head_count_kv", t.count("num_key_value_heads", fallback.kv_heads));
+  t.set("attention.key_length", head_size);
+  t.set("attention.value_length", head_size);
+  t.set("attention.layer_norm_rms_epsilon", static_cast<float>(t.number("rms_norm_eps", fallback.epsilon)));
+  return head_size;
+}
+
+std::vector<bool> sliding_pattern(const Translation& t, int64_t period) {
+  constexpr size_t kMaxLayers = 4096;
+  const size_t layers = t.count("num_hidden_layers");
+  const std::span<const std::string> kinds = t.config.strings("layer_types");
+  require(layers <= kMaxLayers, "num_hidden_layers should be at most {}, but is {}", kMaxLayers, layers);
+  require(kinds.empty() || kinds.size() == layers, "layer_types has {} entries for {} layers", kinds.size(), layers);
+  std::vector<bool> slides(layers);
+  for (size_t i = 0; i < layers; ++i) {
+    slides[i] = kinds.empty() ? (i + 1) % period != 0 : kinds[i] == "sliding_attention";
+    require(kinds.empty() || slides[i] || kinds[i] == "full_attention", "layer_types has an unknown kind for layer {}",
+            i);
+  }
+  return slides;
+}
+
+void set_sliding_pattern(Translation& t, int64_t period) {
+  const std::vector<bool> slides = sliding_pattern(t, period);
+  const auto found = static_cast<uint32_t>(std::find(slides.begin(), slides.end(), false) - slides.begin() + 1);
+  bool repeats = true;
+  for (size_t i = 0; i < slides.size(); ++i) repeats &= slides[i] == ((i + 1) % found != 0);
+  t.set("attention.sliding_window_pattern", repeats ? Metadata::Value(found) : Metadata::Value(slides));
+}
+
+void translate_rope(Translation& t, uint32_t head_size, uint32_t context, const RopeSource& source) {
   constexpr uint32_t kMaxHeadSize = 1 << 16;
   require(head_size % 2 == 0 && head_size <= kMaxHeadSize, "head_dim should be even and at most {}, but is {}",
           kMaxHeadSize, head_size);
-  const std::string scaling = t.config.contains("rope_scaling") ? "rope_scaling." : "rope_parameters.";
+  const std::string usual = t.config.contains("rope_scaling") ? "rope_scaling." : "rope_parameters.";
+  const std::string scaling = source.object.empty() ? usual : source.object;
   for (const char* layers : {"full_attention", "sliding_attention"}) {
     require(!t.config.contains(scaling + layers), "{}{} is not supported", scaling, layers);
   }
   t.allow_only("rope_interleaved", false);
   t.allow_only("partial_rotary_factor", 1);
   t.allow_only(scaling + "partial_rotary_factor", 1);
-  const double base = t.number(scaling + "rope_theta", t.number("rope_theta", 10000));
+  const double base = t.number(scaling + "rope_theta", t.number("rope_theta", source.base));
   t.set("rope.freq_base", static_cast<float>(base));
   t.set("rope.dimension_count", head_size);
 

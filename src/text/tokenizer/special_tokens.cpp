@@ -19,7 +19,7 @@ constexpr std::string_view kTurnEnders[] = {
 // These count only as added tokens: Qwen learnt "</s>" from web pages.
 constexpr std::string_view kAddedTurnOpeners[] = {"<s>",     "<bos>",           "<|turn>",         "[INST]",
                                                   "[/INST]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"};
-constexpr std::string_view kAddedTurnEnders[] = {"</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]"};
+constexpr std::string_view kAddedTurnEnders[] = {"</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]", "<|tool_response>"};
 
 bool is_enclosed(std::string_view text, std::string_view open, std::string_view close) {
   return text.starts_with(open) && text.ends_with(close);

@@ -23,9 +23,9 @@ auto find_scheme(const Metadata& metadata) {
   require(metadata.contains(keys::kModel), "the model has no tokenizer: the key {} is missing", keys::kModel);
   const auto name = metadata.get<std::string>(keys::kModel);
   if (name == "gpt2") return make_byte_level;
-  if (name == "llama") return make_sentencepiece;
-  require(name == "bert", "the tokenizer {} is not supported; {} should be gpt2, llama or bert", in_quotes(name),
-          keys::kModel);
+  if (name == "llama" || name == "gemma4") return make_sentencepiece;
+  require(name == "bert", "the tokenizer {} is not supported; {} should be gpt2, llama, gemma4 or bert",
+          in_quotes(name), keys::kModel);
   return make_wordpiece;
 }
 

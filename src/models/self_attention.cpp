@@ -1,0 +1,54 @@
+#include "models/self_attention.h"
+
+namespace skerry {
+
+SelfAttention::SelfAttention(ModelReader& reader, const std::string& prefix, const Dimensions& size,
+                             const SelfAttentionOptions& options, const SelfAttention* cache_of)
+    : rope_pairs_(options.rope_pairs),
+      attention_(cache_of != nullptr ? cache_of->attention_
+                                     : CachedAttention(reader, size, options.window, options.scale)) {
+  const int64_t q_rows = size.heads * size.head_size, kv_rows = size.kv_heads * size.head_size;
+  const std::string name = prefix + "attn_";
+  reader.split(name + "qkv", {{name + "q", q_rows}, {name + "k", kv_rows}, {name + "v", kv_rows}});
+  q_.emplace(reader, name + "q", q_rows, size.width);
+  if (options.head_norms) q_norm_.emplace(reader, name + "q_norm", size.head_size);
+  if (cache_of != nullptr) {
+    for (const char* unused : {"k.weight", "v.weight", "k_norm.weight"}) reader.ignore(name + unused);
+  } else {
+    k_.emplace(reader, name + "k", kv_rows, size.width);
+    if (options.head_norms) k_norm_.emplace(reader, name + "k_norm", size.head_size);
+    if (!options.value_norm || reader.has(name + "v.weight")) v_.emplace(reader, name + "v", kv_rows, size.width);
+    if (options.value_norm) value_epsilon_ = RmsNorm::read_epsilon(reader);
+  }
+  if (reader.has(name + "sinks.weight")) sinks_ = reader.vector(name + "sinks.weight", size.heads);
+  out_.emplace(reader, name + "output", size.width, q_rows);
+}
+
+Tensor SelfAttention::operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last) const {
+  const auto project = [&](const std::optional<Linear>& matrix) {
+    return matrix ? attention_.split_heads((*matrix)(batch, x)) : Tensor();
+  };
+  const auto rotate = [&](const Tensor& heads, const std::optional<RmsNorm>& norm) {
+    return heads ? rope(norm ? (*norm)(batch, heads) : heads, angles, rope_pairs_) : Tensor();
+  };
+  const Tensor q = project(q_), k = project(k_);
+  Tensor v = v_ ? project(v_) : k;
+  if (value_epsilon_) v = rms_norm(v, *value_epsilon_);
+  const Tensor attended =
+      attention_(batch, rotate(q, q_norm_), rotate(k, k_norm_), v, sinks_ ? batch.use(sinks_) : Tensor());
+  return (*out_)(batch, last ? batch.keep_wanted(attended) : attended);
+}
+
+Windows::Windows(const ModelReader& reader, int64_t period) : period_(period) {
+  const std::string size = "attention.sliding_window", pattern = size + "_pattern";
+  size_ = reader.size_or_zero(size);
+  listed_ = reader.per_layer(pattern);
+  if (listed_.empty() && reader.has_key(pattern)) period_ = reader.size(pattern);
+}
+
+int32_t Windows::of(int64_t layer) const {
+  const bool slides = listed_.empty() ? period_ == 0 || (layer + 1) % period_ != 0 : listed_[layer] != 0;
+  return slides ? size_ : 0;
+}
+
+}  // namespace skerry
