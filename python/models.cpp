@@ -71,6 +71,8 @@ void bind_options(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("max_tokens", &GenerateOptions::max_tokens)
       .def_rw("stop", &GenerateOptions::stop)
+      .def_rw("json_schema", &GenerateOptions::json_schema)
+      .def_rw("grammar", &GenerateOptions::grammar)
       .def_ro("sampling", &GenerateOptions::sampling);
   nb::class_<Prompt>(module, "Prompt")
       .def(nb::init<std::vector<Token>>(), "tokens"_a)

@@ -24,6 +24,7 @@ skerry_tests(check check)
 skerry_tests(files files)
 skerry_tests(tokenizer text)
 skerry_tests(chat text)
+skerry_tests(grammar text)
 skerry_tests(engine engine)
 skerry_tests(api library)
 

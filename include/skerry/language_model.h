@@ -31,7 +31,8 @@ struct Prompt {
 struct GenerateOptions {
   int max_tokens = std::numeric_limits<int>::max();
   SamplingOptions sampling;
-  std::vector<std::string> stop;  // the answer ends before any of these
+  std::vector<std::string> stop;     // the answer ends before any of these
+  std::string json_schema, grammar;  // the answer obeys the one that is not empty. The grammar is GBNF
 };
 
 struct Generation : Completion {

@@ -27,6 +27,8 @@ class Options(TypedDict, total=False):
     seed: int | None
     logit_bias: Mapping[int, float] | None
     ignore_eos: bool
+    json_schema: JsonObject | None
+    grammar: str | None
     tools: Sequence[JsonObject] | None
     template_variables: JsonObject | None
 
@@ -42,6 +44,8 @@ def _convert(options: Mapping[str, object]) -> _core.GenerateOptions:
             raise TypeError(f"there is no option named {name!r}; these are: {', '.join(Options.__annotations__)}")
         if value is None:
             continue
+        if name == "json_schema":
+            value = _json(value)
         target = converted if hasattr(converted, name) else converted.sampling
         try:
             setattr(target, name, [value] if name == "stop" and isinstance(value, str) else value)

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "api/loading.h"
+#include "text/grammar/grammar.h"
 
 namespace skerry {
 namespace {
@@ -68,6 +69,7 @@ std::optional<std::string> Stream::poll() {
   Pending& request = *handle_->request;
   const std::string& text = request.generation.text;
   if (request.read == text.size() && !request.finished) handle_->model->step();
+  require(request.generation.error.empty(), "{}", request.generation.error);
   if (request.read == text.size() && request.finished) return std::nullopt;
   return text.substr(std::exchange(request.read, text.size()));
 }
@@ -127,12 +129,15 @@ Stream LanguageModel::stream(Prompt prompt, const GenerateOptions& options) cons
     static_cast<Completion&>(request->generation) = completion;
     request->finished = true;
   };
+  const bool constrained = !options.json_schema.empty() || !options.grammar.empty();
+  auto grammar = constrained ? state_->engine->grammars().get(options.json_schema, options.grammar) : nullptr;
   const std::lock_guard lock(state_->turn);
   request->id = state_->engine->add({.prompt = std::move(prompt.tokens),
                                      .max_tokens = options.max_tokens,
                                      .sampling = options.sampling,
                                      .stop = options.stop,
                                      .starts_text = prompt.starts_text,
+                                     .grammar = std::move(grammar),
                                      .on_text = [request](std::string_view text) { request->generation.text += text; },
                                      .on_finish = on_finish});
   state_->pending.push_back(request);

@@ -62,6 +62,7 @@ Answer Responder::answer(std::vector<Token> prompt, const std::atomic<bool>& int
   write_out("\n");
 
   const Completion& done = answer.completion;
+  require(done.error.empty(), "{}", done.error);
   total_.prompt_tokens += done.prompt_tokens;
   total_.reused_tokens += done.reused_tokens;
   total_.tokens.insert(total_.tokens.end(), done.tokens.begin(), done.tokens.end());

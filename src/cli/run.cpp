@@ -10,6 +10,7 @@
 #include "cli/model_options.h"
 #include "cli/responder.h"
 #include "cli/text_file.h"
+#include "text/grammar/grammar.h"
 
 namespace skerry::cli {
 namespace {
@@ -39,6 +40,10 @@ class Run : public Command {
     options.add("-r,--stop,--reverse-prompt", answers_.request.stop,
                 "End the answer before this text; may be repeated");
     declare_sampling(options, answers_.request.sampling);
+    options.add("-j,--json-schema", schema_, "Answer in JSON that obeys this schema; {} for any").value_name("JSON");
+    options.add("--json-schema-file", schema_file_, "The same, from a file").value_name("FILE");
+    options.add("--grammar", grammar_, "Answer in this GBNF grammar").value_name("GBNF");
+    options.add("--grammar-file", grammar_file_, "The same, from a file").value_name("FILE");
     options.add("--draft", draft_, "How to draft tokens ahead").choices({"none"});
     options.add("--stats", statistics_file_, "Write the run's counts to this file as JSON").value_name("FILE");
   }
@@ -49,11 +54,14 @@ class Run : public Command {
     }
     if (max_tokens_ >= 0) answers_.request.max_tokens = max_tokens_;
     if (template_file_) answers_.template_source = read_saved_text(*template_file_);
+    if (schema_file_) schema_ = read_saved_text(*schema_file_);
+    if (grammar_file_) grammar_ = read_saved_text(*grammar_file_);
     const std::optional<std::string> prompt = read_prompt();
     // Appending finds a bad path before the work is done, and spares an old file if the run fails.
     if (statistics_file_) write_statistics("", std::ios::app);
 
     const std::unique_ptr<Engine> engine = model_.load();
+    if (!schema_.empty() || !grammar_.empty()) answers_.request.grammar = engine->grammars().get(schema_, grammar_);
     Responder responder(*engine, answers_);
     prompt ? answer_once(responder, *prompt) : chat(responder);
     if (statistics_file_) write_statistics(responder.statistics() + "\n", std::ios::trunc);
@@ -89,7 +97,8 @@ class Run : public Command {
 
   ModelChoice model_;
   Responder::Options answers_;
-  std::optional<std::string> prompt_, file_, template_file_, statistics_file_;
+  std::optional<std::string> prompt_, file_, template_file_, statistics_file_, schema_file_, grammar_file_;
+  std::string schema_, grammar_;
   int max_tokens_ = -1;
   std::string draft_ = "none";
 };

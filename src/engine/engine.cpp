@@ -5,6 +5,7 @@
 
 #include "base/math.h"
 #include "engine/fit.h"
+#include "engine/reservation.h"
 #include "engine/scheduler.h"
 #include "engine/step_plan.h"
 
@@ -38,6 +39,8 @@ void report_finish(Sequence& sequence) {
       .tokens = {sequence.tokens.end() - sequence.drawn(), sequence.tokens.end()},
       .prompt_seconds = seconds(sequence.first_token - sequence.added),
       .generation_seconds = seconds(sequence.last_token - sequence.first_token),
+      .stop_string = std::string(sequence.text ? sequence.text->stop_string() : ""),
+      .error = sequence.error,
   });
 }
 
@@ -52,16 +55,15 @@ struct Engine::State {
         fit(fit_model(*model, device->info(), device->fusions(), options)),
         cache(model->spec(), fit.options),
         plans(*model, cache, *device),
-        scheduler(fit.options) {
-    for (const auto* variables : {&model->spec().weights, &cache.variables()}) {
-      for (const Weight& variable : *variables) load_variable(*variable, *device);
-    }
-  }
+        scheduler(fit.options) {}
 
+  void alloc();
+  void commit(const Progress& progress);
   void check(const Request& request) const;
   std::unique_ptr<Sequence> start(Request request);
   void deliver(const Chunk& chunk, StepPlan& plan, int end_row);
-  void accept(Sequence& sequence, int32_t token);
+  void accept(Sequence& sequence, int32_t token, std::span<const TokenLogprob> logprobs);
+  void constrain(Sequence& sequence, int32_t token);
   void report_finished();
 
   ModelFile file;
@@ -73,7 +75,31 @@ struct Engine::State {
   PlanCache plans;
   Scheduler scheduler;
   RequestId last_id = 0;
+  LoadStep loaded = LoadStep::fit;
+  Reservation reservation;
+  std::once_flag grammars_made;
+  std::optional<GrammarCache> grammars;
 };
+
+void Engine::State::alloc() {
+  for (const Weight& variable : cache.variables()) load_variable(*variable, *device);
+  reservation.hold(*device, fit.weight_bytes + fit.working_bytes);
+  loaded = LoadStep::alloc;
+}
+
+void Engine::State::commit(const Progress& progress) {
+  size_t done = 0;
+  for (const Weight& weight : model->spec().weights) {
+    const size_t bytes = total_bytes({&weight, 1});
+    reservation.release(bytes);
+    load_variable(*weight, *device);
+    if (progress) progress("weights", done += bytes, fit.weight_bytes);
+  }
+  for (const Weight& variable : cache.variables()) load_variable(*variable, *device);
+  reservation = {};
+  if (loaded == LoadStep::alloc) plans.get(fit.largest);  // which takes over the working memory
+  loaded = LoadStep::commit;
+}
 
 void Engine::State::check(const Request& request) const {
   require(!request.prompt.empty(), "the prompt has no tokens");
@@ -85,6 +111,12 @@ void Engine::State::check(const Request& request) const {
   }
   require(request.max_tokens >= 0, "max_tokens should be at least 0, but is {}", request.max_tokens);
   require(request.logits_from >= 0, "logits_from should be at least 0, but is {}", request.logits_from);
+  require(request.alternatives >= 0 && request.alternatives <= Request::kMaxAlternatives,
+          "the number of likeliest tokens should be from 0 to {}, but is {}", Request::kMaxAlternatives,
+          request.alternatives);
+  if (const auto& limit = request.reasoning_limit) {
+    require(limit->closer >= 0 && limit->closer < vocabulary, "there is no token {} to close reasoning", limit->closer);
+  }
 }
 
 std::unique_ptr<Sequence> Engine::State::start(Request request) {
@@ -102,8 +134,12 @@ std::unique_ptr<Sequence> Engine::State::start(Request request) {
     sequence->sampler.emplace(request.sampling, file.metadata,
                               Sampler::Limits{model->spec().vocabulary, longest, sequence->end_tokens});
     sequence->sampler->observe(sequence->tokens);
+    sequence->constraint = Constraint(request);
     if (request.on_text || !request.stop.empty()) {
-      sequence->text.emplace(tokenizer.get(), TextStreamOptions{request.stop, request.starts_text});
+      // A space that a grammar asks for is part of the answer.
+      sequence->text.emplace(tokenizer.get(), TextStreamOptions{.stop = request.stop,
+                                                                .starts_text = request.starts_text && !request.grammar,
+                                                                .shown = request.shown});
     }
   }
   sequence->request = std::move(request);
@@ -122,13 +158,26 @@ void Engine::State::deliver(const Chunk& chunk, StepPlan& plan, int end_row) {
   sequence.last_token = Sequence::Clock::now();
   if (sequence.drawn() == 0) sequence.first_token = sequence.last_token;
   if (chunk.draws) {
-    accept(sequence, plan.drawn(end_row - 1));
+    const Request& request = sequence.request;
+    accept(sequence, plan.drawn(end_row - 1),
+           request.on_logprobs ? plan.logprobs(end_row - 1, request.alternatives) : std::vector<TokenLogprob>());
   } else {
     scheduler.finish(sequence, FinishReason::max_tokens);
   }
 }
 
-void Engine::State::accept(Sequence& sequence, int32_t token) {
+// A grammar that fails ends only its own request.
+void Engine::State::constrain(Sequence& sequence, int32_t token) {
+  try {
+    sequence.constraint.accept(token);
+    if (sequence.constraint.complete()) scheduler.finish(sequence, FinishReason::end_token);
+  } catch (const Error& error) {
+    sequence.error = error.what();
+    scheduler.finish(sequence, FinishReason::cancelled);
+  }
+}
+
+void Engine::State::accept(Sequence& sequence, int32_t token, std::span<const TokenLogprob> logprobs) {
   sequence.tokens.push_back(token);
   sequence.sampler->observe(sequence.tokens);
   std::string text;
@@ -138,9 +187,11 @@ void Engine::State::accept(Sequence& sequence, int32_t token) {
     text = sequence.text->push(token);
     if (sequence.text->stopped()) scheduler.finish(sequence, FinishReason::stop_string);
   }
+  if (!sequence.finished) constrain(sequence, token);
   if (sequence.drawn() == sequence.request.max_tokens) scheduler.finish(sequence, FinishReason::max_tokens);
   if (sequence.length() > fit.options.context) scheduler.finish(sequence, FinishReason::context_full);
   if (sequence.request.on_token) sequence.request.on_token(token);
+  if (sequence.request.on_logprobs) sequence.request.on_logprobs(logprobs);
   send_text(sequence, text);
 }
 
@@ -148,12 +199,31 @@ void Engine::State::report_finished() {
   while (const std::unique_ptr<Sequence> sequence = scheduler.take_finished()) report_finish(*sequence);
 }
 
-Engine::Engine(ModelFile file, std::shared_ptr<Device> device, const EngineOptions& options)
-    : state_(std::make_unique<State>(std::move(file), std::move(device), options)) {}
+Engine::Engine(ModelFile file, std::shared_ptr<Device> device, const EngineOptions& options, LoadStep until)
+    : state_(std::make_unique<State>(std::move(file), std::move(device), options)) {
+  // Weights that are read at once need no room held for them.
+  until == LoadStep::commit ? state_->commit({}) : load(until);
+}
 
 Engine::~Engine() = default;
 
+void Engine::load(LoadStep until, const Progress& progress) {
+  if (until >= LoadStep::alloc && state_->loaded < LoadStep::alloc) state_->alloc();
+  if (until == LoadStep::commit && state_->loaded < LoadStep::commit) state_->commit(progress);
+}
+
+void Engine::check(const Request& request) const {
+  state_->check(request);
+  const Sampler options(request.sampling, state_->file.metadata, {.vocabulary = vocabulary_size()});
+}
+
+GrammarCache& Engine::grammars() const {
+  std::call_once(state_->grammars_made, [&] { state_->grammars.emplace(tokenizer()); });
+  return *state_->grammars;
+}
+
 RequestId Engine::add(Request request) {
+  require(state_->loaded == LoadStep::commit, "the model's weights have not been read yet");
   state_->check(request);
   state_->scheduler.add(state_->start(std::move(request)));
   return state_->last_id;
@@ -196,6 +266,8 @@ Completion Engine::complete(Request request) {
   return std::move(*result);
 }
 
+LoadStep Engine::loaded() const { return state_->loaded; }
+const Fit& Engine::fit() const { return state_->fit; }
 const ModelFile& Engine::file() const { return state_->file; }
 const Tokenizer& Engine::tokenizer() const { return state_->tokenizer.get(); }
 const Device& Engine::device() const { return *state_->device; }

@@ -5,12 +5,15 @@
 
 #include "engine/request.h"
 #include "files/model_file.h"
+#include "files/progress.h"
 #include "graph/device.h"
 
 namespace skerry {
 
+class GrammarCache;
 class StepPlan;
 class Tokenizer;
+struct Fit;
 
 struct EngineOptions {
   static constexpr int kMaxContext = 1 << 24, kMaxCacheTokens = 1 << 28, kMaxBatchTokens = 1 << 16,
@@ -22,10 +25,26 @@ struct EngineOptions {
   int max_sequences = 256;  // further requests wait
 };
 
+enum class LoadStep {
+  fit,     // plans the memory, and takes none
+  alloc,   // reserves it
+  commit,  // reads the weights
+};
+
 class Engine {
  public:
-  Engine(ModelFile file, std::shared_ptr<Device> device, const EngineOptions& options = {});
+  Engine(ModelFile file, std::shared_ptr<Device> device, const EngineOptions& options = {},
+         LoadStep until = LoadStep::commit);
   ~Engine();
+
+  // Takes the steps up to `until` that are still to come. `progress` counts the weights' bytes.
+  void load(LoadStep until, const Progress& progress = {});
+  LoadStep loaded() const;
+  const Fit& fit() const;
+
+  // The Error that add() would give, if any. Any thread may call it at any time, as it may grammars().
+  void check(const Request& request) const;
+  GrammarCache& grammars() const;
 
   // Queues a request. A bad one is an Error, such as a prompt that is longer than the context. Whatever start the
   // prompt shares with an earlier request's prompt and answer is not computed again.

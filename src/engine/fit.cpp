@@ -52,8 +52,8 @@ Fit fit_model(const Model& model, const DeviceInfo& device, const Fusions& fusio
   options.context = std::min(options.context, options.cache_tokens);
   if (asked.batch_tokens == 0) options.batch_tokens = device.name == "cpu" || device.name == "reference" ? 512 : 2048;
   options.batch_tokens = std::min(options.batch_tokens, options.cache_tokens);
-  const Bucket largest = Bucket::drawing(options.batch_tokens, std::min(options.batch_tokens, options.max_sequences));
-  fit.working_bytes = footprint(plan_step(model, fusions, options, largest)).scratch;
+  fit.largest = Bucket::drawing(options.batch_tokens, std::min(options.batch_tokens, options.max_sequences));
+  fit.working_bytes = footprint(plan_step(model, fusions, options, fit.largest)).scratch;
 
   const size_t token_bytes = Cache::bytes_per_token(spec, device);
   if (asked.context == 0 && asked.cache_tokens == 0 && device.total_bytes > 0) {

@@ -9,6 +9,7 @@ struct Fit {
   EngineOptions options;  // with every 0 resolved
   size_t weight_bytes = 0, cache_bytes = 0;
   size_t working_bytes = 0;  // of the largest step
+  Bucket largest;
 
   size_t bytes() const { return weight_bytes + cache_bytes + working_bytes; }
 };

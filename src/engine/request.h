@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +12,8 @@
 #include <vector>
 
 namespace skerry {
+
+class Grammar;
 
 // An option that is unset takes the file's general.sampling.* value, or else the default in its comment.
 struct SamplingOptions {
@@ -27,6 +30,18 @@ struct SamplingOptions {
   bool ignore_eos = false;              // bans the tokens that end an answer
 };
 
+// Ends a model's reasoning once it has run for so many tokens, by drawing the token that closes it.
+struct ReasoningLimit {
+  int tokens = 0;
+  std::optional<int32_t> opener;  // absent where the prompt has opened it
+  int32_t closer = 0;
+};
+
+struct TokenLogprob {
+  int32_t token = 0;
+  float logprob = 0;  // by the model's own logits, before penalties, grammars and the temperature
+};
+
 using RequestId = int64_t;
 
 enum class FinishReason { end_token, stop_string, max_tokens, context_full, cancelled };
@@ -38,19 +53,32 @@ struct Completion {
   std::vector<int32_t> tokens;    // all that were drawn, an end token included
   double prompt_seconds = 0;      // from add() to the first token
   double generation_seconds = 0;  // from the first token to the last
+  std::string stop_string;        // the one that was met
+  std::string error;              // why the engine cancelled it, if it did
 };
 
 struct Request {
+  static constexpr int kMaxAlternatives = 128;
+
   std::vector<int32_t> prompt;
   int max_tokens = std::numeric_limits<int>::max();  // 0 only reads the prompt
   SamplingOptions sampling;
   std::vector<std::string> stop;  // the answer ends before any of these
   bool starts_text = false;       // the answer begins a text, as in a chat, and does not continue the prompt
+  std::vector<int32_t> shown;     // control tokens whose spelling is part of the text
+  bool reuses_cache = true;
+
+  std::shared_ptr<Grammar> grammar;  // from Engine::grammars(). The answer ends where nothing more can follow
+  std::optional<ReasoningLimit> reasoning_limit;
 
   // Callbacks are optional, and are called from Engine::step(). They may add and cancel requests.
   std::function<void(int32_t token)> on_token;
   std::function<void(std::string_view text)> on_text;  // whole characters, and never a part of a stop string
   std::function<void(const Completion& completion)> on_finish;
+
+  // Follows on_token. It gets the token that was drawn, and then the likeliest `alternatives`, best first.
+  std::function<void(std::span<const TokenLogprob> tokens)> on_logprobs;
+  int alternatives = 0;
 
   // Gets the logits that follow each position from `logits_from` on, in order, before any penalty.
   std::function<void(int position, std::span<const float> logits)> on_logits;

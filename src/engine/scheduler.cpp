@@ -37,7 +37,7 @@ bool Scheduler::admit_next() {
   if (waiting_.empty() || std::ssize(running_) >= options_.max_sequences) return false;
   Sequence& sequence = *waiting_.front();
   // The cache holds no logits, so a token runs again if they are wanted.
-  const int reusable = std::min(sequence.length() - 1, sequence.next_logits);
+  const int reusable = sequence.request.reuses_cache ? std::min(sequence.length() - 1, sequence.next_logits) : 0;
   // With a page to spare for each of the others, a newcomer is not preempted straight away.
   const int reused = pool_.acquire(sequence.tokens, reusable, std::ssize(running_), sequence.pages);
   if (reused < 0) return false;

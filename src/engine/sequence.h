@@ -3,6 +3,7 @@
 #include <chrono>
 #include <optional>
 
+#include "engine/constraint.h"
 #include "engine/page_pool.h"
 #include "engine/request.h"
 #include "engine/sampler.h"
@@ -18,9 +19,11 @@ struct Sequence {
   Request request;
   std::vector<int32_t> tokens;     // the prompt, and then what has been drawn
   std::optional<Sampler> sampler;  // absent where nothing is to be drawn
+  Constraint constraint;
   std::span<const int32_t> end_tokens;
   std::optional<TextStream> text;
   std::optional<FinishReason> finished;
+  std::string error;
 
   PageList pages;
   int64_t admission = 0;  // names this list of pages, which only grows while the number stands

@@ -25,6 +25,7 @@ Bucket padded(Bucket exact) {
   bucket.single_tokens = exact.sequences == exact.tokens;
   bucket.selects_rows = exact.rows > 0 && exact.rows < exact.tokens;
   bucket.adjustments = round_to_power(exact.adjustments);
+  bucket.alternatives = round_to_power(exact.alternatives);
   return bucket;
 }
 
@@ -44,6 +45,9 @@ Bucket Bucket::of(std::span<const Chunk> chunks) {
     if (chunk.draws) {
       exact.adjustments =
           std::max({exact.adjustments, kFewestAdjustments, chunk.sequence->sampler->adjustment_bound()});
+      exact.masked |= chunk.sequence->constraint.masks();
+      const Request& request = chunk.sequence->request;
+      if (request.on_logprobs) exact.alternatives = std::max({exact.alternatives, request.alternatives, 1});
     }
   }
   return padded(exact);
@@ -93,7 +97,16 @@ StepTensors::StepTensors(Graph& graph, const Model& model, const Cache& cache, c
   if (bucket.adjustments > 0) {
     sampling = input({bucket.rows, kWords<portable::SamplingRow>});
     adjustments = input({bucket.rows, bucket.adjustments, kWords<portable::LogitAdjustment>});
-    drawn = graph.output(sample(result, sampling, adjustments));
+    if (bucket.masked) masks = input({bucket.rows, divide_up(result.shape()[1], int64_t{32})});
+    const Tensor tokens = sample(bucket.masked ? keep_bits(result, masks) : result, sampling, adjustments);
+    drawn = graph.output(tokens);
+    if (bucket.alternatives > 0) {
+      const Tensor likeliest = top_k(result, std::min<int64_t>(bucket.alternatives, result.shape()[1]));
+      const Tensor chosen = concat(reshape(tokens, {bucket.rows, 1}), likeliest, 1), best = slice(likeliest, 1, 0, 1);
+      ranked = graph.output(chosen);
+      // Measured from the best token, whose probability cannot underflow.
+      logprobs = graph.output(take(result, chosen) - take(result, best) + log(take(softmax(result), best)));
+    }
   }
 }
 

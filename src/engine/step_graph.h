@@ -21,6 +21,8 @@ struct Bucket {
   bool selects_rows = false;
   int adjustments = 0;  // for each row; 0 where nothing is drawn
   bool returns_logits = false;
+  bool masked = false;   // by grammars
+  int alternatives = 0;  // the likeliest tokens of each row; 0 where no log-probabilities are wanted
 
   bool operator==(const Bucket&) const = default;
 
@@ -51,8 +53,9 @@ struct StepTensors {
   StepTensors(Graph& graph, const Model& model, const Cache& cache, const Bucket& bucket);
 
   Batch batch;
-  Tensor sampling, adjustments;
+  Tensor sampling, adjustments, masks;
   Tensor logits, drawn;
+  Tensor ranked, logprobs;  // [rows, 1 + alternatives]: the token that was drawn, and then the likeliest
 };
 
 size_t total_bytes(std::span<const Weight> variables);

@@ -78,12 +78,24 @@ void StepPlan::write_sampling(std::span<const Chunk> chunks) {
     const Sequence& sequence = *chunk.sequence;
     options[row] = sequence.sampler->row(sequence.drawn());
     sequence.sampler->write_adjustments(adjustments.subspan(row * width, width));
+    if (!bucket_.masked) continue;
+    const size_t words = tensors_.masks.shape()[1];
+    sequence.constraint.write_mask(plan_.input<uint32_t>(tensors_.masks).subspan(row * words, words));
   }
 }
 
 std::span<const float> StepPlan::logits(int row) {
   const int64_t vocabulary = tensors_.logits.shape()[1];
   return plan_.output<float>(tensors_.logits).subspan(row * vocabulary, vocabulary);
+}
+
+std::vector<TokenLogprob> StepPlan::logprobs(int row, int alternatives) {
+  const int64_t width = tensors_.ranked.shape()[1];
+  const auto tokens = plan_.output<int32_t>(tensors_.ranked).subspan(row * width);
+  const auto values = plan_.output<float>(tensors_.logprobs).subspan(row * width);
+  std::vector<TokenLogprob> result(std::min<int64_t>(1 + alternatives, width));
+  for (size_t i = 0; i < result.size(); ++i) result[i] = {tokens[i], values[i]};
+  return result;
 }
 
 StepPlan& PlanCache::get(const Bucket& bucket) {

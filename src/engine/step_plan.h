@@ -20,6 +20,7 @@ class StepPlan {
   // Rows are numbered through the chunks in order.
   std::span<const float> logits(int row);
   int32_t drawn(int row) { return plan_.output<int32_t>(tensors_.drawn)[row]; }
+  std::vector<TokenLogprob> logprobs(int row, int alternatives);
 
   const Bucket& bucket() const { return bucket_; }
   size_t host_bytes() const { return plan_.schedule().input_bytes + plan_.schedule().output_bytes; }

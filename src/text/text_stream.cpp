@@ -19,7 +19,8 @@ size_t TextStream::StopMatcher::advance(size_t length, char byte) const {
 TextStream::TextStream(const Tokenizer& tokenizer, const TextStreamOptions& options)
     : tokenizer_(tokenizer),
       drop_space_(options.starts_text && tokenizer.adds_space_prefix()),
-      show_control_(options.show_control) {
+      show_control_(options.show_control),
+      shown_(options.shown) {
   for (const std::string& stop : options.stop) {
     // Part of a character, as a stop string, would cut the text inside one.
     if (!stop.empty()) stops_.emplace_back(to_valid_utf8(stop));
@@ -29,7 +30,8 @@ TextStream::TextStream(const Tokenizer& tokenizer, const TextStreamOptions& opti
 std::string TextStream::push(Token token) {
   std::string_view bytes = tokenizer_.bytes(token);
   if (stopped() || bytes.empty()) return {};
-  if (!show_control_ && tokenizer_.is_control(token)) return pass_hidden(bytes);
+  if (!show_control_ && tokenizer_.is_control(token) && std::ranges::count(shown_, token) == 0)
+    return pass_hidden(bytes);
   if (std::exchange(drop_space_, false) && bytes.starts_with(' ')) bytes.remove_prefix(1);
   if (bytes.empty()) return {};
 

@@ -17,6 +17,7 @@ struct TextStreamOptions {
   // Leave it false when they continue a prompt.
   bool starts_text = false;
   bool show_control = false;
+  std::vector<Token> shown;  // control tokens that show even so
 };
 
 // Turns generated tokens into increments of valid UTF-8. Joined, the increments are the same text however it was cut
@@ -53,6 +54,7 @@ class TextStream {
   std::vector<StopMatcher> stops_;
   bool drop_space_;
   bool show_control_;
+  std::vector<Token> shown_;
   std::string partial_character_;
   std::string held_;
   std::optional<size_t> stopped_by_;

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "text/grammar/spelling.h"
+
+namespace skerry::grammar {
+
+struct SchemaOptions {
+  Style style = Style::json;
+  bool only_objects = false;
+  bool strict = true;  // a keyword that cannot be enforced is an Error that names it, and is not passed over
+};
+
+// Values that obey a JSON Schema. Properties come in the schema's order, and where it lists any there are no others.
+Id add_schema(Rules& rules, const Json& schema, const SchemaOptions& options = {});
+
+// What a $ref names within `root`, or null.
+const Json* resolve_reference(const Json& root, std::string_view reference);
+
+}  // namespace skerry::grammar
