@@ -13,6 +13,6 @@ std::shared_ptr<Device> open_cuda(int index);
 // The GPUs that are new enough. Empty where there is no driver.
 std::vector<int> cuda_indices();
 
-constexpr Fusions cuda_fusions() { return {.matmul = true, .attention = true}; }
+constexpr Fusions cuda_fusions() { return {.matmul = true, .attention = true, .experts = true, .routing = true}; }
 
 }  // namespace skerry

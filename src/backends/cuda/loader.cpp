@@ -67,12 +67,14 @@ void Loader::send(std::span<const std::byte> bytes, std::byte* to) {
 
 void Loader::pack(const HostTensor& source, const std::string& name, DeviceBuffer& buffer) {
   constexpr int64_t kMaxSide = 1 << 22;  // lets kernels count in 32 bits
-  const int64_t rows = source.shape[0], columns = source.shape[1];
-  require(rows <= kMaxSide && columns <= kMaxSide, "{}: a matrix on the GPU has at most {} rows or columns, got {}",
-          name, kMaxSide, format_as(source.shape));
+  const int64_t rows = source.shape[-2], columns = source.shape[-1];
+  const int64_t experts = source.shape.rank() == 3 ? source.shape[0] : 1, tiles = divide_up(rows, kTileRows);
+  require(rows <= kMaxSide && columns <= kMaxSide && experts <= kMaxExperts,
+          "{}: weights on the GPU have at most {} rows or columns, and {} experts, got {}", name, kMaxSide, kMaxExperts,
+          format_as(source.shape));
   const Geometry geometry = geometry_of(source.type);
   const int64_t tile_bytes = round_up(columns, kSpanColumns) / geometry.unit_columns() * geometry.unit_bytes();
-  buffer.memory = allocate_on_device(divide_up(rows, kTileRows) * tile_bytes, name, context_->stream());
+  buffer.memory = allocate_on_device(experts * tiles * tile_bytes, name, context_->stream());
 
   const size_t row_bytes = byte_size(source.type, columns);
   const size_t wanted = std::max(kPackBytes, kTileRows * row_bytes);
@@ -83,13 +85,15 @@ void Loader::pack(const HostTensor& source, const std::string& name, DeviceBuffe
   cudaStream_t stream = context_->stream();
   auto* device_largest = reinterpret_cast<float*>(largest_.get());
   check(cudaMemsetAsync(device_largest, 0, sizeof(float), stream), "loading weights");
-  for (int64_t row = 0, count = 0; row < rows && columns > 0; row += count) {
-    count = std::min<int64_t>(rows - row, wanted / row_bytes / kTileRows * kTileRows);
+  // Rows go together as far as no padding comes between them.
+  const int64_t run = rows % kTileRows == 0 ? experts * rows : rows;
+  for (int64_t row = 0, tile = 0; row < experts * rows && columns > 0;) {
+    const int64_t count = std::min<int64_t>(run - row % run, wanted / row_bytes / kTileRows * kTileRows);
     send(source.bytes.subspan(row * row_bytes, count * row_bytes), unpacked_.get());
-    pack_rows(
-        {unpacked_.get(), buffer.memory.get() + row / kTileRows * tile_bytes, source.type, static_cast<int32_t>(count),
-         static_cast<int32_t>(columns), static_cast<int32_t>(tile_bytes), device_largest},
-        stream);
+    pack_rows({unpacked_.get(), buffer.memory.get() + tile * tile_bytes, source.type, static_cast<int32_t>(count),
+               static_cast<int32_t>(columns), static_cast<int32_t>(tile_bytes), device_largest},
+              stream);
+    row += count, tile += divide_up(count, kTileRows);
   }
   float largest = 0;
   check(cudaMemcpyAsync(&largest, device_largest, sizeof largest, cudaMemcpyDeviceToHost, stream), "loading weights");

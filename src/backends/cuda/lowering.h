@@ -94,6 +94,8 @@ void lower(const SortStep& step, Lowering& lowering);
 void lower(const ProductStep& step, Lowering& lowering);
 void lower(const GetRowsStep& step, Lowering& lowering);
 void lower(const MatmulStep& step, Lowering& lowering);
+void lower(const ExpertsStep& step, Lowering& lowering);
+void lower(const RouteStep& step, Lowering& lowering);
 void lower(const AttentionStep& step, Lowering& lowering);
 void lower(const SampleStep& step, Lowering& lowering);
 

@@ -18,6 +18,7 @@
 namespace skerry::cuda {
 
 constexpr int kTileRows = 16, kSpanColumns = 128;
+constexpr int kMaxExperts = 4096;
 
 struct Geometry {
   int slice_columns, slices;
@@ -56,6 +57,7 @@ inline Type kernel_type_of(Type type) {
   return visit_form(type, []<class Form>(Form) { return kernel_type_of<Form>(); });
 }
 
+// Experts' matrices follow each other, each in whole tiles.
 struct PackedMatrix {
   const unsigned char* data;
   Type type;  // from kernel_type_of()
@@ -65,6 +67,9 @@ struct PackedMatrix {
   float gain;
 
   constexpr int tiles() const { return static_cast<uint32_t>(rows + kTileRows - 1) / kTileRows; }
+  constexpr const unsigned char* tile(int index, int expert = 0) const {
+    return data + static_cast<size_t>(expert * tiles() + index) * tile_bytes;
+  }
 };
 
 }  // namespace skerry::cuda

@@ -168,10 +168,11 @@ struct Layer {
   Type type, down_type;
   MapOp gate;
   bool extras = false;  // biases, scales, and a dense expert that every token uses
+  int64_t inner = 32;
 };
 
 Tensor mixture_layer(Scene& scene, const Tensor& x, const Layer& layer, Mixture mixture) {
-  const int64_t width = x.shape()[1], inner = round_up(32, info(layer.down_type).block_weights);
+  const int64_t width = x.shape()[1], inner = round_up(layer.inner, info(layer.down_type).block_weights);
   const int64_t experts = mixture.experts;
   // The norm's weights undo the marks' size, so that every column is near 1.
   const float largest = kMarkGap * static_cast<float>(experts);
@@ -201,10 +202,13 @@ Tensor mixture_layer(Scene& scene, const Tensor& x, const Layer& layer, Mixture 
 void add_layers(Cases& cases) {
   const Layer layers[] = {{Type::Q4_K, Type::Q5_0, portable::Swiglu{}},
                           {Type::MXFP4, Type::MXFP4, portable::SwigluClamped{}, true},
-                          {Type::BF16, Type::Q6_K, portable::GegluTanh{}}};
+                          {Type::BF16, Type::Q6_K, portable::GegluTanh{}},
+                          // Too wide for one block of a GPU to hold a token's activations.
+                          {Type::Q4_0, Type::Q8_0, portable::SwigluClamped{}, true, 9056}};
   for (const Layer& layer : layers) {
     for (const Mixture mixture : {Mixture{8, 2}, Mixture{128, 8}}) {
-      for (const int64_t tokens : {1, 2, 9, 70}) {
+      for (const int64_t tokens : {1, 2, 7, 8, 9, 70}) {
+        if (layer.inner > 1000 && (mixture.experts == 128 || (tokens != 1 && tokens != 7))) continue;
         if (mixture.experts == 128 && tokens > 1 && layer.down_type == Type::Q6_K) continue;
         const std::string details =
             fmt::format("two layers {}+{} {} experts={}/{} tokens={}", layer.type, layer.down_type, op_name(layer.gate),

@@ -51,26 +51,60 @@ void deal_teams(Matvec& m, int parts, int teams) {
 // Copies that a whole warp must make cost more each, and so take more at once where the rings allow.
 int piece_bytes(const Card& card) { return card.code_version >= 90 ? 2900 : std::min(4700, card.shared_bytes / 32); }
 
-Matvec matvec_of(const MatmulStep& step, const Lowering& lowering) {
-  Matvec m{matmul_input(step, lowering), matmul_outputs(step, lowering)};
-  m.chunk_columns = chunk_columns(m.input, lowering.card());
+// Its input, outputs and experts are set.
+void divide_work(Matvec& m, const Card& card) {
+  m.chunk_columns = chunk_columns(m.input, card);
   m.chunks = Divisor::of(divide_up(m.input.columns, m.chunk_columns));
   m.area = area_of(m.input, m.chunk_columns);
-  const int parts = step.gate ? 1 : m.outputs.count;
+  const bool gated = m.outputs.gate != Gate::none, mixed = m.experts.kind == ChosenExperts::Kind::mixed;
+  const int parts = gated ? 1 : m.outputs.count;
   int tiles = 0, sent = 0;
   for (int i = 0; i < parts; ++i) {
     const PackedMatrix& matrix = m.outputs.parts[i].weights;
     const Geometry geometry = geometry_of(matrix.type);
     Matvec::Part& part = m.parts[i];
     part.unit_bytes = geometry.unit_bytes();
-    part.piece_units = std::max(1, piece_bytes(lowering.card()) / part.unit_bytes);
-    part.tile_units = matrix.tile_bytes / part.unit_bytes;
+    part.piece_units = mixed ? 1 : std::max(1, piece_bytes(card) / part.unit_bytes);  // never of two experts
+    part.tile_units = matrix.tile_bytes / part.unit_bytes * (mixed ? m.experts.used : 1);
     part.chunk_units = m.chunk_columns / geometry.unit_columns();
     part.first_sent = std::exchange(sent, sent + m.input.tokens * matrix.rows);
     part.tiles_before = std::exchange(tiles, tiles + matrix.tiles());
   }
-  deal_teams(m, parts, lowering.card().multiprocessors / m.chunks.value);
-  m.partial_size = tiles * (step.gate ? 2 : 1) * m.input.tokens * kTileRows + kChainTokens;
+  deal_teams(m, parts, m.experts.token_blocks.value / m.chunks.value);
+  m.partial_size = m.experts.tokens * tiles * (gated ? 2 : 1) * m.input.tokens * kTileRows + kChainTokens;
+}
+
+Matvec matvec_of(const MatmulStep& step, const Lowering& lowering) {
+  Matvec m{matmul_input(step.x, step.norm, lowering), matmul_outputs(step, lowering)};
+  m.experts = {.tokens = 1, .token_blocks = Divisor::of(lowering.card().multiprocessors)};
+  divide_work(m, lowering.card());
+  return m;
+}
+
+Matvec matvec_of(const ExpertsStep& step, const Lowering& lowering) {
+  Matvec m{matmul_input(step.x, step.norm, lowering), matmul_outputs(step, lowering)};
+  const PackedMatrix expert = m.outputs.parts[0].weights;
+  const int tokens = step.choices.shape[0], used = step.choices.shape[1];
+  const int padded = round_up(m.input.columns, kSpanColumns);
+  const bool mixed = static_cast<bool>(step.shares);
+  m.experts = {.kind = mixed ? ChosenExperts::Kind::mixed : ChosenExperts::Kind::stacked,
+               .tokens = tokens,
+               .used = used,
+               .token_blocks = Divisor::of(lowering.card().multiprocessors / tokens),
+               .token_tiles = expert.tiles() * (mixed ? 1 : used),
+               .token_columns = m.input.columns * (mixed ? used : 1),
+               .expert_tiles = expert.tiles(),
+               .extent = Divisor::of(mixed ? padded / geometry_of(expert.type).unit_columns() : expert.tiles()),
+               .padded_vectors = Divisor::of(padded / 4),
+               .vectors = m.input.columns / 4};
+  m.input.tokens = 1;
+  if (mixed) m.input.columns = used * padded;
+  for (int i = 0; i < m.outputs.count; ++i) {
+    m.experts.bias[i] = std::exchange(m.outputs.parts[i].bias, nullptr);
+    m.outputs.parts[i].weights.rows = m.experts.token_tiles * kTileRows;
+  }
+  divide_work(m, lowering.card());
+  m.outputs.parts[0].weights.rows *= tokens;
   return m;
 }
 
@@ -112,7 +146,9 @@ class ChainBuilder {
   ChainBuilder(size_t count, Lowering& lowering)
       : lowering_(lowering), post_(lowering), steps_(count, ChainStep{.matvec = {}}) {}
 
-  void describe(int index, const MatmulStep& step) {
+  template <class Kind>
+    requires std::same_as<Kind, MatmulStep> || std::same_as<Kind, ExpertsStep>
+  void describe(int index, const Kind& step) {
     Matvec& m = steps_[index].matvec = matvec_of(step, lowering_);
     if (m.chunks.value > 1) post_.assign(m.partials, size_t{1} * m.chunks.value * m.partial_size, index);
     area_bytes_ = std::max(area_bytes_, area_bytes(m.area, m.input.tokens));
@@ -121,8 +157,15 @@ class ChainBuilder {
     one_token_ &= m.input.tokens == 1;
   }
 
-  void describe(int index, const AttentionStep& step, bool only_lone) {
-    steps_[index].is_attention = true;
+  void describe(int index, const RouteStep& step) {
+    const Route route = Route::of(step, lowering_);
+    steps_[index].kind = ChainStep::Kind::route;
+    steps_[index].route = {route, Divisor::of(lowering_.card().multiprocessors / route.tokens)};
+    rich_ = true;
+  }
+
+  void describe(int index, const AttentionStep& step, bool only_lone = false) {
+    steps_[index].kind = ChainStep::Kind::attention;
     TokenAttention& p = steps_[index].attention = {.a = attention_of(step, lowering_), .only_lone = only_lone};
     p.head_blocks = divide_up(p.a.group, TokenAttention::kBlockHeads);
     p.partial_heads = std::min(p.a.group, TokenAttention::kBlockHeads);
@@ -146,13 +189,15 @@ class ChainBuilder {
 
   void link(int index, const Step& previous, const Step& step) {
     ChainStep& description = steps_[index];
-    const auto places = places_in_mail(previous, step);
+    const auto places = places_in_mail(previous, step, got_mail_);
     description.finished_before = places ? index - 1 : index;
-    if (!places) return;
+    got_mail_ = places && !places->empty();
+    if (!got_mail_) return;
     post_.assign(steps_[index - 1].sent, mailed_elements(previous), index - 1);
     const float* mail = steps_[index - 1].sent.values;
-    if (!description.is_attention) description.matvec.input.x = mail + places->front();
-    for (size_t i = 0; description.is_attention && i < places->size(); ++i)
+    if (description.kind == ChainStep::Kind::matvec) description.matvec.input.x = mail + places->front();
+    if (description.kind == ChainStep::Kind::route) description.route.route.logits = mail + places->front();
+    for (size_t i = 0; description.kind == ChainStep::Kind::attention && i < places->size(); ++i)
       description.attention.a.inputs[i].data = mail + (*places)[i];
   }
 
@@ -168,7 +213,8 @@ class ChainBuilder {
     require(chain.ring_bytes >= largest_piece_, "this GPU has too little shared memory: {} bytes a block",
             card.shared_bytes);
     chain.prefetch_cycles = kPrefetchBytes * card.multiprocessors / card.bytes_per_cycle * 3 / 4;
-    const auto kernel = one_token_ ? run_chain<true> : run_chain<false>;
+    const auto kernel = rich_ ? (one_token_ ? run_chain<true, true> : run_chain<false, true>)
+                              : (one_token_ ? run_chain<true, false> : run_chain<false, false>);
     lowering_.launch(kernel, {dim3(card.multiprocessors), kChainThreads, card.shared_bytes, true}, chain);
   }
 
@@ -178,7 +224,8 @@ class ChainBuilder {
   std::vector<ChainStep> steps_;
   const Attention* last_attention_ = nullptr;
   int area_bytes_ = 0, largest_piece_ = 0;
-  bool one_token_ = true;
+  bool one_token_ = true, rich_ = false;
+  bool got_mail_ = false;  // the step that was linked last
 };
 
 }  // namespace
@@ -186,8 +233,11 @@ class ChainBuilder {
 void lower_chain(std::span<const Step> steps, Lowering& lowering) {
   ChainBuilder builder(steps.size(), lowering);
   for (size_t i = 0; i < steps.size(); ++i) {
-    const auto* attention = std::get_if<AttentionStep>(&steps[i]);
-    attention != nullptr ? builder.describe(i, *attention, false) : builder.describe(i, std::get<MatmulStep>(steps[i]));
+    std::visit(
+        [&](const auto& step) {
+          if constexpr (requires { builder.describe(i, step); }) builder.describe(i, step);
+        },
+        steps[i]);
     if (i > 0) builder.link(i, steps[i - 1], steps[i]);
   }
   builder.launch();

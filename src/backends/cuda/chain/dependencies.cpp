@@ -4,6 +4,10 @@
 #include <set>
 #include <utility>
 
+#include "backends/cuda/packed_layout.h"
+#include "base/math.h"
+#include "base/overloaded.h"
+
 namespace skerry::cuda {
 namespace {
 
@@ -35,43 +39,115 @@ std::optional<size_t> place_among(const std::vector<const Operand*>& outputs, co
   return std::nullopt;
 }
 
-bool fits_chain(const MatmulStep& step, int multiprocessors) {
-  constexpr int64_t kColumnsOfABlock = 1024;  // fit in any card's shared memory
-  // Each lane reads eight activations as two vectors.
-  const bool aligned = step.x.shape[1] % 8 == 0 && step.x.offset % 16 == 0 && step.norm.weight.offset % 16 == 0;
-  // With several tokens, each thread finishes four rows as a vector.
-  const bool whole_vectors =
-      step.residual.offset % 16 == 0 && std::ranges::all_of(step.parts, [](const MatmulStep::Part& part) {
-        return part.weights.shape[0] % 4 == 0 && part.bias.offset % 16 == 0;
-      });
-  return step.x.shape[0] <= kChainTokens && aligned && (step.x.shape[0] == 1 || whole_vectors) &&
-         step.x.shape[1] <= multiprocessors / std::ssize(step.parts) * kColumnsOfABlock;
+constexpr int64_t kColumnsOfABlock = 1024;  // fit in any card's shared memory
+
+// Each lane reads eight activations as two vectors.
+bool is_aligned(const Operand& x, const FusedNorm& norm) {
+  return x.shape[-1] % 8 == 0 && x.offset % 16 == 0 && norm.weight.offset % 16 == 0;
+}
+
+bool same_memory(const Operand& a, const Operand& b) {
+  return a.region == b.region && a.offset == b.offset && a.shape == b.shape;
+}
+
+// Takes a chain's steps in order, and says of each whether it fits.
+class Admission {
+ public:
+  explicit Admission(int multiprocessors) : multiprocessors_(multiprocessors) {}
+
+  bool operator()(const Step& step) {
+    return !closed_ && std::visit([&](const auto& kind) { return admits(kind); }, step);
+  }
+
+ private:
+  bool admits(const auto&) const { return false; }
+
+  // One token has a kernel of its own.
+  bool admits_tokens(int64_t tokens) {
+    return tokens <= kChainTokens && std::exchange(one_token_, tokens == 1).value_or(tokens == 1) == (tokens == 1);
+  }
+
+  bool admits(const MatmulStep& step) {
+    // With several tokens, each thread finishes four rows as a vector.
+    const bool whole_vectors =
+        step.residual.offset % 16 == 0 && std::ranges::all_of(step.parts, [](const MatmulStep::Part& part) {
+          return part.weights.shape[0] % 4 == 0 && part.bias.offset % 16 == 0;
+        });
+    return admits_tokens(step.x.shape[0]) && is_aligned(step.x, step.norm) && (step.x.shape[0] == 1 || whole_vectors) &&
+           step.x.shape[1] <= multiprocessors_ / std::ssize(step.parts) * kColumnsOfABlock;
+  }
+
+  bool admits(const RouteStep& step) {
+    route_ = &step;
+    return step.logits.shape[0] <= std::min(kChainTokens, multiprocessors_);
+  }
+
+  // Experts take their choices and shares from the block's own routing.
+  bool admits(const ExpertsStep& step) const {
+    constexpr int64_t kUncutColumns = 6144;  // one block's worth for one token, on any card
+    const Shape& weights = step.parts[0].weights.shape;
+    if (route_ == nullptr || !same_memory(step.choices, route_->choices) || weights[0] != route_->logits.shape[1])
+      return false;
+    const int64_t tokens = step.choices.shape[0], used = step.choices.shape[1];
+    const bool stacked = !step.shares && step.x.shape.rank() == 2 && weights[2] <= kUncutColumns;
+    const bool mixed = step.shares && step.x.shape.rank() == 3 && same_memory(step.shares, route_->shares) &&
+                       used * round_up(weights[2], kSpanColumns) <= multiprocessors_ / tokens * kUncutColumns;
+    const bool whole_tiles = weights[1] % kTileRows == 0 && weights[1] <= 1 << 16 && step.residual.offset % 16 == 0 &&
+                             step.parts.front().bias.offset % 16 == 0 && step.parts.back().bias.offset % 16 == 0;
+    return (stacked || mixed) && whole_tiles && is_aligned(step.x, step.norm);
+  }
+
+  bool admits(const AttentionStep& step) {
+    // Blocks read a batch's positions and pages late if they are idle, so no later step may reuse that memory.
+    for (const Operand* operand : {&step.positions, &step.sequences, &step.page_table}) {
+      closed_ |= operand->region == Region::scratch;
+    }
+    // The streamer reads a cache ahead of time, so no earlier step of the chain may write it.
+    return (step.q.shape[0] <= kChainTokens || step.single_tokens) && caches_.insert(step.keys.variable.get()).second &&
+           caches_.insert(step.values.variable.get()).second;
+  }
+
+  int multiprocessors_;
+  bool closed_ = false;
+  std::optional<bool> one_token_;
+  const RouteStep* route_ = nullptr;
+  std::set<const Variable*> caches_;
+};
+
+// The inputs that may come by mail.
+std::vector<const Operand*> mailable(const Step& step) {
+  using Inputs = std::vector<const Operand*>;
+  return std::visit(
+      Overloaded{[](const MatmulStep& s) { return Inputs{&s.x}; }, [](const ExpertsStep& s) { return Inputs{&s.x}; },
+                 [](const RouteStep& s) { return Inputs{&s.logits}; },
+                 [](const AttentionStep& s) { return Inputs{&s.q, &s.k, &s.v}; }, [](const auto&) { return Inputs{}; }},
+      step);
+}
+
+// What a step touches of the plan's own memory.
+StepOperands<const Operand> touched(const Step& step, bool gets_mail) {
+  StepOperands<const Operand> all = operands(step);
+  for (const Operand* input : gets_mail ? mailable(step) : std::vector<const Operand*>()) std::erase(all.inputs, input);
+  if (const auto* experts = std::get_if<ExpertsStep>(&step)) {
+    std::erase(all.inputs, &experts->choices);
+    std::erase(all.inputs, &experts->shares);
+  }
+  return all;
+}
+
+// Whether a block that writes anything has received all of the previous step's output by then.
+bool receives_all(const Step& previous, const Step& step) {
+  if (std::holds_alternative<AttentionStep>(step)) return false;
+  const Operand& input = *mailable(step).front();
+  return (std::holds_alternative<MatmulStep>(step) || input.shape[0] == 1) &&
+         static_cast<size_t>(input.shape.elements()) == mailed_elements(previous);
 }
 
 }  // namespace
 
 size_t chain_length(std::span<const Step> steps, int multiprocessors) {
-  // The streamer reads a cache ahead of time, so no earlier step of the chain may write it.
-  std::set<const Variable*> caches;
-  std::optional<bool> one_token;  // has a kernel of its own
-  // Blocks read a batch's positions and pages late if they are idle, so no later step may reuse that memory.
-  bool batch_in_scratch = false;
-  const auto fits = [&](const Step& step) {
-    if (batch_in_scratch) return false;
-    if (const auto* matmul = std::get_if<MatmulStep>(&step)) {
-      const bool one = matmul->x.shape[0] == 1;
-      return std::exchange(one_token, one).value_or(one) == one && fits_chain(*matmul, multiprocessors);
-    }
-    const auto* attention = std::get_if<AttentionStep>(&step);
-    if (attention == nullptr) return false;
-    for (const Operand* operand : {&attention->positions, &attention->sequences, &attention->page_table}) {
-      batch_in_scratch |= operand->region == Region::scratch;
-    }
-    return (attention->q.shape[0] <= kChainTokens || attention->single_tokens) &&
-           caches.insert(attention->keys.variable.get()).second &&
-           caches.insert(attention->values.variable.get()).second;
-  };
-  return std::ranges::find_if_not(steps, fits) - steps.begin();
+  Admission admission(multiprocessors);
+  return std::ranges::find_if_not(steps, std::ref(admission)) - steps.begin();
 }
 
 size_t mailed_elements(const Step& step) {
@@ -80,28 +156,24 @@ size_t mailed_elements(const Step& step) {
   return count;
 }
 
-std::optional<std::vector<size_t>> places_in_mail(const Step& previous, const Step& step) {
-  const auto* matmul = std::get_if<MatmulStep>(&step);
-  const auto* attention = std::get_if<AttentionStep>(&step);
+std::optional<std::vector<size_t>> places_in_mail(const Step& previous, const Step& step, bool previous_got_mail) {
   // Attention steps would also share the block's record of its stretch.
-  if (attention != nullptr && std::holds_alternative<AttentionStep>(previous)) return std::nullopt;
+  const bool is_attention = std::holds_alternative<AttentionStep>(step);
+  if (is_attention && std::holds_alternative<AttentionStep>(previous)) return std::nullopt;
 
-  const StepOperands<const Operand> before = operands(previous);
-  StepOperands<const Operand> now = operands(step);
+  const StepOperands<const Operand> before = touched(previous, previous_got_mail);
   std::vector<size_t> places;
-  for (const Operand* mailed :
-       matmul != nullptr ? std::vector{&matmul->x} : std::vector{&attention->q, &attention->k, &attention->v}) {
+  const bool gets_mail = !std::holds_alternative<RouteStep>(previous) && any_overlap(before.outputs, mailable(step));
+  for (const Operand* mailed : gets_mail ? mailable(step) : std::vector<const Operand*>()) {
     const std::optional<size_t> place = place_among(before.outputs, *mailed);
-    if (!place || (matmul != nullptr && *place % 4 != 0)) return std::nullopt;
+    if (!place || (!is_attention && *place % 4 != 0)) return std::nullopt;
     places.push_back(*place);
-    std::erase(now.inputs, mailed);
   }
+  const StepOperands<const Operand> now = touched(step, gets_mail);
   if (any_overlap(before.outputs, now.inputs) || any_overlap(before.outputs, now.outputs)) return std::nullopt;
 
   // A block that has received all of the previous step's output knows that it has finished reading.
-  const bool receives_all =
-      matmul != nullptr && static_cast<size_t>(matmul->x.shape.elements()) == mailed_elements(previous);
-  if (!receives_all && any_overlap(now.outputs, before.inputs)) return std::nullopt;
+  if (!(gets_mail && receives_all(previous, step)) && any_overlap(now.outputs, before.inputs)) return std::nullopt;
   return places;
 }
 

@@ -19,8 +19,10 @@ size_t chain_length(std::span<const Step> steps, int multiprocessors);
 // A step's outputs lie in its mailbox one after another.
 size_t mailed_elements(const Step& step);
 
-// Where in the mailbox of `previous` the step finds its x, or its q, k and v. Nothing if it needs a barrier instead:
-// if they are not all there, or if the two steps could otherwise touch the same memory at once.
-std::optional<std::vector<size_t>> places_in_mail(const Step& previous, const Step& step);
+// Where in the mailbox of `previous` the step finds its x, its logits, or its q, k and v; no places if it reads nothing
+// of that step's. Nothing if it needs a barrier instead: if they are not all there, or if the two steps could otherwise
+// touch the same memory at once.
+std::optional<std::vector<size_t>> places_in_mail(const Step& previous, const Step& step,
+                                                  bool previous_got_mail = false);
 
 }  // namespace skerry::cuda

@@ -7,7 +7,7 @@ namespace skerry::cuda {
 
 // A thread finishes adjacent rows of one token: so many that the threads cover a batch at once. It is made before the
 // activations have come, so that little is left to do after the products.
-template <bool kOneToken>
+template <bool kOneToken, bool kRich>
 class Finisher {
  public:
   SKERRY_DEVICE Finisher(const Matvec& m, const Batch& batch)
@@ -28,6 +28,7 @@ class Finisher {
       slots_[i][1] = own + batch_.worker_of(first + batch_.row_units.value - 1);
       const float* bias = m_.outputs.parts[batch_.part + i].bias;
       if (bias != nullptr && index_ >= 0) bias_[i] = __ldcg(rows_at(bias + row()));
+      if (kRich && m_.experts.bias[i] != nullptr && index_ >= 0) bias_[i] = chosen_bias(m_.experts.bias[i]);
     }
   }
 
@@ -36,7 +37,7 @@ class Finisher {
     return ChainShared::floats(m_.area.sums) + (slot * tokens_ + token) * kTileRows;
   }
 
-  SKERRY_DEVICE void finish(const Staging<kOneToken>& staging, int chunk, const Worker& worker,
+  SKERRY_DEVICE void finish(const Staging<kOneToken, kRich>& staging, int chunk, const Worker& worker,
                             const Mailbox& mailbox) const {
     if (token_ >= tokens_) return;
     Sums sums{{join_workers(0), gated() ? join_workers(1) : Rows{}}, normed() ? staging.squares_of(token_) : 0.0f};
@@ -45,7 +46,8 @@ class Finisher {
     const float norm = m_.input.norm_factor(sums.squares);
     Rows result = sums.products[0] * norm + bias_[0] + residual_;
     if (gated())
-      m_.outputs.visit_gate([&](auto gate) { result = apply(gate, result) * (sums.products[1] * norm + bias_[1]); });
+      m_.outputs.visit_gate<kRich>(
+          [&](auto gate) { result = apply(gate, result, sums.products[1] * norm + bias_[1]); });
     Sender(mailbox, worker.runs).send(m_.parts[batch_.part].first_sent + index_, result);
     __stcg(reinterpret_cast<Rows*>(m_.outputs.parts[batch_.part].out + index_), result);
   }
@@ -64,6 +66,22 @@ class Finisher {
   SKERRY_DEVICE int row() const { return (batch_.first_tile + tile_) * kTileRows + row_in_tile(); }
   SKERRY_DEVICE bool gated() const { return batch_.rows != batch_.tiles; }
   SKERRY_DEVICE bool normed() const { return m_.input.norm_weight != nullptr; }
+
+  SKERRY_DEVICE Rows chosen_bias(const float* biases) const {
+    const ChosenExperts& e = m_.experts;
+    const ChainShared& shared = ChainShared::get();
+    const int tile = batch_.first_tile + tile_ - batch_.token * e.token_tiles;
+    const auto bias_of = [&](int choice, int own_tile) {
+      return __ldcg(
+          rows_at(biases + (shared.chosen[choice].expert * e.expert_tiles + own_tile) * kTileRows + row_in_tile()));
+    };
+    if (e.kind == ChosenExperts::Kind::stacked)
+      return bias_of(tile / e.extent, tile - tile / e.extent * e.extent.value);
+    Rows sum{};
+#pragma unroll 4
+    for (int choice = 0; choice < e.used; ++choice) sum = sum + bias_of(choice, tile) * shared.shares[choice];
+    return sum;
+  }
 
   SKERRY_DEVICE Rows join_workers(int matrix) const {
     Rows sum{};

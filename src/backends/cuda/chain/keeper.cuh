@@ -57,9 +57,9 @@ class Keeper {
     __threadfence_block();
     __syncwarp();
     shared_.steps_described = index + 1;
-    if (step.is_attention) {
+    if (step.kind == ChainStep::Kind::attention) {
       for (const Heads& heads : step.attention.a.inputs) prefetch(heads.norm_weight, step.attention.a.size);
-    } else {
+    } else if (step.kind == ChainStep::Kind::matvec) {
       prefetch(step.matvec.input.norm_weight, step.matvec.input.columns);
       for (const MatmulPart& part : step.matvec.outputs.parts) prefetch(part.bias, part.weights.rows);
     }

@@ -20,7 +20,19 @@ SKERRY_DEVICE void attend_slots(const ChainStep& step, Worker& worker) {
   }
 }
 
-template <bool kOneToken>
+SKERRY_DEVICE void share_out(const TokenRoute& p, int index) {
+  const int token = static_cast<int>(blockIdx.x) / p.token_blocks, lane = threadIdx.x;
+  if (token >= p.route.tokens || lane >= kWarpSize) return;
+  ChainShared& shared = ChainShared::get();
+  wait_for_count(shared.steps_streamed, index + 1);
+  const Chosen chosen = shared.chosen[lane % RouteStep::kMaxUsed];
+  const float share = p.route.share_of(chosen);
+  if (lane < p.route.used) shared.shares[lane] = share;
+  if (blockIdx.x == token * p.token_blocks.value) p.route.store(token, chosen, share);
+}
+
+// A chain's speed hangs on the instruction cache, so only a rich one has the code for more than a plain transformer.
+template <bool kOneToken, bool kRich>
 __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_constant__ Chain chain) {
   ChainShared& shared = ChainShared::get();
   if (threadIdx.x < kWorkers * kPiecesAhead)
@@ -33,7 +45,7 @@ __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_const
   __syncthreads();
 
   const int warp = warp_index();
-  if (warp == kWorkers) return Streamer(chain).run();
+  if (warp == kWorkers) return Streamer<kRich>(chain).run();
   if (warp > kWorkers) return Keeper(chain).run();
   Worker worker(chain, warp);
   follow_previous_kernel();
@@ -41,7 +53,13 @@ __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_const
     wait_for_count(shared.steps_described, index + 1);
     const ChainStep& step = ChainShared::step(index);
     wait_for_count(shared.steps_finished_everywhere, step.finished_before);
-    step.is_attention ? attend_slots(step, worker) : MatvecWorker<kOneToken>(step, worker).run();
+    if (step.kind == ChainStep::Kind::attention) {
+      attend_slots(step, worker);
+    } else if (kRich && step.kind == ChainStep::Kind::route) {
+      share_out(step.route, index);
+    } else {
+      MatvecWorker<kOneToken, kRich>(step, worker).run();
+    }
     sync_first<kWorkerThreads>();
     if (threadIdx.x == 0) shared.steps_finished_here = index + 1;
   }

@@ -6,22 +6,22 @@
 
 namespace skerry::cuda {
 
-template <bool kOneToken>
+template <bool kOneToken, bool kRich>
 class MatvecWorker {
  public:
   SKERRY_DEVICE MatvecWorker(const ChainStep& step, Worker& worker)
       : step_(step), m_(step.matvec), tokens_(kOneToken ? 1 : m_.input.tokens), worker_(worker) {}
 
   SKERRY_DEVICE void run() {
-    Batches batches(m_);
-    const Staging<kOneToken> staging(m_, batches.chunk(), worker_);
+    Batches<kRich> batches(m_);
+    const Staging<kOneToken, kRich> staging(m_, batches.chunk(), worker_);
     for (bool first = true; batches.any(); first = false) {
       const Batch batch = batches.next(m_);
       const Share share(batch, worker_.index);
-      Finisher<kOneToken> finisher(m_, batch);
+      Finisher<kOneToken, kRich> finisher(m_, batch);
       // Several tokens need the registers for staging, and one token the time after it.
       if (kOneToken) finisher.find_terms();
-      if (first) staging.fill(step_.received);
+      if (first) staging.fill(step_.received, batches.token());
       if (!kOneToken) finisher.find_terms();
       worker_.get_under_way();
 #pragma unroll 1
@@ -33,7 +33,7 @@ class MatvecWorker {
   }
 
  private:
-  SKERRY_DEVICE void multiply(const Batch& batch, const Segment& segment, const Finisher<kOneToken>& finisher) {
+  SKERRY_DEVICE void multiply(const Batch& batch, const Segment& segment, const Finisher<kOneToken, kRich>& finisher) {
     const PackedMatrix& matrix = m_.outputs.parts[batch.part_of(segment.row)].weights;
     const float gain = matrix.gain, ungain = fast_reciprocal(gain);
     const int piece_units = m_.parts[batch.part].piece_units, token = lane_ % 4 * 2;
@@ -75,7 +75,7 @@ class MatvecWorker {
             mma(odd, weights.fragment(2 * i + 1), x[i].z, x[i].w);
           }
         }
-        const float* factors = Staging<kOneToken>::factors(unit * U::kColumns / MatvecArea::kStripColumns);
+        const float* factors = Staging<kOneToken, kRich>::factors(unit * U::kColumns / MatvecArea::kStripColumns);
         const float2 factor = reinterpret_cast<const float2*>(factors)[lane % 4];
         sums = sums + (even + odd) * float4{factor.x, factor.y, factor.x, factor.y};
         at += U::kBytes;

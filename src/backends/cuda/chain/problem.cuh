@@ -13,6 +13,7 @@
 #include "backends/cuda/attention/problem.cuh"
 #include "backends/cuda/chain/dependencies.h"
 #include "backends/cuda/chain/mail.cuh"
+#include "backends/cuda/experts/routing.cuh"
 #include "backends/cuda/kernels/activations.cuh"
 
 namespace skerry::cuda {
@@ -41,6 +42,22 @@ struct MatvecArea {
   int32_t halves, token_bytes;    // [token][column]
 };
 
+// For experts, each token has blocks of its own, which see a matvec of one token. Its matrix is the chosen ones: one
+// below another, or side by side where their results are mixed. The tokens' matrices are again one below another.
+struct ChosenExperts {
+  enum class Kind : int32_t { none, stacked, mixed };
+
+  Kind kind;
+  int32_t tokens, used;
+  Divisor token_blocks;
+  int32_t token_tiles, token_columns;
+  int32_t expert_tiles;
+  Divisor extent;          // of an expert: its tiles where stacked, and its units where mixed
+  Divisor padded_vectors;  // an expert's activations, in fours
+  int32_t vectors;
+  const float* bias[2];
+};
+
 // Where the activations do not fit in shared memory, columns are cut into chunks and a team of blocks takes the same
 // tiles, one chunk each. That also keeps down what each block reads of them, which is most of the cost of eight tokens.
 struct Matvec {
@@ -58,6 +75,13 @@ struct Matvec {
   MatvecArea area;
   Mailbox partials;  // [chunk]: sums as [tile][matrix of a gate][token][row], and then each token's squares
   int32_t partial_size;
+  ChosenExperts experts;
+};
+
+// The streamer of each of a token's blocks routes it, since it is the first to need the choices.
+struct TokenRoute {
+  Route route;
+  Divisor token_blocks;
 };
 
 // An item is a token and up to eight query heads that share a kv head. A slot is one of an item's splits.
@@ -73,12 +97,15 @@ struct TokenAttention {
 };
 
 struct __align__(16) ChainStep {
+  enum class Kind : int32_t { matvec, attention, route };
+
   Mailbox received, sent;
   int32_t finished_before;  // it starts once all blocks have finished this many steps
-  bool is_attention;
+  Kind kind;
   union {
     Matvec matvec;
     TokenAttention attention;
+    TokenRoute route;
   };
 };
 
@@ -109,6 +136,8 @@ struct __align__(128) ChainShared {
   ChainStep steps[kStepsAhead];
   Barrier landed[kWorkers][kPiecesAhead];
   Stretch stretch;
+  Chosen chosen[RouteStep::kMaxUsed];  // by the latest routing, for the block's token
+  float shares[RouteStep::kMaxUsed];
   volatile uint32_t consumed[kWorkers];  // each worker's RingCursor::mark
   volatile int32_t steps_described, steps_streamed, steps_under_way, steps_finished_here, steps_finished_everywhere;
 

@@ -12,6 +12,7 @@ struct Batch {
   int part, first_tile, tiles, rows;
   int first_unit;  // of the block's chunk in each tile
   Divisor row_units;
+  int token;  // for experts
 
   SKERRY_DEVICE uint32_t units() const { return rows * row_units.value; }
   SKERRY_DEVICE int part_of(int row) const { return part + (row >= tiles ? 1 : 0); }
@@ -19,19 +20,25 @@ struct Batch {
   SKERRY_DEVICE int worker_of(int unit) const { return ((unit + 1) * kWorkers - 1) / Divisor::of(units()); }
 };
 
+template <bool kRich>
 class Batches {
  public:
   SKERRY_DEVICE explicit Batches(const Matvec& m) {
     static_assert(MatmulStep::kMaxParts == 3);
-    const int team = static_cast<int>(blockIdx.x) / m.chunks;
-    chunk_ = blockIdx.x - team * m.chunks.value;
+    const ChosenExperts& e = m.experts;
+    token_ = kRich ? static_cast<int>(blockIdx.x) / e.token_blocks : 0;
+    const int block = blockIdx.x - token_ * e.token_blocks.value, team = block / m.chunks;
+    chunk_ = block - team * m.chunks.value;
     part_ = team < m.parts[0].end_team ? 0 : team < m.parts[1].end_team ? 1 : 2;
     const Matvec::Part& part = m.parts[part_];
     const int own = team - (part_ > 0 ? m.parts[part_ - 1].end_team : 0);
-    next_ = own * part.team_tiles + min(own, part.teams_with_more);
-    left_ = team < part.end_team ? part.team_tiles + (own < part.teams_with_more ? 1 : 0) : 0;
+    next_ = token_ * e.token_tiles + own * part.team_tiles + min(own, part.teams_with_more);
+    left_ = team < part.end_team && (!kRich || token_ < e.tokens)
+                ? part.team_tiles + (own < part.teams_with_more ? 1 : 0)
+                : 0;
   }
 
+  SKERRY_DEVICE int token() const { return token_; }
   SKERRY_DEVICE int chunk() const { return chunk_; }
   SKERRY_DEVICE bool any() const { return left_ > 0; }
 
@@ -44,11 +51,12 @@ class Batches {
     next_ += tiles;
     return {part_,      next_ - tiles,
             tiles,      gated ? 2 * tiles : tiles,
-            first_unit, Divisor::of(min(part.chunk_units, part.tile_units - first_unit))};
+            first_unit, Divisor::of(min(part.chunk_units, part.tile_units - first_unit)),
+            token_};
   }
 
  private:
-  int chunk_, part_, next_, left_;
+  int token_, chunk_, part_, next_, left_;
 };
 
 // The part of a worker's share that lies in one row.

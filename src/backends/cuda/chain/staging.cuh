@@ -5,7 +5,7 @@
 
 namespace skerry::cuda {
 
-template <bool kOneToken>
+template <bool kOneToken, bool kRich>
 class Staging {
  public:
   static constexpr int kStripColumns = MatvecArea::kStripColumns;
@@ -14,17 +14,25 @@ class Staging {
       : m_(m), area_(m.area), chunk_(chunk), tokens_(kOneToken ? 1 : m.input.tokens), worker_(worker) {}
 
   // The workers call this together. A warp takes a few items at once, each of which is one token's strip.
-  SKERRY_DEVICE void fill(const Mailbox& mailbox) const {
+  SKERRY_DEVICE void fill(const Mailbox& mailbox, int experts_token) const {
     constexpr int kAtOnce = kOneToken ? 4 : 5, kStripsAtOnce = kOneToken ? 4 : 2;
     const uint32_t vectors = m_.input.columns / 4u,
                    first_strip = chunk_ * (m_.chunk_columns / static_cast<uint32_t>(kStripColumns));
     const uint32_t items = strips() * tokens_;
     const uint32_t first = items * worker_.index / kWorkers, end = items * (worker_.index + 1) / kWorkers;
-    const auto* x = reinterpret_cast<const float4*>(m_.input.x);
+    const ChosenExperts& e = m_.experts;
+    const bool mixed = kRich && e.kind == ChosenExperts::Kind::mixed;
+    const auto* x = reinterpret_cast<const float4*>(m_.input.x + experts_token * e.token_columns);
     const auto* norm_weight = reinterpret_cast<const float4*>(m_.input.norm_weight);
     // Lanes past the row's end read its last values again, which meet weights of zero.
     const auto wanted_vector = [&](uint32_t strip) { return (first_strip + strip) * (kStripColumns / 4) + 2 * lane_; };
     const auto vector_of = [&](uint32_t strip) { return min(wanted_vector(strip), vectors - 2); };
+    const auto choice_of = [&](uint32_t strip) { return static_cast<int>(vector_of(strip)) / e.padded_vectors; };
+    const auto source_of = [&](uint32_t strip) -> uint32_t {
+      if (!mixed) return vector_of(strip);
+      const int choice = choice_of(strip);
+      return choice * e.vectors + min(vector_of(strip) - choice * e.padded_vectors.value, e.vectors - 2);
+    };
     unsigned char* halves = ChainShared::area() + area_.halves + ((lane_ & 16) + lane_ % 4 * 4 + lane_ / 4 % 4) * 16;
     Receiver receiver(mailbox, worker_.runs);
 
@@ -49,7 +57,7 @@ class Staging {
       }
       do {
         each([&](int i, uint32_t strip, uint32_t token) {
-          const float4* from = x + (token * vectors + vector_of(strip));
+          const float4* from = x + (token * vectors + source_of(strip));
           values[i][0] = load_relaxed(from), values[i][1] = load_relaxed(from + 1);
         });
         each([&](int i, uint32_t, uint32_t) {
@@ -57,6 +65,12 @@ class Staging {
         });
       } while (receiver.must_retry());
 
+      if (mixed) {
+        each([&](int i, uint32_t strip, uint32_t) {
+          const float share = ChainShared::get().shares[choice_of(strip)];
+          values[i][0] = values[i][0] * share, values[i][1] = values[i][1] * share;
+        });
+      }
       // With no branches between the items, their reductions overlap.
       if (norm_weight != nullptr) {
         each(

@@ -10,6 +10,7 @@
 
 namespace skerry::cuda {
 
+template <bool kRich>
 class Streamer {
  public:
   SKERRY_DEVICE explicit Streamer(const Chain& chain) : chain_(chain) {}
@@ -18,7 +19,15 @@ class Streamer {
     for (; step_ < chain_.count; ++step_) {
       wait_for_count(ChainShared::get().steps_described, step_ + 1);
       const ChainStep& step = ChainShared::step(step_);
-      step.is_attention ? stream(step.attention) : stream(step.matvec);
+      if (step.kind == ChainStep::Kind::attention) {
+        stream(step.attention);
+      } else if (kRich && step.kind == ChainStep::Kind::route) {
+        route(step);
+      } else if (kRich && step.matvec.experts.kind != ChosenExperts::Kind::none) {
+        stream_experts(step.matvec);
+      } else {
+        stream(step.matvec);
+      }
       __syncwarp();
       ChainShared::get().steps_streamed = step_ + 1;
     }
@@ -32,19 +41,63 @@ class Streamer {
   };
 
   SKERRY_DEVICE void stream(const Matvec& m) {
-    for (Batches batches(m); batches.any();) {
+    for (Batches<false> batches(m); batches.any();) {
       const Batch batch = batches.next(m);
       const Share share(batch, worker_);
       const int unit_bytes = m.parts[batch.part].unit_bytes;
       const auto range = [&](const Segment& segment) {
         const PackedMatrix& matrix = m.outputs.parts[batch.part_of(min(segment.row, batch.rows - 1))].weights;
-        const size_t offset = static_cast<size_t>(batch.tile_of(segment.row)) * matrix.tile_bytes +
-                              (batch.first_unit + segment.first_unit) * unit_bytes;
-        return Range{matrix.data + offset, serves_ ? segment.units * unit_bytes : 0};
+        return Range{matrix.tile(batch.tile_of(segment.row)) + (batch.first_unit + segment.first_unit) * unit_bytes,
+                     serves_ ? segment.units * unit_bytes : 0};
       };
       Range second = range(share.second());
       send(range(share.first), unit_bytes * m.parts[batch.part].piece_units,
            [&] { return std::exchange(second, Range{}); });
+    }
+  }
+
+  SKERRY_DEVICE void route(const ChainStep& step) const {
+    const int token = static_cast<int>(blockIdx.x) / step.route.token_blocks;
+    if (token >= step.route.route.tokens) return;
+    ChainShared& shared = ChainShared::get();
+    follow_previous_kernel();
+    Receiver receiver(step.received, __ldcg(chain_.runs));
+    // The workers are then done with the last choices, and the mailbox holds nothing older than its last use.
+    wait_for_count(shared.steps_finished_here, step_);
+    if (step.received.values == nullptr) wait_for_count(shared.steps_finished_everywhere, step.finished_before);
+    const Chosen chosen = step.route.route.choose(token, [&](auto& logits) {
+#pragma unroll
+      for (float& logit : logits) logit = receiver.open(logit);
+      return !receiver.must_retry();
+    });
+    if (lane_index() < RouteStep::kMaxUsed) shared.chosen[lane_index()] = chosen;
+    __threadfence_block();
+  }
+
+  // A segment is cut where it passes from one expert to the next.
+  SKERRY_DEVICE void stream_experts(const Matvec& m) {
+    const ChosenExperts& e = m.experts;
+    const bool mixed = e.kind == ChosenExperts::Kind::mixed;
+    const int unit_bytes = m.parts[0].unit_bytes;
+    for (Batches<true> batches(m); batches.any();) {
+      const Batch batch = batches.next(m);
+      const Share share(batch, worker_);
+      Segment rest = serves_ ? share.first : Segment{}, second = serves_ ? share.second() : Segment{};
+      send(
+          {}, unit_bytes * m.parts[0].piece_units,
+          [&]() -> Range {
+            if (rest.units == 0) rest = std::exchange(second, Segment{});
+            if (rest.units == 0) return {};
+            int tile = batch.tile_of(rest.row) - batch.token * e.token_tiles, unit = batch.first_unit + rest.first_unit;
+            const int choice = (mixed ? unit : tile) / e.extent, passed = choice * e.extent.value;
+            tile += ChainShared::get().chosen[choice].expert * e.expert_tiles - (mixed ? 0 : passed);
+            unit -= mixed ? passed : 0;
+            const int units = mixed ? min(rest.units, e.extent.value - unit) : rest.units;
+            rest.first_unit += units, rest.units -= units;
+            return {m.outputs.parts[batch.part_of(rest.row)].weights.tile(tile) + unit * unit_bytes,
+                    units * unit_bytes};
+          },
+          !mixed);
     }
   }
 
@@ -77,13 +130,13 @@ class Streamer {
 
   // Sends each lane's range in pieces, and then those that `next` gives it, until that gives an empty one.
   template <class Next>
-  SKERRY_DEVICE void send(Range range, int piece_bytes, Next next) {
+  SKERRY_DEVICE void send(Range range, int piece_bytes, Next next, bool never_mail = false) {
     constexpr int kSmallPiece = 2000;
     int prefetched = 0;  // bytes of the range
     uint32_t last_fetch = clock(), turn = 0;
     while (true) {
       if (range.bytes == 0) range = next(), prefetched = 0;
-      const bool no_mail = ChainShared::get().steps_under_way > step_;
+      const bool no_mail = never_mail || ChainShared::get().steps_under_way > step_;
       const uint32_t earlier = cursor_.pieces - (no_mail || piece_bytes < kSmallPiece ? 2 : 1);
       const bool landed = RingCursor::barrier(worker_, earlier).passed(RingCursor::parity(earlier));
       if (!__any_sync(kAllLanes, range.bytes > 0)) return;

@@ -130,6 +130,41 @@ SKERRY_DEVICE void add_and_store(const Gemm& p, const Patch& patch, Groups group
        });
 }
 
+// The same for experts, whose rows go back to the pairs that they belong to.
+template <int kTokens>
+SKERRY_DEVICE void scatter(const Gemm& p, const Patch& patch, int row, const PatchSums<kTokens>& sums) {
+  const MatmulPart& target = p.outputs.parts[0];
+  const uint32_t rows = target.weights.rows, end = patch.gated ? min(rows, row + 2) : rows;
+  const auto* slots =
+      reinterpret_cast<const int2*>(p.grouping.slot_pairs + patch.token_block * kTokens) + lane_index() % 4;
+  int2 pairs[kTokens / 8];
+#pragma unroll
+  for (int n = 0; n < kTokens / 8; ++n) pairs[n] = slots[4 * n];
+  const auto each = [&](auto store) {
+#pragma unroll
+    for (int i = 0; i < kTokens / 4; ++i) {
+      const int pair = i % 2 == 0 ? pairs[i / 2].x : pairs[i / 2].y;
+      float* to = target.out + row + static_cast<size_t>(rows) * static_cast<uint32_t>(pair);
+#pragma unroll
+      for (int tile = 0; tile < kWarpTiles; ++tile) {
+        const float4& sum = sums[tile][i / 2];
+        store(to + tile * kTileRows, pair >= 0, row + tile * kTileRows,
+              i % 2 == 0 ? float2{sum.x, sum.z} : float2{sum.y, sum.w});
+      }
+    }
+  };
+  if (p.paired) {
+    each([&](float* to, bool wanted, uint32_t first, float2 two) {
+      if (wanted && first < end) __stcg(reinterpret_cast<float2*>(to), two);
+    });
+  } else {
+    each([&](float* to, bool wanted, uint32_t first, float2 two) {
+      if (wanted && first < end) __stcg(to, two.x);
+      if (wanted && first + 1 < end) __stcg(to + 1, two.y);
+    });
+  }
+}
+
 template <int kTokens>
 SKERRY_DEVICE void finish_patch(const Gemm& p, const Patch& patch, Groups groups, int warp, PatchSums<kTokens>& sums) {
   const int lane = lane_index();
@@ -142,7 +177,10 @@ SKERRY_DEVICE void finish_patch(const Gemm& p, const Patch& patch, Groups groups
   for (int tile = 0; tile < kWarpTiles; ++tile) {
     const MatmulPart& part = p.outputs.parts[patch.part_of(tile)];
     row[tile] = patch.tile_of(warp * kWarpTiles + tile) * kTileRows + lane / 4 * 2;
-    const auto bias_of = [&](int at) { return part.bias != nullptr && at < part.weights.rows ? part.bias[at] : 0.0f; };
+    const auto bias_of = [&](int at) {
+      const size_t rows = part.weights.rows;
+      return part.bias != nullptr && at < rows ? part.bias[p.expert_of(patch.token_block) * rows + at] : 0.0f;
+    };
     const float first = bias_of(row[tile]), second = bias_of(row[tile] + 1);
     bias[tile] = {first, first, second, second};
     ungain[tile] = 1 / part.weights.gain;
@@ -155,11 +193,12 @@ SKERRY_DEVICE void finish_patch(const Gemm& p, const Patch& patch, Groups groups
   }
 
   if (patch.gated) {
-    p.outputs.visit_gate([&](auto gate) {
+    p.outputs.visit_gate<true>([&](auto gate) {
 #pragma unroll
-      for (int n = 0; n < kTokens / 8; ++n) sums[0][n] = apply(gate, sums[0][n]) * sums[1][n];
+      for (int n = 0; n < kTokens / 8; ++n) sums[0][n] = apply(gate, sums[0][n], sums[1][n]);
     });
   }
+  if (p.grouped()) return scatter<kTokens>(p, patch, row[0], sums);
   const bool whole = p.paired && (row[kWarpTiles - 1] | (kTileRows - 1)) < p.outputs.parts[patch.part].weights.rows;
   whole ? add_and_store<kTokens, true>(p, patch, groups, row[0], sums)
         : add_and_store<kTokens, false>(p, patch, groups, row[0], sums);

@@ -1,5 +1,6 @@
 // Chooses the shape of the tiled matmul.
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cuda/gemm/kernel.cuh"
 #include "base/math.h"
@@ -21,34 +22,53 @@ const Variant kVariants[] = {{16, gemm<16>, 1200, 1400},
                              {96, gemm<96>, 1950, 3400},
                              {128, gemm<128>, 2350, 6800}};
 
-int stage_bytes(const MatmulStep& step, int tokens) {
+// The parts that have patches of their own: all of them, or the first of a gate's.
+Gemm gemm_of(const MatmulOutputs& outputs, const Operand& residual) {
+  Gemm p{.outputs = outputs, .paired = residual.offset % 8 == 0};
+  const bool gated = outputs.gate != Gate::none;
+  for (int part = 0; part < (gated ? 1 : outputs.count); ++part) {
+    const PackedMatrix& matrix = outputs.parts[part].weights;
+    p.geometry[part] = geometry_of(matrix.type);
+    p.row_blocks[part] = divide_up(matrix.tiles(), gated ? kGemmWarps : kPatchTiles);
+    p.paired &= matrix.rows % 2 == 0;
+  }
+  return p;
+}
+
+int stage_bytes(const Gemm& p, int tokens) {
   int bytes = 0;
-  for (const MatmulStep::Part& part : step.parts) {
-    const Geometry geometry = geometry_of(part.weights.type);
+  for (const Geometry& geometry : p.geometry) {
     bytes = std::max(
         bytes, tokens * geometry.slice_columns * 2 + kPatchTiles * (geometry.slice_bytes() + geometry.header_bytes));
   }
   return round_up(bytes, 1024);
 }
 
+int stages_of(const Gemm& p, const Variant& variant, const Card& card) {
+  return std::min<int>(kMaxStages, (card.shared_bytes - sizeof(StageBarriers)) / stage_bytes(p, variant.tokens));
+}
+
+int span_cycles_of(const Variant& variant, const Card& card) {
+  return card.code_version == 90 ? variant.warpgroup_cycles : variant.warp_cycles;
+}
+
 struct Choice {
   const Variant* variant = nullptr;
-  int twins, stages, patches, shared_patches, sharing_blocks;
+  int twins, patches, shared_patches, sharing_blocks;
   int64_t cycles = INT64_MAX;
 };
 
 // A rough model is enough: it only has to rank the choices.
-Choice choose(const MatmulStep& step, int row_blocks, const Card& card) {
-  const int spans = std::max<int>(1, divide_up(step.x.shape[1], kSpanColumns));
+Choice choose(const Gemm& p, const MatmulInput& input, const Card& card) {
+  const int spans = std::max(1, divide_up(input.columns, kSpanColumns));
+  const int row_blocks = p.row_blocks[0] + p.row_blocks[1] + p.row_blocks[2];
   Choice best;
   for (const Variant& variant : kVariants) {
-    const int stages =
-        std::min<int>(kMaxStages, (card.shared_bytes - sizeof(StageBarriers)) / stage_bytes(step, variant.tokens));
-    if (stages < 2 && best.variant != nullptr) break;
-    const int token_blocks = divide_up(step.x.shape[0], variant.tokens);
+    if (stages_of(p, variant, card) < 2 && best.variant != nullptr) break;
+    const int token_blocks = divide_up(input.tokens, variant.tokens);
     const int twins = card.code_version == 90 && token_blocks % 2 == 0 ? 1 : 0, blocks = card.multiprocessors >> twins;
     const int patches = row_blocks * (token_blocks >> twins), left = patches % blocks;
-    const int span_cycles = card.code_version == 90 ? variant.warpgroup_cycles : variant.warp_cycles;
+    const int span_cycles = span_cycles_of(variant, card);
     const int64_t move_patch_cycles = 30 * variant.tokens, round_trip_cycles = 1200;
     const auto consider = [&](int sharing) {
       const int64_t finishes = divide_up(patches, blocks);
@@ -61,7 +81,7 @@ Choice choose(const MatmulStep& step, int row_blocks, const Card& card) {
                               : sharers;
         cycles += pieces * (2 * move_patch_cycles + round_trip_cycles * (2 + trips));
       }
-      if (cycles < best.cycles) best = {&variant, twins, stages, patches, left, sharing, cycles};
+      if (cycles < best.cycles) best = {&variant, twins, patches, left, sharing, cycles};
     };
     const int most = std::min(blocks, left * spans);
     for (int sharing = left; sharing < most; sharing += left) consider(sharing);
@@ -70,42 +90,62 @@ Choice choose(const MatmulStep& step, int row_blocks, const Card& card) {
   return best;
 }
 
-bool can_pair_rows(const MatmulStep& step) {
-  return step.residual.offset % 8 == 0 &&
-         std::all_of(step.parts.begin(), step.parts.end(),
-                     [](const MatmulStep::Part& part) { return part.weights.shape[0] % 2 == 0; });
+// Routing is uneven: an expert's count of pairs is taken to fall off exponentially about their mean.
+const Variant& choose_for_experts(const Gemm& p, double mean_pairs, const Card& card) {
+  const auto cycles = [&](const Variant& variant) {
+    return span_cycles_of(variant, card) / -std::expm1(-variant.tokens / mean_pairs);
+  };
+  const Variant* best = kVariants;
+  for (const Variant& variant : kVariants) {
+    if (stages_of(p, variant, card) >= 2 && cycles(variant) < cycles(*best)) best = &variant;
+  }
+  return *best;
+}
+
+void launch(Gemm p, const Variant& variant, Lowering& lowering) {
+  p.stages = stages_of(p, variant, lowering.card());
+  p.stage_bytes = stage_bytes(p, variant.tokens);
+  const int blocks =
+      std::max(p.sharing_blocks, std::min(p.patches - p.shared_patches, lowering.card().multiprocessors >> p.twins));
+  const int shared_bytes = p.stages * p.stage_bytes + sizeof(StageBarriers);
+  lowering.launch(variant.kernel,
+                  {dim3(blocks << p.twins), kGemmThreads + kWarpgroupSize, shared_bytes, false, 1 << p.twins}, p);
 }
 
 }  // namespace
 
 void lower(const MatmulStep& step, Lowering& lowering) {
-  Gemm p{.outputs = matmul_outputs(step, lowering), .paired = can_pair_rows(step), .counters = lowering.counters()};
-  int row_blocks = 0;
-  for (int part = 0; part < (step.gate ? 1 : p.outputs.count); ++part) {
-    p.geometry[part] = geometry_of(step.parts[part].weights.type);
-    row_blocks += p.row_blocks[part] =
-        divide_up(p.outputs.parts[part].weights.tiles(), step.gate ? kGemmWarps : kPatchTiles);
-  }
-
-  const Choice choice = choose(step, row_blocks, lowering.card());
+  const MatmulInput input = matmul_input(step.x, step.norm, lowering);
+  Gemm p = gemm_of(matmul_outputs(step, lowering), step.residual);
+  const Choice choice = choose(p, input, lowering.card());
   const int block_tokens = choice.variant->tokens;
-  p.operand = lower_operand(step, block_tokens, lowering);
-  p.tokens = step.x.shape[0];
+  p.operand = lower_operand(input, block_tokens, lowering);
+  p.tokens = input.tokens;
   p.twins = choice.twins;
   p.token_blocks = divide_up(p.tokens, block_tokens) >> p.twins;
   p.patches = choice.patches;
   p.shared_patches = choice.shared_patches;
   p.sharing_blocks = choice.sharing_blocks;
-  p.stages = choice.stages;
-  p.stage_bytes = stage_bytes(step, block_tokens);
   const size_t slots = (p.sharing_blocks + p.shared_patches) << p.twins;
   p.partials = lowering.workspace<float4>(slots * kPatchTiles * kTileRows * block_tokens / 4);
+  p.counters = lowering.counters();
+  launch(p, *choice.variant, lowering);
+}
 
-  const int blocks =
-      std::max(p.sharing_blocks, std::min(p.patches - p.shared_patches, lowering.card().multiprocessors >> p.twins));
-  const int shared_bytes = p.stages * p.stage_bytes + sizeof(StageBarriers);
-  lowering.launch(choice.variant->kernel,
-                  {dim3(blocks << p.twins), kGemmThreads + kWarpgroupSize, shared_bytes, false, 1 << p.twins}, p);
+void lower(const ExpertsStep& step, Lowering& lowering) {
+  const MatmulInput input = matmul_input(step.x, step.norm, lowering);
+  const Shape& weights = step.parts[0].weights.shape;
+  const int64_t pairs = step.choices.shape.elements();
+  Gemm p = gemm_of(matmul_outputs(step, lowering), {});
+  float*& results = p.outputs.parts[0].out;
+  if (step.shares) results = lowering.workspace<float>(pairs * weights[1]);
+  const Variant& variant = choose_for_experts(p, static_cast<double>(pairs) / weights[0], lowering.card());
+  p.grouping = lower_grouping(step, variant.tokens, results, lowering);
+  p.operand = lower_operand(input, variant.tokens, lowering, p.grouping, pairs / input.tokens);
+  p.token_blocks = p.grouping.blocks;
+  p.patches = p.token_blocks * p.row_blocks[0];
+  launch(p, variant, lowering);
+  if (step.shares) lower_mixing(step, results, lowering);
 }
 
 }  // namespace skerry::cuda

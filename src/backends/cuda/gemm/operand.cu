@@ -1,5 +1,4 @@
 #include "backends/cuda/gemm/operand.h"
-#include "backends/cuda/kernels/activations.cuh"
 #include "backends/cuda/kernels/mma.cuh"
 #include "backends/cuda/kernels/reduce.cuh"
 #include "base/math.h"
@@ -12,6 +11,8 @@ constexpr int kSpanChunks = kSpanColumns / 8, kHeld = 4, kMaxThreads = 512;
 struct MakeOperand {
   MatmulInput input;
   GemmOperand operand;
+  const int32_t* pair_slots;  // or null
+  int32_t copies;
 };
 
 // The eight columns that make one 16-byte chunk: a pair from each lane's run.
@@ -58,33 +59,45 @@ __global__ __launch_bounds__(kMaxThreads, 2) void make_operand(MakeOperand p) {
   }
 
   const HalfRange range(block_reduce(largest, 0.0f, Max{}));
-  unsigned char* block = operand.block(token / operand.block_tokens);
+  const auto slot_of = [&](int copy) -> int {
+    return p.pair_slots == nullptr ? token : p.pair_slots[token * p.copies + copy];
+  };
   for (uint32_t first = 0; first < chunks; first += stride) {
     if (chunks > stride) load(first, unwanted);
+    uint4 packed[kHeld];
 #pragma unroll
-    for (int i = 0; i < kHeld; ++i) {
-      const uint32_t chunk = first + i * blockDim.x + threadIdx.x;
-      if (chunk >= chunks) break;
-      *reinterpret_cast<uint4*>(block +
-                                Atoms::by_columns(operand.block_tokens).offset(token % operand.block_tokens, chunk)) =
-          range.pack(held[i].low, held[i].high);
+    for (int i = 0; i < kHeld; ++i) packed[i] = range.pack(held[i].low, held[i].high);
+#pragma unroll 1
+    for (int copy = 0; copy < p.copies; ++copy) {
+      const int slot = slot_of(copy);
+      if (slot < 0) continue;
+      unsigned char* block = operand.block(slot / operand.block_tokens);
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) {
+        const uint32_t chunk = first + i * blockDim.x + threadIdx.x;
+        const int offset = Atoms::by_columns(operand.block_tokens).offset(slot % operand.block_tokens, chunk);
+        if (chunk < chunks) *reinterpret_cast<uint4*>(block + offset) = packed[i];
+      }
     }
   }
   if (p.input.norm_weight != nullptr) squares = block_reduce(squares, 0.0f, Sum{});
-  if (threadIdx.x == 0) operand.token_factors[token] = range.down * p.input.norm_factor(squares);
+  for (int copy = threadIdx.x; copy < p.copies; copy += blockDim.x) {
+    if (const int slot = slot_of(copy); slot >= 0)
+      operand.token_factors[slot] = range.down * p.input.norm_factor(squares);
+  }
 }
 
 }  // namespace
 
-GemmOperand lower_operand(const MatmulStep& step, int block_tokens, Lowering& lowering) {
-  const MatmulInput input = matmul_input(step, lowering);
-  const int blocks = divide_up(input.tokens, block_tokens);
+GemmOperand lower_operand(const MatmulInput& input, int block_tokens, Lowering& lowering, const Grouping& grouping,
+                          int copies) {
+  const int blocks = std::max(grouping.blocks, divide_up(input.tokens, block_tokens));
   GemmOperand operand{.block_tokens = block_tokens, .spans = std::max(1, divide_up(input.columns, kSpanColumns))};
   operand.halves = lowering.workspace<unsigned char>(operand.span_bytes() * operand.spans * blocks);
   operand.token_factors = lowering.workspace<float>(blocks * block_tokens);
   const dim3 threads(std::min(round_up(divide_up(operand.spans * kSpanChunks, kHeld), kWarpSize), kMaxThreads));
   lowering.launch(input.aligned ? make_operand<true> : make_operand<false>, {dim3(input.tokens), threads},
-                  MakeOperand{input, operand});
+                  MakeOperand{input, operand, grouping.pair_slots, copies});
   return operand;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "backends/cuda/lowering.h"
+#include "backends/cuda/experts/grouping.h"
+#include "backends/cuda/kernels/activations.cuh"
 
 namespace skerry::cuda {
 
@@ -15,7 +16,8 @@ struct GemmOperand {
   constexpr unsigned char* block(int index) const { return halves + index * span_bytes() * spans; }
 };
 
-// Adds the launch that makes it.
-GemmOperand lower_operand(const MatmulStep& step, int block_tokens, Lowering& lowering);
+// Adds the launch that makes it. With a grouping, each row of the input goes to the slots of `copies` adjacent pairs.
+GemmOperand lower_operand(const MatmulInput& input, int block_tokens, Lowering& lowering, const Grouping& grouping = {},
+                          int copies = 1);
 
 }  // namespace skerry::cuda

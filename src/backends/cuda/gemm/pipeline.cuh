@@ -48,13 +48,14 @@ class Ring {
   uint32_t parity_ = 0;
 };
 
-// The last feeder brings the activations. The others bring weights, and so need not wait for the previous kernel.
+// The last feeder brings the activations. The others bring weights, and so wait for the previous kernel only to learn
+// of experts.
 template <int kTokens>
 SKERRY_DEVICE void feed_stages(const Gemm& p, int feeder) {
   constexpr int kWeightFeeders = kFeederWarps - 1, kMostTiles = divide_up(kPatchTiles, kWeightFeeders);
   const bool brings_operand = feeder == kWeightFeeders;
   const uint64_t policy = l2_policy(!brings_operand && p.token_blocks == 1);
-  if (brings_operand) follow_previous_kernel();
+  if (brings_operand || p.grouped()) follow_previous_kernel();
 
   Ring ring(p);
   Jobs jobs(p);
@@ -66,13 +67,13 @@ SKERRY_DEVICE void feed_stages(const Gemm& p, int feeder) {
     const int span_slices = geometry.slice_columns == kSpanColumns ? 1 : 2, in_unit = geometry.slices - 1;
     const int first_slot = feeder * kPatchTiles / kWeightFeeders,
               slots = (feeder + 1) * kPatchTiles / kWeightFeeders - first_slot;
+    const int expert = p.expert_of(patch.token_block);
     const unsigned char* tiles[kMostTiles];
 #pragma unroll
     for (int i = 0; i < kMostTiles; ++i) {
       // Slots past the matrix's end repeat its last tile, and their sums are dropped.
       const PackedMatrix& matrix = p.outputs.parts[patch.part_of(first_slot + i)].weights;
-      tiles[i] =
-          matrix.data + static_cast<size_t>(min(patch.tile_of(first_slot + i), matrix.tiles() - 1)) * matrix.tile_bytes;
+      tiles[i] = matrix.tile(min(patch.tile_of(first_slot + i), matrix.tiles() - 1), expert);
     }
 
 #pragma unroll 1

@@ -6,10 +6,11 @@
 //
 // On Hopper, blocks may come as twins that take the same tiles for adjacent blocks of tokens, and so read the weights
 // once for both. What is said of a block then holds for the two.
+//
+// With experts, the blocks of tokens are a Grouping's. Each has its own weights, and no patch is shared.
 #pragma once
 
 #include "backends/cuda/gemm/operand.h"
-#include "backends/cuda/kernels/activations.cuh"
 
 namespace skerry::cuda {
 
@@ -19,6 +20,7 @@ constexpr int kGemmThreads = kGemmWarps * kWarpSize;
 struct Gemm {
   GemmOperand operand;
   MatmulOutputs outputs;
+  Grouping grouping;
   Geometry geometry[MatmulStep::kMaxParts];
   int32_t row_blocks[MatmulStep::kMaxParts];  // patches in each part's height
   int32_t twins;                              // 1 if there are, else 0
@@ -28,6 +30,9 @@ struct Gemm {
   bool paired;  // outputs and residuals can be moved two rows at a time
   float4* partials;
   uint32_t* counters;  // one for each shared patch
+
+  SKERRY_DEVICE bool grouped() const { return grouping.blocks != 0; }
+  SKERRY_DEVICE int expert_of(int token_block) const { return grouped() ? grouping.block_experts[token_block] : 0; }
 
   SKERRY_DEVICE int block() const { return blockIdx.x >> twins; }
   SKERRY_DEVICE int blocks() const { return gridDim.x >> twins; }
@@ -47,11 +52,12 @@ struct Patch {
   int part, row_block, token_block;
   bool gated;
 
-  SKERRY_DEVICE Patch(const Gemm& p, int index)
-      : part(0),
-        row_block(index / p.token_blocks),
-        token_block(p.own(index % p.token_blocks)),
-        gated(p.outputs.gate != Gate::none) {
+  // Patches that run at once should share what is larger: the weights, or else the experts' many copies of tokens.
+  SKERRY_DEVICE Patch(const Gemm& p, int index) : part(0), gated(p.outputs.gate != Gate::none) {
+    const int inner = p.grouped() ? p.row_blocks[0] : p.token_blocks, outer = index / inner,
+              rest = index - outer * inner;
+    row_block = p.grouped() ? rest : outer;
+    token_block = p.grouped() ? outer : p.own(rest);
     while (row_block >= p.row_blocks[part]) row_block -= p.row_blocks[part++];
   }
 
@@ -85,7 +91,7 @@ class Jobs {
     if (next_shared(p, job)) return true;
     job = {whole_, 0, p.operand.spans};
     whole_ += p.blocks();
-    return job.patch < p.patches;
+    return job.patch < p.patches && (!p.grouped() || p.expert_of(job.patch / p.row_blocks[0]) >= 0);
   }
 
  private:

@@ -19,10 +19,16 @@ struct MatmulInput {
   }
 };
 
-inline MatmulInput matmul_input(const MatmulStep& step, const Lowering& lowering) {
-  const bool aligned = step.x.shape[1] % 2 == 0 && step.x.offset % 8 == 0 && step.norm.weight.offset % 8 == 0;
-  return {lowering.address<float>(step.x),       lowering.address<float>(step.norm.weight), step.norm.epsilon,
-          static_cast<int32_t>(step.x.shape[0]), static_cast<int32_t>(step.x.shape[1]),     aligned};
+// Each row of x is a token.
+inline MatmulInput matmul_input(const Operand& x, const FusedNorm& norm, const Lowering& lowering) {
+  const auto columns = static_cast<int32_t>(x.shape[-1]);
+  const bool aligned = columns % 2 == 0 && x.offset % 8 == 0 && norm.weight.offset % 8 == 0;
+  return {lowering.address<float>(x),
+          lowering.address<float>(norm.weight),
+          norm.epsilon,
+          static_cast<int32_t>(x.shape.elements() / columns),
+          columns,
+          aligned};
 }
 
 struct MatmulPart {
@@ -42,24 +48,38 @@ struct QuickFloat {
   SKERRY_DEVICE friend QuickFloat operator/(QuickFloat a, QuickFloat b) {
     return QuickFloat(a.value * fast_reciprocal(b.value));
   }
+  SKERRY_DEVICE friend bool operator<(QuickFloat a, QuickFloat b) { return a.value < b.value; }
+  SKERRY_DEVICE friend bool operator>(QuickFloat a, QuickFloat b) { return a.value > b.value; }
+  SKERRY_DEVICE friend bool operator!=(QuickFloat a, QuickFloat b) { return a.value != b.value; }
   SKERRY_DEVICE friend QuickFloat exp(QuickFloat x) {
     return QuickFloat(fast_exp2(x.value * static_cast<float>(M_LOG2E)));
   }
 };
 
-enum class Gate : int32_t { none, silu, gelu_tanh };
+enum class Gate : int32_t { none, silu, gelu_tanh, clamped };
 
 struct MatmulOutputs {
   MatmulPart parts[MatmulStep::kMaxParts];
   const float* residual;
   int32_t count;
   Gate gate;
+  portable::SwigluClamped clamped;
 
-  // Calls visitor with the gate as a function of a float.
-  template <class Visitor>
+  // Calls visitor with the gate as a function of the two products. Only experts may be clamped.
+  template <bool kMayClamp, class Visitor>
   SKERRY_DEVICE void visit_gate(Visitor visitor) const {
-    const auto quickly = [](auto op) { return [op](float x) { return op(QuickFloat(x)).value; }; };
-    gate == Gate::silu ? visitor(quickly(portable::Silu{})) : visitor(quickly(portable::GeluTanh{}));
+    const auto quickly = [](auto op) {
+      return [op](float a, float b) { return op(QuickFloat(a), QuickFloat(b)).value; };
+    };
+    if (kMayClamp && gate == Gate::clamped) return visitor(quickly(clamped));
+    gate == Gate::silu ? visitor(quickly(portable::Swiglu{})) : visitor(quickly(portable::GegluTanh{}));
+  }
+
+  void set_gate(const std::optional<MapOp>& op) {
+    if (!op) return;
+    const bool is_silu = std::holds_alternative<portable::Silu>(*op) || std::holds_alternative<portable::Swiglu>(*op);
+    gate = is_silu ? Gate::silu : Gate::gelu_tanh;
+    if (const auto* limits = std::get_if<portable::SwigluClamped>(&*op)) gate = Gate::clamped, clamped = *limits;
   }
 };
 
@@ -69,7 +89,18 @@ inline MatmulOutputs matmul_outputs(const MatmulStep& step, const Lowering& lowe
     outputs.parts[outputs.count++] = {lowering.matrix(part.weights), lowering.address<float>(part.bias),
                                       lowering.address<float>(part.out)};
   }
-  if (step.gate) outputs.gate = std::holds_alternative<portable::Silu>(*step.gate) ? Gate::silu : Gate::gelu_tanh;
+  outputs.set_gate(step.gate);
+  return outputs;
+}
+
+// With the first expert's matrices and biases, which the others follow.
+inline MatmulOutputs matmul_outputs(const ExpertsStep& step, const Lowering& lowering) {
+  MatmulOutputs outputs{.residual = lowering.address<float>(step.residual)};
+  for (const ExpertsStep::Part& part : step.parts) {
+    outputs.parts[outputs.count++] = {lowering.matrix(part.weights), lowering.address<float>(part.bias),
+                                      lowering.address<float>(step.out)};
+  }
+  outputs.set_gate(step.gate);
   return outputs;
 }
 
