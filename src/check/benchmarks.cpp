@@ -5,6 +5,7 @@
 #include "base/math.h"
 #include "check/cases/cases.h"
 #include "check/cases/paging.h"
+#include "graph/cache_types.h"
 
 namespace skerry::check {
 namespace {
@@ -78,20 +79,27 @@ void add_portable_ops(Cases& cases) {
               [](const Tensor& x, const Draw&) { return batched_matmul(x, x); });
 }
 
+// Pages are all in use, so that a step reads the whole of its cache.
+void add_attention_over(Cases& cases, const std::vector<Segment>& segments, int64_t heads, const CacheShape& shape) {
+  const std::string details =
+      fmt::format("{} size={} heads={}/{} cache={}", describe(segments), shape.size, heads, shape.kv_heads, shape.keys);
+  cases.add("attention", details, [=](Scene& s) {
+    Paging paging(s, shape, segments, 1);
+    std::vector<Paging::Cache> caches(4);
+    for (Paging::Cache& cache : caches) cache = paging.add_cache(0.5f);
+    const PagedBatch batch = paging.add_batch();
+    const Tensor kv = s.random_input({paging.tokens(), shape.kv_heads, shape.size});
+    Tensor x = s.random_input({paging.tokens(), heads, shape.size});
+    for (const Paging::Cache& cache : caches) x = attention(x, kv, kv, cache.in(s.graph()), batch, {0.1f});
+    s.expect(slice(reshape(x, {-1}), 0, 0, 1));
+  });
+}
+
 void add_attention(Cases& cases) {
-  // Pages are all in use, so that a step reads the whole of its cache.
-  for (const std::vector<Segment>& segments : {std::vector<Segment>{{16383, 1}}, std::vector<Segment>(32, {511, 1})}) {
-    cases.add("attention", fmt::format("{} size=128 heads=32/8", describe(segments)), [=](Scene& s) {
-      Paging paging(s, {8, 128, 64}, segments, 1);
-      std::vector<Paging::Cache> caches(4);
-      for (Paging::Cache& cache : caches) cache = paging.add_cache(0.5f);
-      const PagedBatch batch = paging.add_batch();
-      const Tensor kv = s.random_input({paging.tokens(), 8, 128});
-      Tensor x = s.random_input({paging.tokens(), 32, 128});
-      for (const Paging::Cache& cache : caches) x = attention(x, kv, kv, cache.in(s.graph()), batch, {0.1f});
-      s.expect(slice(reshape(x, {-1}), 0, 0, 1));
-    });
-  }
+  for (const Type type : kCacheTypes) add_attention_over(cases, {{16383, 1}}, 32, {8, 128, 64, type, type});
+  add_attention_over(cases, std::vector<Segment>(32, {511, 1}), 32, {8, 128, 64});
+  add_attention_over(cases, {{16383, 1}}, 64, {8, 64, 64});
+  add_attention_over(cases, {{16383, 1}}, 16, {2, 512, 64});
 }
 
 double median_seconds(Plan& plan) {

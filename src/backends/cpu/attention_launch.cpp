@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/cpu/launch.h"
+#include "graph/cache_types.h"
 
 namespace skerry::cpu {
 namespace {
@@ -25,15 +26,19 @@ class Attention {
   explicit Attention(const AttentionStep& step)
       : step_(step),
         tokens_(step.q.shape[0]),
-        kv_heads_(step.k.shape[1]),
+        kv_heads_(step.keys.shape[1]),
         group_(step.q.shape[1] / kv_heads_),
         page_size_(step.keys.shape[2]),
         size_(static_cast<int>(step.q.shape[2])),
-        tiles_(tokens_ * divide_up(group_, QueryTile::kMaxRows)) {}
+        slopes_(step.q.shape[1]),
+        tiles_(tokens_ * divide_up(group_, QueryTile::kMaxRows)) {
+    const portable::AlibiSlopes alibi{step.q.shape[1], step.max_bias};
+    for (int64_t i = 0; step.max_bias != 0 && i < alibi.heads; ++i) slopes_[i] = alibi.at<double>({{0, i, 0, 0}});
+  }
 
   void operator()(const Frame& frame) {
     find_tiles(frame);
-    store_all(frame);
+    if (step_.k) store_all(frame);
 
     // A head's tiles run together, for the cache's sake, and the last and longest first.
     const int64_t count = tile_count_ * kv_heads_;
@@ -60,6 +65,9 @@ class Attention {
   };
 
   int32_t position(const Frame& frame, int64_t token) const { return frame.at<int32_t>(step_.positions)[token]; }
+  int32_t last_seen(const Frame& frame, int64_t token) const {
+    return step_.horizons ? frame.at<int32_t>(step_.horizons)[token] : position(frame, token);
+  }
   int32_t first_seen(int32_t position) const { return step_.window > 0 ? std::max(0, position - step_.window + 1) : 0; }
 
   const int32_t* pages(const Frame& frame, int64_t token) const {
@@ -78,6 +86,15 @@ class Attention {
     }
   }
 
+  void check_horizons(const Frame& frame, int64_t begin, int64_t end) const {
+    for (int64_t token = begin; step_.horizons && token < end; ++token) {
+      const int32_t least = std::max(position(frame, token), last_seen(frame, std::max(begin, token - 1)));
+      const int32_t horizon = last_seen(frame, token), most = position(frame, end - 1);
+      require(horizon >= least && horizon <= most, "attention: the horizon of position {} must be {} to {}, got {}",
+              position(frame, token), least, most, horizon);
+    }
+  }
+
   // Cuts each sequence's tokens into tiles, and gives padding its zeros.
   void find_tiles(const Frame& frame) {
     const int32_t* sequences = frame.at<int32_t>(step_.sequences);
@@ -92,6 +109,7 @@ class Attention {
       }
       while (end < tokens_ && sequences[end] == sequences[token] && position(frame, end) == start + end - token) ++end;
       check_pages(frame, token, first_seen(start), start + end - token - 1);
+      check_horizons(frame, token, end);
       longest = std::max<int64_t>(longest, start - first_seen(start));
       for (int64_t row = token * group_; row < end * group_; row += QueryTile::kMaxRows) {
         tiles_[tile_count_++] = {row, static_cast<int>(std::min<int64_t>(QueryTile::kMaxRows, end * group_ - row))};
@@ -124,14 +142,14 @@ class Attention {
     const int32_t at = position(frame, token), lanes = frame.kernels.lanes;
     if (at < 0) return;
     const int64_t slot = (pages(frame, token)[at / page_size_] * kv_heads_ + head) * page_size_ + at % page_size_;
-    frame.kernels.to_f16(head_of(frame, step_.v, token, head), size_, frame.at<uint16_t>(step_.values) + slot * size_);
+    const auto row = [&](const Operand& cache, int64_t i) {
+      return frame.at<std::byte>(cache) + i * byte_size(cache.type, size_);
+    };
+    frame.kernels.store_row(step_.values.type, head_of(frame, step_.v, token, head), size_, row(step_.values, slot));
 
     float key[QueryTile::kMaxSize];
-    uint16_t narrow[QueryTile::kMaxSize];
     norm_and_rotate(frame, step_.k_norm, token, head_of(frame, step_.k, token, head), key);
-    frame.kernels.to_f16(key, size_, narrow);
-    uint16_t* lane = frame.at<uint16_t>(step_.keys) + (slot - at % lanes) * size_ + at % lanes;
-    for (int i = 0; i < size_; ++i) lane[i * lanes] = narrow[i];
+    frame.kernels.store_key(step_.keys.type, key, size_, row(step_.keys, slot - at % lanes), at % lanes);
   }
 
   // Neighbouring positions' keys share cache lines, so a thread takes a long block of tokens for one head.
@@ -147,23 +165,32 @@ class Attention {
     });
   }
 
+  CachedRows rows_of(const Frame& frame, const Operand& cache, int64_t kv_head) const {
+    const auto row_bytes = static_cast<int>(byte_size(cache.type, size_));
+    return {frame.at<std::byte>(cache) + kv_head * page_size_ * row_bytes,
+            static_cast<int>(std::ranges::find(kCacheTypes, cache.type) - kCacheTypes.begin()), row_bytes,
+            kv_heads_ * page_size_ * row_bytes};
+  }
+
   void load(const Frame& frame, Tile tile, int64_t kv_head, int64_t split, QueryTile& queries) const {
-    const int64_t head_elements = page_size_ * size_, first_token = tile.first_row / group_;
+    const int64_t first_token = tile.first_row / group_;
     queries.rows = tile.rows;
     queries.size = size_;
-    queries.keys = frame.at<uint16_t>(step_.keys) + kv_head * head_elements;
-    queries.values = frame.at<uint16_t>(step_.values) + kv_head * head_elements;
+    queries.keys = rows_of(frame, step_.keys, kv_head);
+    queries.values = rows_of(frame, step_.values, kv_head);
     queries.pages = pages(frame, first_token);
     queries.page_shift = std::countr_zero(static_cast<uint64_t>(page_size_));
-    queries.page_stride = kv_heads_ * head_elements;
+    queries.logit_cap = step_.logit_cap;
 
     const int64_t begin = first_seen(position(frame, first_token)) & -kSplitPositions;
-    const int64_t length = position(frame, (tile.first_row + tile.rows - 1) / group_) + 1 - begin;
+    const int64_t length = last_seen(frame, (tile.first_row + tile.rows - 1) / group_) + 1 - begin;
     const int64_t share = round_up(divide_up(length, splits_), 4 * kMaxLanes), low = begin + split * share;
     for (int r = 0; r < tile.rows; ++r) {
       const int64_t token = (tile.first_row + r) / group_, head = kv_head * group_ + (tile.first_row + r) % group_;
       queries.begin[r] = static_cast<int32_t>(std::max<int64_t>(first_seen(position(frame, token)), low));
-      queries.end[r] = static_cast<int32_t>(std::min<int64_t>(position(frame, token) + 1, low + share));
+      queries.end[r] = static_cast<int32_t>(std::min<int64_t>(last_seen(frame, token) + 1, low + share));
+      queries.own[r] = position(frame, token);
+      queries.slope[r] = slopes_[head];
       float* q = queries.q[r];
       norm_and_rotate(frame, step_.q_norm, token, head_of(frame, step_.q, token, head), q);
       frame.kernels.map(portable::Scale{step_.scale}, &q, size_, q);
@@ -173,8 +200,11 @@ class Attention {
   // Joins the splits in order, and divides.
   void finish(const Frame& frame, Tile tile, int64_t kv_head, std::span<Attended> splits) const {
     for (int r = 0; r < tile.rows; ++r) {
-      float largest = splits[0].largest[r], total = 0;
+      const int64_t head = kv_head * group_ + (tile.first_row + r) % group_;
+      const float sink = step_.sinks ? frame.at(step_.sinks)[head] : -INFINITY;
+      float largest = sink;
       for (const Attended& split : splits) largest = std::max(largest, split.largest[r]);
+      float total = std::exp(sink - largest);
       for (const Attended& split : splits) total += split.total[r] * std::exp(split.largest[r] - largest);
       float* result = out(frame, tile.first_row + r, kv_head);
       for (Attended& split : splits) {
@@ -190,6 +220,7 @@ class Attention {
   AttentionStep step_;
   int64_t tokens_, kv_heads_, group_, page_size_;
   int size_;
+  std::vector<float> slopes_;
 
   // Of the batch that is running.
   std::vector<Tile> tiles_;
@@ -199,9 +230,6 @@ class Attention {
 }  // namespace
 
 Launch make_launch(const AttentionStep& step, const Machine&) {
-  require(step.k && !step.horizons && !step.sinks && step.logit_cap == 0 && step.max_bias == 0 &&
-              step.q.shape[2] <= 256 && step.keys.type == Type::F16 && step.values.type == Type::F16,
-          "this device has only plain attention over an f16 cache");
   return {Attention(step), kSplitTasks * sizeof(Attended), sizeof(ThreadMemory)};
 }
 

@@ -4,6 +4,7 @@
 
 #include "check/cases/cases.h"
 #include "check/cases/paging.h"
+#include "graph/cache_types.h"
 
 namespace skerry::check {
 namespace {
@@ -22,14 +23,21 @@ struct Layout {
   bool q_norm = false, k_norm = false;
   int64_t pairs = 0;
   RopePairs mode = RopePairs::adjacent;
+  float logit_cap = 0, max_bias = 0;
+  float sinks = 0;      // their magnitude
+  int32_t reach = 0;    // of horizons
+  bool shared = false;  // two more layers read the cache, and store nothing
+  Type keys = Type::F16, values = Type::F16;
 };
 
 void build(const Layout& layout, Scene& scene) {
   const int64_t kv_heads = layout.kv_heads, heads = kv_heads * layout.group, size = layout.size;
-  const float lowest_value = layout.large_values ? 20000 : -1, highest_value = layout.large_values ? 60000 : 1;
-  Paging paging(scene, {kv_heads, size, layout.page_size}, layout.segments, layout.runs);
+  const float large = layout.values == Type::BF16 ? 1e9f : 20000;
+  const float lowest_value = layout.large_values ? large : -1, highest_value = layout.large_values ? 3 * large : 1;
+  Paging paging(scene, {kv_heads, size, layout.page_size, layout.keys, layout.values}, layout.segments, layout.runs);
   const Paging::Cache cache = paging.add_cache(NAN);
   paging.store_past(cache, lowest_value, highest_value);
+  if (layout.window > 0) paging.drop_pages_before(layout.window);
 
   std::vector<Tensor> inputs;
   const auto heads_input = [&](int64_t count) {
@@ -39,19 +47,23 @@ void build(const Layout& layout, Scene& scene) {
   const auto take = [&](int64_t first, int64_t count) {
     return all ? slice(all, 1, first, count) : heads_input(count);
   };
-  Tensor q = take(0, heads), k = take(heads, kv_heads);
-  const Tensor v = take(heads + kv_heads, kv_heads);
-  PagedBatch batch = paging.add_batch();
+  const Tensor q = take(0, heads), k = take(heads, kv_heads), v = take(heads + kv_heads, kv_heads);
+  PagedBatch batch = paging.add_batch(layout.reach);
   batch.single_tokens = layout.promised;
-  if (layout.q_norm) q = rms_norm(q, 0.25f) * scene.random_variable({size}, -2, 2);
-  if (layout.k_norm) k = rms_norm(k, 0.0625f) * scene.random_variable({size}, -1, 1);
-  if (layout.pairs > 0) {
-    const Tensor table = rope_table(batch.positions, rope_frequencies(scene, layout.pairs));
-    q = rope(q, table, layout.mode);
-    k = rope(k, table, layout.mode);
-  }
-  const float scale = layout.queries / std::sqrt(static_cast<float>(size));
-  scene.expect(attention(q, k, v, cache.in(scene.graph()), batch, {scale, layout.window}));
+  const Tensor table = layout.pairs > 0 ? rope_table(batch.positions, rope_frequencies(scene, layout.pairs)) : Tensor();
+  const auto turned = [&](Tensor x, bool normed, float epsilon, float weights) {
+    if (normed) x = rms_norm(x, epsilon) * scene.random_variable({size}, -weights, weights);
+    return table ? rope(x, table, layout.mode) : x;
+  };
+  const Tensor sinks = layout.sinks > 0 ? scene.random_variable({heads}, -layout.sinks, layout.sinks) : Tensor();
+  const AttentionOptions options{layout.queries / std::sqrt(static_cast<float>(size)), layout.window, layout.logit_cap,
+                                 layout.max_bias};
+  const PagedCache paged = cache.in(scene.graph());
+  const auto attend = [&](const Tensor& queries, const Tensor& keys, const Tensor& values) {
+    scene.expect(attention(turned(queries, layout.q_norm, 0.25f, 2), keys, values, paged, batch, options, sinks));
+  };
+  attend(q, turned(k, layout.k_norm, 0.0625f, 1), v);
+  for (int layer = 0; layout.shared && layer < 2; ++layer) attend(heads_input(heads), {}, {});
 
   for (int run = 1; run < layout.runs; ++run) {
     scene.next_run();
@@ -72,13 +84,19 @@ void add(Cases& cases, const Layout& l) {
   if (l.q_norm) details += " q-norm";
   if (l.k_norm) details += " k-norm";
   if (l.pairs > 0) details += fmt::format(" {}={}", l.mode == RopePairs::adjacent ? "adjacent" : "halves", l.pairs);
+  if (l.logit_cap > 0) details += fmt::format(" cap={}", l.logit_cap);
+  if (l.max_bias > 0) details += " alibi";
+  if (l.sinks > 0) details += fmt::format(" sinks={}", l.sinks);
+  if (l.reach > 0) details += fmt::format(" horizons={}", l.reach);
+  if (l.shared) details += " shared";
+  if (l.keys != Type::F16 || l.values != Type::F16) details += fmt::format(" cache={}/{}", l.keys, l.values);
   cases.add("attention", details, [=](Scene& scene) { build(l, scene); });
 }
 
 void add_head_shapes(Cases& cases) {
   constexpr std::array kGroups{1, 3, 4, 7, 8, 16, 32};
   size_t turn = 0;
-  for (const int64_t size : {8, 24, 32, 64, 80, 96, 128, 200, 256}) {
+  for (const int64_t size : {8, 24, 32, 64, 80, 96, 128, 200, 256, 264, 512}) {
     for (const std::vector<Segment>& segments : {std::vector<Segment>{{0, 1}}, {{300, 1}}, {{61, 5}}, {{19, 50}}}) {
       const int64_t group = kGroups[++turn % kGroups.size()];
       add(cases, {segments, size, group, group > 8 ? 1 : 2, turn % 3 == 0 ? 64 : 16});
@@ -152,7 +170,9 @@ void add_ranges(Cases& cases) {
   }
   for (const Segment segment : {Segment{700, 1}, {100, 4}, {30, 70}}) {
     add(cases, {.segments = {segment}, .queries = 300});
-    add(cases, {.segments = {segment}, .large_values = true});
+    add(cases, {.segments = {segment}, .queries = 0});
+    for (const Type type : kCacheTypes)
+      add(cases, {.segments = {segment}, .large_values = true, .keys = type, .values = type});
   }
 }
 
@@ -165,6 +185,8 @@ void add_fusions(Cases& cases) {
       {.size = 80, .group = 1, .pairs = 10, .mode = kHalves},
       {.size = 128, .group = 4, .q_norm = true, .k_norm = true, .pairs = 64, .mode = kHalves},
       {.size = 256, .kv_heads = 1, .q_norm = true, .k_norm = true, .pairs = 32},
+      {.size = 512, .kv_heads = 1, .q_norm = true, .k_norm = true, .pairs = 256, .mode = kHalves},
+      {.size = 320, .kv_heads = 1, .k_norm = true, .pairs = 140},
       {.size = 8, .group = 3, .q_norm = true, .k_norm = true, .pairs = 4, .mode = kHalves},
       {.size = 64, .q_norm = true},
       {.size = 96, .k_norm = true},
@@ -179,6 +201,53 @@ void add_fusions(Cases& cases) {
   }
 }
 
+// A token deep enough to be split over positions, a few tokens, and a ragged batch.
+void add_each_path(Cases& cases, Layout layout) {
+  layout.runs = 2;
+  for (const std::vector<Segment>& segments :
+       {std::vector<Segment>{{1100, 1}}, {{29, 5}, {kPad, 1}, {0, 1}}, {{45, 50}, {kPad, 1}, {70, 1}, {0, 7}}}) {
+    layout.segments = segments;
+    add(cases, layout);
+  }
+}
+
+void add_options(Cases& cases) {
+  const std::vector<Layout> options{
+      {.logit_cap = 2},
+      {.size = 256, .kv_heads = 1, .queries = 60, .logit_cap = 50},
+      {.group = 3, .max_bias = 8},
+      {.size = 24, .group = 12, .kv_heads = 1, .max_bias = 16, .reach = 1000},
+      {.group = 8, .kv_heads = 1, .sinks = 9},
+      {.size = 128, .group = 10, .kv_heads = 1, .window = 20, .sinks = 200},
+      {.size = 32, .group = 1, .reach = 1000},
+      {.size = 128, .group = 5, .kv_heads = 1, .window = 20, .reach = 3},
+      {.window = 40, .q_norm = true, .pairs = 32, .shared = true},
+      {.size = 512, .kv_heads = 1, .logit_cap = 4, .max_bias = 8, .sinks = 5, .reach = 32, .shared = true},
+  };
+  for (const Layout& layout : options) add_each_path(cases, layout);
+  add(cases, {.segments = {{0, 300}}, .size = 32, .group = 1, .reach = 1000});
+  add(cases, {.segments = {{4, 1}, {90, 1}}, .promised = true, .sinks = 3, .shared = true});
+}
+
+void add_cache_types(Cases& cases) {
+  const std::vector<Layout> shapes{
+      {.size = 32, .group = 3, .window = 37},
+      {.size = 128, .group = 4, .kv_heads = 1, .page_size = 64, .k_norm = true, .pairs = 64},
+      {.size = 160, .kv_heads = 1, .logit_cap = 5, .sinks = 4, .reach = 8},
+      {.size = 512, .group = 1, .kv_heads = 1, .page_size = 32, .window = 600},
+  };
+  for (const Type keys : kCacheTypes) {
+    for (const Type values : kCacheTypes) {
+      if ((keys == Type::BF16) != (values == Type::BF16) || (keys == Type::F16 && values == Type::F16)) continue;
+      for (Layout layout : shapes) {
+        layout.keys = keys, layout.values = values;
+        add_each_path(cases, layout);
+      }
+    }
+    if (keys != Type::F16) add(cases, {.segments = {{20, 300}}, .kv_heads = 1, .keys = keys, .values = keys});
+  }
+}
+
 }  // namespace
 
 void add_attention_cases(Cases& cases) {
@@ -188,6 +257,8 @@ void add_attention_cases(Cases& cases) {
   add_windows(cases);
   add_fusions(cases);
   add_ranges(cases);
+  add_options(cases);
+  add_cache_types(cases);
 }
 
 }  // namespace skerry::check

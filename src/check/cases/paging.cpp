@@ -71,10 +71,10 @@ void Paging::store(const Cache& cache, Tokens tokens, const Tensor& page_table,
 
 Paging::Cache Paging::add_cache(float stale) {
   const Shape shape{pages_, shape_.kv_heads, shape_.page_size, shape_.size};
-  const auto variable = [&](const char* name) {
-    return std::make_shared<Variable>(Variable{name, Type::F16, shape, Use::cache});
+  const auto variable = [&](const char* name, Type type) {
+    return std::make_shared<Variable>(Variable{name, type, shape, Use::cache});
   };
-  Cache cache{variable("keys"), variable("values")};
+  Cache cache{variable("keys", shape_.keys), variable("values", shape_.values)};
   Tokens every_slot;
   every_slot.append(0, 0, pages_ * shape_.page_size);
   store(cache, std::move(every_slot), scene_.input({1, pages_}, scene_.random.permutation(pages_)),
@@ -107,9 +107,29 @@ Paging::Tokens Paging::current_tokens() const {
 
 int64_t Paging::tokens() const { return std::ssize(current_tokens().positions); }
 
-PagedBatch Paging::add_batch() {
+std::vector<int32_t> Paging::horizons() const {
+  std::vector<int32_t> all;
+  for (const auto& [depth, tokens] : segments_) {
+    for (int32_t at = depth; at < depth + tokens; ++at) {
+      all.push_back(depth == Segment::kPadding ? -1 : std::min(round_up(at + 1, reach_), depth + tokens) - 1);
+    }
+  }
+  return all;
+}
+
+PagedBatch Paging::add_batch(int32_t reach) {
+  reach_ = reach;
   const Tokens now = current_tokens();
-  return {scene_.input({tokens()}, now.positions), scene_.input({tokens()}, now.sequences), add_page_table()};
+  PagedBatch batch{scene_.input({tokens()}, now.positions), scene_.input({tokens()}, now.sequences), add_page_table()};
+  if (reach > 0) batch.horizons = scene_.input({tokens()}, horizons());
+  return batch;
+}
+
+void Paging::drop_pages_before(int32_t window) {
+  for (size_t i = 0; i < segments_.size(); ++i) {
+    const int64_t dropped = std::max(0, segments_[i].depth + 1 - window) / shape_.page_size;
+    std::fill_n(&page_table_[(segments_.size() - 1 - i) * table_width_], dropped, page_table_.back());
+  }
 }
 
 void Paging::advance(const PagedBatch& batch) {
@@ -117,6 +137,7 @@ void Paging::advance(const PagedBatch& batch) {
     if (segment.depth != Segment::kPadding) segment.depth += segment.tokens;
   }
   scene_.set(batch.positions, current_tokens().positions);
+  if (batch.horizons) scene_.set(batch.horizons, horizons());
 }
 
 }  // namespace skerry::check

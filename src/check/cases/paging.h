@@ -19,6 +19,7 @@ std::string describe(const std::vector<Segment>& segments);
 
 struct CacheShape {
   int64_t kv_heads, size, page_size;
+  Type keys = Type::F16, values = Type::F16;
 };
 
 // Gives each segment a sequence, on shuffled pages, with room for `runs` batches.
@@ -37,7 +38,11 @@ class Paging {
   void store_past(const Cache& cache, float lowest_value = -1, float highest_value = 1);
 
   int64_t tokens() const;
-  PagedBatch add_batch();
+  // With a `reach`, a token sees on to the next multiple of that, as far as the batch has its sequence.
+  PagedBatch add_batch(int32_t reach = 0);
+
+  // From now on, the page table names the stale page wherever this window has left a page behind.
+  void drop_pages_before(int32_t window);
 
   // Moves the batch on by one run, in the scene's current run.
   void advance(const PagedBatch& batch);
@@ -49,6 +54,7 @@ class Paging {
   };
 
   Tokens current_tokens() const;
+  std::vector<int32_t> horizons() const;
   Tensor add_page_table();
   void store(const Cache& cache, Tokens tokens, const Tensor& page_table,
              const std::function<void(const Tensor& k, const Tensor& v, bool first_run)>& set_values);
@@ -57,6 +63,7 @@ class Paging {
   CacheShape shape_;
   std::vector<Segment> segments_;
   int64_t pages_ = 1, table_width_ = 1;
+  int32_t reach_ = 0;
   std::vector<int32_t> page_table_;
 };
 

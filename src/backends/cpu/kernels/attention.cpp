@@ -1,9 +1,14 @@
 // Attention with a running softmax. A span of keys and values stays in the cache while every row of a tile passes.
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <limits>
+#include <utility>
 
 #include "backends/cpu/kernels/kernels.h"
 #include "base/math.h"
+#include "graph/cache_types.h"
+#include "portable/cache.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/attention.cpp"
@@ -11,7 +16,7 @@
 
 #include <hwy/contrib/math/fast_math-inl.h>
 
-#include "backends/cpu/kernels/simd-inl.h"
+#include "backends/cpu/kernels/cache-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace skerry::cpu::HWY_NAMESPACE {
@@ -19,8 +24,9 @@ namespace {
 
 // Both products keep kTileRows by kVectors sums in registers.
 constexpr int kTileRows = 6, kVectors = HWY_REGISTERS == 32 ? 4 : 2;
-constexpr int kSpan = QueryTile::kMaxSize, kStride = QueryTile::kStride;
-using Row = float[kStride];
+constexpr int kSpan = 256;
+using Row = float[QueryTile::kStride];
+using Scores = float[kSpan + kMaxLanes];
 
 struct Range {
   int32_t begin, end;
@@ -28,9 +34,9 @@ struct Range {
 };
 
 // Where a position's value lies, or the keys of the vector that starts there.
-HWY_INLINE int64_t slot(const QueryTile& tile, int32_t position) {
-  return tile.pages[position >> tile.page_shift] * tile.page_stride +
-         (position & ((1 << tile.page_shift) - 1)) * tile.size;
+HWY_INLINE const std::byte* slot(const QueryTile& tile, const CachedRows& rows, int32_t position) {
+  return rows.first + tile.pages[position >> tile.page_shift] * rows.page_stride +
+         (position & ((1 << tile.page_shift) - 1)) * int64_t{rows.row_bytes};
 }
 
 template <int kRows, int kWide>
@@ -40,7 +46,8 @@ struct Sums {
   HWY_INLINE Sums() { SKERRY_UNROLL for (int i = 0; i < kRows * kWide; ++i) of[i / kWide][i % kWide] = hn::Zero(df); }
 
   // Adds the outer product of one column of `rows` and some vectors.
-  HWY_INLINE void add(const Row* rows, int column, const Floats (&vectors)[kWide]) {
+  template <class AnyRow>
+  HWY_INLINE void add(const AnyRow* rows, int64_t column, const Floats (&vectors)[kWide]) {
     SKERRY_UNROLL for (int r = 0; r < kRows; ++r) {
       const Floats factor = hn::Set(df, rows[r][column]);
       SKERRY_UNROLL for (int v = 0; v < kWide; ++v) of[r][v] = hn::MulAdd(factor, vectors[v], of[r][v]);
@@ -49,27 +56,43 @@ struct Sums {
 };
 
 // Scores whole vectors of positions, and fetches their values. Those outside `range` may come out as anything.
-template <int kRows>
-HWY_NOINLINE void score(const QueryTile& tile, const Row* q, Range range, Row* scores) {
+template <class Keys, int kRows>
+HWY_NOINLINE void score(const QueryTile& tile, const Row* q, Range range, Scores* scores) {
+  const int64_t size = tile.size, fetch_step = divide_up(2 * kLanes * tile.values.row_bytes, tile.size);
   for (int32_t start = range.begin & -(kVectors * kLanes); start < range.end; start += kVectors * kLanes) {
-    int64_t slots[kVectors];
+    const std::byte *keys[kVectors], *values[kVectors];
     SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) {
-      slots[v] = slot(tile, std::clamp(start + v * kLanes, range.begin, range.end - 1) & -kLanes);
+      const int32_t position = std::clamp(start + v * kLanes, range.begin, range.end - 1) & -kLanes;
+      keys[v] = slot(tile, tile.keys, position), values[v] = slot(tile, tile.values, position);
     }
     Sums<kRows, kVectors> sums;
-    for (int64_t pair = 0; pair < tile.size; pair += 2) {
-      SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) __builtin_prefetch(tile.values + slots[v] + pair * kLanes, 0, 2);
-      SKERRY_UNROLL for (int i = 0; i < 2; ++i) {
-        Floats vectors[kVectors];
-        SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) vectors[v] =
-            load_f16(tile.keys + slots[v] + (pair + i) * kLanes);
-        sums.add(q, pair + i, vectors);
+    for (int64_t column = 0, at = 0, fetched = 0; column < size; column += Keys::kBlock, at += Keys::kBytes * kLanes) {
+      Floats units[kVectors];
+      SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) units[v] = Keys::key_units(keys[v] + at);
+      for (int pair = 0; pair < Keys::kBlock / 2; ++pair, fetched += fetch_step) {
+        SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) __builtin_prefetch(values[v] + fetched, 0, 2);
+        SKERRY_UNROLL for (int half = 0; half < 2; ++half) {
+          Floats vectors[kVectors];
+          SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) vectors[v] = Keys::keys(keys[v] + at, half, pair, units[v]);
+          sums.add(q, column + half * (Keys::kBlock / 2) + pair, vectors);
+        }
       }
     }
     SKERRY_UNROLL for (int r = 0; r < kRows; ++r) {
       SKERRY_UNROLL for (int v = 0; v < kVectors; ++v)
           hn::Store(sums.of[r][v], df, &scores[r][start % kSpan + v * kLanes]);
     }
+  }
+}
+
+// Applies the logit cap and ALiBi.
+HWY_NOINLINE void bend(const QueryTile& tile, int row, Range range, float* scores) {
+  const Simd cap(tile.logit_cap), slope(tile.slope[row]);
+  for (int32_t position = range.begin & -kLanes; position < range.end; position += kLanes) {
+    Simd score(hn::Load(df, scores + position % kSpan));
+    if (tile.logit_cap != 0) score = cap * tanh(score / cap);
+    const Simd distance(hn::Abs(hn::Iota(df, position - tile.own[row])));
+    hn::Store((score - slope * distance).v, df, scores + position % kSpan);
   }
 }
 
@@ -106,18 +129,21 @@ HWY_INLINE void soften(Range range, float* scores, int size, float* values, floa
 
 // Adds weighted values, and fetches the next span's keys.
 // A last vector that passes the head's end reads its neighbour, into lanes that nothing uses.
-template <int kRows, int kWide>
-HWY_INLINE void mix_columns(const QueryTile& tile, const Row* weights, Range range, int column, Row* out) {
+template <class Values, int kRows, int kWide>
+HWY_INLINE void mix_columns(const QueryTile& tile, const Scores* weights, Range range, uint32_t piece, Row* out) {
+  const uint32_t column = piece * (kWide * kLanes);
+  const int64_t value_bytes = tile.values.row_bytes, key_bytes = tile.keys.row_bytes;
+  const int64_t key_offset = column * tile.keys.row_bytes / tile.size;
   Sums<kRows, kWide> sums;
   for (int32_t position = range.begin; position < range.end;) {
     const int count = std::min(range.end - 1, position | ((1 << tile.page_shift) - 1)) + 1 - position;
-    const uint16_t* values = tile.values + slot(tile, position) + column;
-    const uint16_t* next_keys =
-        position + kSpan < tile.end[tile.rows - 1] ? tile.keys + slot(tile, position + kSpan) + column : values;
-    for (int i = position % kSpan, end = i + count; i < end; ++i, values += tile.size, next_keys += tile.size) {
-      SKERRY_UNROLL for (int v = 0; v < kWide; v += 2) __builtin_prefetch(next_keys + v * kLanes, 0, 2);
+    const std::byte* values = slot(tile, tile.values, position);
+    const int32_t next = position + kSpan < tile.end[tile.rows - 1] ? position + kSpan : position;
+    const std::byte* next_keys = slot(tile, tile.keys, next) + key_offset;
+    for (int i = position % kSpan, end = i + count; i < end; ++i, values += value_bytes, next_keys += key_bytes) {
+      SKERRY_UNROLL for (int v = 0; v < kWide; v += 2) __builtin_prefetch(next_keys + 2 * v * kLanes, 0, 2);
       Floats vectors[kWide];
-      SKERRY_UNROLL for (int v = 0; v < kWide; ++v) vectors[v] = load_f16(values + v * kLanes);
+      SKERRY_UNROLL for (int v = 0; v < kWide; ++v) vectors[v] = Values::values(values, column + v * kLanes);
       sums.add(weights, i, vectors);
     }
     position += count;
@@ -130,14 +156,24 @@ HWY_INLINE void mix_columns(const QueryTile& tile, const Row* weights, Range ran
   }
 }
 
-template <int kRows>
-HWY_NOINLINE void mix(const QueryTile& tile, const Row* weights, Range range, Row* out) {
-  int column = 0;
-  for (; column + kVectors * kLanes <= tile.size; column += kVectors * kLanes) {
-    mix_columns<kRows, kVectors>(tile, weights, range, column, out);
+template <class Values, int kRows>
+HWY_NOINLINE void mix(const QueryTile& tile, const Scores* weights, Range range, Row* out) {
+  const int wide_pieces = tile.size / (kVectors * kLanes);
+  for (int i = 0; i < wide_pieces; ++i) mix_columns<Values, kRows, kVectors>(tile, weights, range, i, out);
+  for (int i = wide_pieces * kVectors; i * kLanes < tile.size; ++i) {
+    mix_columns<Values, kRows, 1>(tile, weights, range, i, out);
   }
-  for (; column < tile.size; column += kLanes) mix_columns<kRows, 1>(tile, weights, range, column, out);
 }
+
+// Both products, by CachedRows::kind.
+template <int kRows, class = std::make_index_sequence<kCacheTypes.size()>>
+struct Products;
+
+template <int kRows, size_t... kKind>
+struct Products<kRows, std::index_sequence<kKind...>> {
+  static constexpr std::array kScore{&score<Cached<kCacheTypes[kKind]>, kRows>...};
+  static constexpr std::array kMix{&mix<Cached<kCacheTypes[kKind]>, kRows>...};
+};
 
 // Up to kRows rows from `first`, over the span that starts at `span`.
 template <int kRows>
@@ -151,18 +187,20 @@ void attend_rows(const QueryTile& tile, int first, int32_t span, Attended& out) 
   const Range by_any{seen[0].begin, seen[kRows - 1].end}, by_all{seen[kRows - 1].begin, seen[0].end};
   if (by_any.empty()) return;
 
-  alignas(64) Row weights[kRows];
-  score<kRows>(tile, tile.q + first, by_any, weights);
+  alignas(64) Scores weights[kRows];
+  Products<kRows>::kScore[tile.keys.kind](tile, tile.q + first, by_any, weights);
   for (int r = 0, row = first; r < kRows; ++r, ++row) {
-    if (!seen[r].empty()) soften(seen[r], weights[r], tile.size, out.values[row], out.largest[row], out.total[row]);
+    if (seen[r].empty()) continue;
+    if (tile.logit_cap != 0 || tile.slope[row] != 0) bend(tile, row, seen[r], weights[r]);
+    soften(seen[r], weights[r], tile.size, out.values[row], out.largest[row], out.total[row]);
   }
 
   // A row takes alone the positions that its neighbours do not see: a weight of 0 would not hide an infinite value.
-  if (!by_all.empty()) mix<kRows>(tile, weights, by_all, out.values + first);
+  if (!by_all.empty()) Products<kRows>::kMix[tile.values.kind](tile, weights, by_all, out.values + first);
   for (int r = 0; r < kRows; ++r) {
     const Range shared = by_all.empty() ? Range{seen[r].end, seen[r].end} : by_all;
     for (const Range alone : {Range{seen[r].begin, shared.begin}, Range{shared.end, seen[r].end}}) {
-      if (!alone.empty()) mix<1>(tile, weights + r, alone, out.values + first + r);
+      if (!alone.empty()) Products<1>::kMix[tile.values.kind](tile, weights + r, alone, out.values + first + r);
     }
   }
 }
@@ -170,8 +208,8 @@ void attend_rows(const QueryTile& tile, int first, int32_t span, Attended& out) 
 void attend(const QueryTile& tile, Attended& out) {
   const int32_t first_span_end = std::min(tile.end[0], (tile.begin[0] & -kSpan) + kSpan);
   for (int32_t position = tile.begin[0]; tile.rows <= kTileRows && position < first_span_end; position += kLanes) {
-    const uint16_t* keys = tile.keys + slot(tile, position & -kLanes);
-    for (int i = 0; i < tile.size * kLanes; i += kCacheLine / 2) __builtin_prefetch(keys + i, 0, 2);
+    const std::byte* keys = slot(tile, tile.keys, position & -kLanes);
+    for (int i = 0; i < tile.keys.row_bytes * kLanes; i += kCacheLine) __builtin_prefetch(keys + i, 0, 2);
   }
   for (int row = 0; row < tile.rows; ++row) {
     std::fill_n(out.values[row], round_up(tile.size, kLanes), 0.0f);
@@ -183,9 +221,30 @@ void attend(const QueryTile& tile, Attended& out) {
   }
 }
 
+void store_row(Type type, const float* head, int size, std::byte* row) {
+  if (type == Type::F16) return Cached<Type::F16>::store(head, size, row);
+  if (type == Type::BF16) return Cached<Type::BF16>::store(head, size, row);
+  (type == Type::Q8_0 ? Cached<Type::Q8_0>::store : Cached<Type::Q4_0>::store)(head, size, row);
+}
+
+void store_key(Type type, const float* head, int size, std::byte* vector, int lane) {
+  alignas(64) std::byte row[2 * QueryTile::kMaxSize];
+  store_row(type, head, size, row);
+  // A block starts with one 16-bit number, and any others are bytes.
+  const int64_t block_bytes = info(type).block_bytes, bytes = size / info(type).block_weights * block_bytes;
+  for (int64_t block = 0; block < bytes; block += block_bytes) {
+    std::memcpy(vector + block * kLanes + 2 * lane, row + block, 2);
+    for (int64_t i = block + 2; i < block + block_bytes; ++i) vector[i * kLanes + lane] = row[i];
+  }
+}
+
 }  // namespace
 
-void add_attention(Kernels& kernels) { kernels.attend = attend; }
+void add_attention(Kernels& kernels) {
+  kernels.store_row = store_row;
+  kernels.store_key = store_key;
+  kernels.attend = attend;
+}
 
 }  // namespace skerry::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

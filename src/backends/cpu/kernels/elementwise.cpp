@@ -105,23 +105,12 @@ void rotate(portable::Rope rope, const float* table, int pairs, float* head) {
   }
 }
 
-void to_f16(const float* x, int64_t count, uint16_t* out) {
-  int64_t i = 0;
-  const hn::Rebind<uint16_t, decltype(df)> d16;
-  const hn::Rebind<hwy::float16_t, decltype(df)> half;
-  for (; kConvertsF16 && i + kLanes <= count; i += kLanes) {
-    hn::StoreU(hn::BitCast(d16, hn::DemoteTo(half, hn::LoadU(df, x + i))), d16, out + i);
-  }
-  for (; i < count; ++i) out[i] = portable::to_f16(x[i]);
-}
-
 }  // namespace
 
 void add_elementwise(Kernels& kernels) {
   kernels.map = map;
   kernels.map_row = map_row;
   kernels.rotate = rotate;
-  kernels.to_f16 = to_f16;
 }
 
 }  // namespace skerry::cpu::HWY_NAMESPACE

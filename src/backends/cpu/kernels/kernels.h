@@ -51,18 +51,28 @@ struct ProductTile {
   int64_t out_stride;
 };
 
-// Queries of one sequence that share a key head. Within a page, values are [position, size], and keys are
-// [position / lanes, size, lanes], so that both products run along vectors.
+// One key head's part of a cache. A row is a position's head, as a file would hold it.
+struct CachedRows {
+  const std::byte* first;  // in page 0
+  int kind;                // its type's place in kCacheTypes
+  int row_bytes;
+  int64_t page_stride;
+};
+
+// Queries of one sequence that share a key head. Within a page, values are rows, and keys are a vector of rows at a
+// time, interleaved number by number, so that both products run along vectors.
 struct QueryTile {
-  static constexpr int kMaxRows = 48, kMaxSize = 256;
+  static constexpr int kMaxRows = 48, kMaxSize = 512;
   static constexpr int kStride = kMaxSize + kMaxLanes;  // not a power of two, to spread rows over the cache's sets
 
   int rows, size;
-  const uint16_t *keys, *values;  // this head's part of page 0
+  CachedRows keys, values;
   const int32_t* pages;
   int page_shift;
-  int64_t page_stride;
+  float logit_cap;
   int32_t begin[kMaxRows], end[kMaxRows];  // the positions that each row sees; neither falls from a row to the next
+  int32_t own[kMaxRows];                   // and its own, from which ALiBi's slope counts
+  float slope[kMaxRows];
   alignas(64) float q[kMaxRows][kStride];  // scaled
 };
 
@@ -82,7 +92,6 @@ struct Kernels {
   void (*map)(const MapOp& op, const float* const* inputs, int64_t count, float* out);
   void (*map_row)(const RowOp& op, const float* const* inputs, int64_t count, float* out);
   void (*rotate)(portable::Rope rope, const float* table, int pairs, float* head);
-  void (*to_f16)(const float* x, int64_t count, uint16_t* out);
 
   void (*cast)(Type from, const void* x, int64_t count, Type to, void* out);
   void (*cumsum)(const float* x, int64_t count, float* out);
@@ -97,6 +106,9 @@ struct Kernels {
   // Writes a Product's sums, plus the residual if there is one, as `rows` of each token, `stride` apart.
   void (*store_sums)(const float* sums, int tokens, int rows, const float* residual, float* out, int64_t stride);
 
+  // Writes a head as a row of a cache, or else as one lane of a vector of keys.
+  void (*store_row)(Type type, const float* head, int size, std::byte* row);
+  void (*store_key)(Type type, const float* head, int size, std::byte* vector, int lane);
   void (*attend)(const QueryTile& tile, Attended& out);
   void (*delta_net)(DeltaHead& head);
 
