@@ -119,13 +119,13 @@ void bind_models(nb::module_& module) {
       .def(
           "__init__",
           [](LanguageModel* self, const std::filesystem::path& model, const std::string& device, int threads,
-             int context, int cache_tokens, int batch_tokens, int max_sequences,
-             const std::optional<std::string>& chat_template) {
-            const EngineOptions engine{context, cache_tokens, batch_tokens, max_sequences};
+             int context, int cache_tokens, int batch_tokens, int max_sequences, const std::string& cache_type_k,
+             const std::string& cache_type_v, const std::optional<std::string>& chat_template) {
+            const EngineOptions engine{context, cache_tokens, batch_tokens, max_sequences, cache_type_k, cache_type_v};
             new (self) LanguageModel(model.string(), {device, threads, engine, chat_template, check_signals});
           },
           "model"_a, "device"_a, "threads"_a, "context"_a, "cache_tokens"_a, "batch_tokens"_a, "max_sequences"_a,
-          "chat_template"_a.none(), without_gil())
+          "cache_type_k"_a, "cache_type_v"_a, "chat_template"_a.none(), without_gil())
       .def("tokenizer", &LanguageModel::tokenizer, without_gil())
       .def("context", &LanguageModel::context)
       .def("device", &LanguageModel::device)

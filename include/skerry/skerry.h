@@ -93,7 +93,8 @@ typedef struct skerry_stream skerry_stream;
 typedef struct {
   const char* device;
   int threads, context;
-  const char* chat_template; /* Jinja, in place of the model's */
+  const char* chat_template;               /* Jinja, in place of the model's */
+  const char *cache_type_k, *cache_type_v; /* each "f16", "q8_0" or "q4_0", or both "bf16" */
 } skerry_load_options;
 
 /* A GGUF file, a folder of safetensors, or a hub name. The options may be NULL. */

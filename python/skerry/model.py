@@ -70,10 +70,21 @@ class Model:
         cache_tokens: int = 0,
         batch_tokens: int = 0,
         max_sequences: int = 256,
+        cache_type_k: str = "f16",
+        cache_type_v: str = "f16",
         chat_template: str | None = None,
     ) -> None:
         self._model = _core.LanguageModel(
-            model, device, threads, context, cache_tokens, batch_tokens, max_sequences, chat_template
+            model,
+            device,
+            threads,
+            context,
+            cache_tokens,
+            batch_tokens,
+            max_sequences,
+            cache_type_k,
+            cache_type_v,
+            chat_template,
         )
 
     @property

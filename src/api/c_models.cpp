@@ -59,6 +59,8 @@ skerry_status skerry_model_load(const char* name, const skerry_load_options* opt
     LoadOptions load{.threads = given.threads, .engine = {.context = given.context}};
     if (given.device != nullptr) load.device = given.device;
     if (given.chat_template != nullptr) load.chat_template = given.chat_template;
+    if (given.cache_type_k != nullptr) load.engine.cache_type_k = given.cache_type_k;
+    if (given.cache_type_v != nullptr) load.engine.cache_type_v = given.cache_type_v;
     result = new skerry_model{LanguageModel(PRESENT(name), load)};
   });
 }

@@ -60,6 +60,21 @@ void declare_commands(CLI::App& app) {
   app.footer("EXAMPLE:\n  skerry run HuggingFaceTB/SmolLM2-135M-Instruct \"What is a skerry?\"");
 }
 
+// CLI11 cannot have llama.cpp's -ctk beside -c. So that is declared as --ctk, and any long name may have one dash.
+// The arguments come back last first, as CLI11 takes them.
+std::vector<std::string> with_long_names(const CLI::App& app, std::vector<std::string> arguments) {
+  const CLI::App* command = arguments.empty() ? nullptr : app.get_subcommand_no_throw(arguments.front());
+  for (size_t i = 1; command != nullptr && i < arguments.size() && arguments[i] != "--"; ++i) {
+    std::string& name = arguments[i];
+    if (!name.starts_with('-')) continue;
+    if (name.size() > 2 && command->get_option_no_throw('-' + name) != nullptr) name.insert(0, "-");
+    const CLI::Option* option = command->get_option_no_throw(name);
+    if (option != nullptr && option->get_items_expected_min() > 0) ++i;
+  }
+  std::ranges::reverse(arguments);
+  return arguments;
+}
+
 }  // namespace
 
 Option Option::required() const { return Option(*option_->required()); }
@@ -105,7 +120,7 @@ int run_program(int argc, char** argv) {
   CLI::App app("Runs language models on the CPU or a GPU.", "skerry");
   try {
     declare_commands(app);
-    app.parse(argc, argv);
+    app.parse(with_long_names(app, {argv + 1, argv + argc}));
     if (app.get_subcommands().empty()) {
       fmt::print(stderr, "{}", app.help());
       return kUsageFailure;

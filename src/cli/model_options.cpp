@@ -4,6 +4,7 @@
 #include "backends/devices.h"
 #include "cli/progress.h"
 #include "files/hub.h"
+#include "graph/cache_types.h"
 
 namespace skerry::cli {
 
@@ -24,6 +25,10 @@ void ModelChoice::declare(Options& options, const std::string& context_help) {
       .add("-b,-ub,--batch-size,--ubatch-size", engine.batch_tokens,
            "The most tokens in one step; 0 for 512 on the CPU and 2048 on a GPU")
       .range(0, EngineOptions::kMaxBatchTokens);
+  std::vector<std::string> types;
+  for (const Type type : kCacheTypes) types.push_back(info(type).name);
+  options.add("--ctk,--cache-type-k", engine.cache_type_k, "How the cache holds keys").choices(types);
+  options.add("--ctv,--cache-type-v", engine.cache_type_v, "How it holds values").choices(types);
 }
 
 std::unique_ptr<Engine> ModelChoice::load() const {

@@ -21,7 +21,7 @@ struct DeviceChoice {
 // Opens a path or a hub name, which it downloads if need be.
 ModelFile open_model(const std::string& model);
 
-// MODEL, the device, -c and -b.
+// MODEL, the device, -c, -b and the cache's types.
 struct ModelChoice {
   std::string model;
   DeviceChoice device;

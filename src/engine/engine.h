@@ -23,6 +23,8 @@ struct EngineOptions {
   int cache_tokens = 0;     // for all sequences together; 0 for one context
   int batch_tokens = 0;     // the most in one step; 0 for 512 on the CPU and 2,048 on a GPU
   int max_sequences = 256;  // further requests wait
+
+  std::string cache_type_k = "f16", cache_type_v = "f16";  // each f16, q8_0 or q4_0, or both bf16
 };
 
 enum class LoadStep {

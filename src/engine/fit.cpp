@@ -55,7 +55,7 @@ Fit fit_model(const Model& model, const DeviceInfo& device, const Fusions& fusio
   fit.largest = Bucket::drawing(options.batch_tokens, std::min(options.batch_tokens, options.max_sequences));
   fit.working_bytes = footprint(plan_step(model, fusions, options, fit.largest)).scratch;
 
-  const size_t token_bytes = Cache::bytes_per_token(spec, device);
+  const size_t token_bytes = Cache::bytes_per_token(spec, options, device);
   if (asked.context == 0 && asked.cache_tokens == 0 && device.total_bytes > 0) {
     const size_t room = device.free_bytes - std::min(device.free_bytes, fit.bytes() + kReserveBytes);
     const size_t tokens = std::max<size_t>(room / token_bytes / kPageTokens * kPageTokens, kShortestFittedContext);

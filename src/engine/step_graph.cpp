@@ -5,6 +5,7 @@
 
 #include "base/math.h"
 #include "engine/sequence.h"
+#include "graph/cache_types.h"
 
 namespace skerry {
 namespace {
@@ -59,18 +60,20 @@ Bucket Bucket::drawing(int tokens, int sequences) {
 
 Cache::Cache(const ModelSpec& spec, const EngineOptions& options)
     : pages_per_sequence_(divide_up(options.context, kPageTokens)) {
+  const Type keys = cache_type_named(options.cache_type_k), values = cache_type_named(options.cache_type_v);
   for (size_t i = 0; i < spec.states.size(); ++i) {
     const auto& state = std::get<AttentionState>(spec.states[i]);
     const Shape shape{divide_up(options.cache_tokens, kPageTokens), state.heads, kPageTokens, state.head_size};
-    for (const char* name : {"cached keys ", "cached values "}) {
-      variables_.push_back(
-          std::make_shared<Variable>(Variable{name + std::to_string(i), Type::F16, shape, Use::cache}));
+    check_cache_types(keys, values, state.head_size);
+    for (const auto& [name, type] : {std::pair("cached keys ", keys), {"cached values ", values}}) {
+      variables_.push_back(std::make_shared<Variable>(Variable{name + std::to_string(i), type, shape, Use::cache}));
     }
   }
 }
 
-size_t Cache::bytes_per_token(const ModelSpec& spec, const DeviceInfo& device) {
-  const Cache page(spec, {.cache_tokens = kPageTokens});
+size_t Cache::bytes_per_token(const ModelSpec& spec, EngineOptions options, const DeviceInfo& device) {
+  options.cache_tokens = kPageTokens;
+  const Cache page(spec, options);
   for (const Weight& variable : page.variables()) variable->shape[-1] = device.cached_head_size(variable->shape[-1]);
   return total_bytes(page.variables()) / kPageTokens;
 }

@@ -37,7 +37,7 @@ class Cache {
   // No option is 0 any more.
   Cache(const ModelSpec& spec, const EngineOptions& options);
 
-  static size_t bytes_per_token(const ModelSpec& spec, const DeviceInfo& device);
+  static size_t bytes_per_token(const ModelSpec& spec, EngineOptions options, const DeviceInfo& device);
 
   int pages_per_sequence() const { return pages_per_sequence_; }
   const std::vector<Weight>& variables() const { return variables_; }

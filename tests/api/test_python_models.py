@@ -23,6 +23,14 @@ def test_chat_matches_transformers(model, oracle):
     assert (answer.text, answer.tokens, answer.reason) == (chat["text"], chat["tokens"], "end_token")
 
 
+def test_the_cache_may_be_quantised(smollm, device, oracle):
+    chat = oracle["chat"]
+    model = skerry.Model(smollm, device=device, threads=1, context=256, cache_type_k="q8_0", cache_type_v="q8_0")
+    assert model.generate(chat["messages"], max_tokens=4, **GREEDY).tokens == chat["tokens"][:4]
+    with pytest.raises(skerry.Error, match="got f16 and bf16"):
+        skerry.Model(smollm, device=device, cache_type_v="bf16")
+
+
 def test_text_and_tokens_continue_as_in_transformers(model, oracle):
     expected = oracle["text"]
     stream = model.stream(expected["prompt"], max_tokens=16, **GREEDY)

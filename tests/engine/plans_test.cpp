@@ -106,6 +106,17 @@ TEST(Fit, TheContextIsTheModelsOwnAsFarAsMemoryAllows) {
   EXPECT_THAT([&] { fit(kGiB, {.context = 200, .cache_tokens = 100}); }, fails_with("cannot hold a context of 200"));
 }
 
+TEST(Fit, TheCacheTakesTheBytesOfItsTypes) {
+  const auto bytes = [](int64_t head_size, const char* keys, const char* values) {
+    const ModelSpec spec{.states = {AttentionState{.heads = 3, .head_size = head_size}}};
+    return Cache::bytes_per_token(spec, {.cache_type_k = keys, .cache_type_v = values}, {});
+  };
+  EXPECT_EQ(bytes(64, "bf16", "bf16"), 3 * 64 * 2 * 2);
+  EXPECT_EQ(bytes(64, "q8_0", "q4_0"), 3 * 2 * (34 + 18));
+  EXPECT_THAT([&] { bytes(80, "f16", "q4_0"); }, fails_with("a q4_0 cache needs a head size that is a multiple of 32"));
+  EXPECT_THAT([&] { bytes(64, "q5_1", "f16"); }, fails_with("must be f16, bf16, q8_0 or q4_0, got q5_1"));
+}
+
 TEST(Fit, AGridFormatCountsAsRepackedWhereItIsMultiplied) {
   const auto bytes = [](Use use) {
     const Weight matrix = std::make_shared<Variable>("matrix", Type::IQ2_XXS, Shape{4, 256}, use);

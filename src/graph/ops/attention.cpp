@@ -33,9 +33,15 @@ Tensor with_dense_heads(const Tensor& x) { return has_dense_heads(x) ? x : map(p
 
 }  // namespace
 
+Type cache_type_named(std::string_view name) {
+  const auto* found = std::ranges::find(kCacheTypes, name, [](Type type) { return format_as(type); });
+  require(found != kCacheTypes.end(), "a cache must be f16, bf16, q8_0 or q4_0, got {}", name);
+  return *found;
+}
+
 void check_cache_types(Type keys, Type values, int64_t head_size) {
   for (const Type type : {keys, values}) {
-    require(std::ranges::count(kCacheTypes, type) == 1, "a cache must be f16, bf16, q8_0 or q4_0, got {}", type);
+    cache_type_named(format_as(type));
     require(head_size % info(type).block_weights == 0, "a {} cache needs a head size that is a multiple of {}, got {}",
             type, info(type).block_weights, head_size);
   }
