@@ -9,7 +9,7 @@
 
 namespace skerry::cuda {
 
-constexpr int kMaxStages = 10, kFeederWarps = 4;
+constexpr int kMaxStages = 10, kFeederWarps = 4, kWeightFeeders = kFeederWarps - 1;
 
 struct StageBarriers {
   Barrier full[kMaxStages], empty[kMaxStages];
@@ -48,58 +48,85 @@ class Ring {
   uint32_t parity_ = 0;
 };
 
-// The last feeder brings the activations. The others bring weights, and so wait for the previous kernel only to learn
-// of experts.
-template <int kTokens>
-SKERRY_DEVICE void feed_stages(const Gemm& p, int feeder) {
-  constexpr int kWeightFeeders = kFeederWarps - 1, kMostTiles = divide_up(kPatchTiles, kWeightFeeders);
-  const bool brings_operand = feeder == kWeightFeeders;
-  const uint64_t policy = l2_policy(!brings_operand && p.token_blocks == 1);
-  if (brings_operand || p.grouped()) follow_previous_kernel();
+// Calls fill(slice) for each of a job's stages once it is empty: in one lane where copies are bulk, and else in all.
+template <class Fill>
+SKERRY_DEVICE void fill_stages(Ring& ring, const Job& job, const Geometry& geometry, int bytes, Fill fill) {
+  const int span_slices = geometry.slice_columns == kSpanColumns ? 1 : 2;
+#pragma unroll 1
+  for (int slice = job.first_span * span_slices; slice < job.end_span * span_slices; ++slice, ring.advance()) {
+    ring.empty().wait(ring.parity() ^ 1);
+    __syncwarp();
+    if (kHasBulkCopy && !elected()) continue;
+    ring.full().arrive_expecting(bytes);
+    fill(slice);
+    if constexpr (!kHasBulkCopy) ring.full().arrive_after_copies();
+  }
+}
 
+SKERRY_DEVICE void copy_to_stage(const Ring& ring, int to, const unsigned char* from, int bytes, uint64_t policy) {
+  if constexpr (kHasBulkCopy) ring.full().copy_bulk(ring.stage() + to, from, bytes, policy);
+  if constexpr (!kHasBulkCopy) copy_together<kWarpSize>(ring.stage() + to, from, bytes, lane_index());
+}
+
+template <int kTokens>
+SKERRY_DEVICE void feed_operand(const Gemm& p) {
+  follow_previous_kernel();
+  Ring ring(p);
+  Jobs jobs(p);
+  for (Job job; jobs.next(p, job);) {
+    const Patch patch(p, job.patch);
+    const unsigned char* block = p.operand.block(patch.token_block);
+    const uint32_t bytes = kTokens * p.geometry[patch.part].slice_columns * 2;
+    fill_stages(ring, job, p.geometry[patch.part], bytes, [&](uint32_t slice) {
+      copy_to_stage(ring, 0, block + static_cast<size_t>(slice) * bytes, bytes, l2_policy(false));
+    });
+  }
+}
+
+// A lone warp takes several cycles for each instruction, and a spill here would hold up the tensor cores.
+template <int kTokens, bool kTwins>
+SKERRY_DEVICE void feed_weights(const Gemm& p, int feeder) {
+  constexpr int kTwinCount = kTwins ? 2 : 1, kStep = kWeightFeeders * kTwinCount, kMost = divide_up(kPatchTiles, kStep);
+  const int first_slot = feeder * kTwinCount + blockIdx.x % kTwinCount;
+  const bool has_most = first_slot + (kMost - 1) * kStep < kPatchTiles;
+  const uint64_t policy = l2_policy(p.token_blocks == 1);
+  if (p.grouped()) follow_previous_kernel();
   Ring ring(p);
   Jobs jobs(p);
   for (Job job; jobs.next(p, job);) {
     const Patch patch(p, job.patch);
     const Geometry geometry = p.geometry[patch.part];
-    const int tile_bytes = geometry.slice_bytes() + geometry.header_bytes,
-              operand_bytes = kTokens * geometry.slice_columns * 2;
-    const int span_slices = geometry.slice_columns == kSpanColumns ? 1 : 2, in_unit = geometry.slices - 1;
-    const int first_slot = feeder * kPatchTiles / kWeightFeeders,
-              slots = (feeder + 1) * kPatchTiles / kWeightFeeders - first_slot;
+    const int bytes = geometry.slice_bytes() + geometry.header_bytes, in_unit = geometry.slices - 1;
+    const int first_place = kTokens * geometry.slice_columns * 2 + first_slot * bytes;
     const int expert = p.expert_of(patch.token_block);
-    const unsigned char* tiles[kMostTiles];
+    const unsigned char* tiles[kMost];
 #pragma unroll
-    for (int i = 0; i < kMostTiles; ++i) {
+    for (int i = 0; i < kMost; ++i) {
       // Slots past the matrix's end repeat its last tile, and their sums are dropped.
-      const PackedMatrix& matrix = p.outputs.parts[patch.part_of(first_slot + i)].weights;
-      tiles[i] = matrix.tile(min(patch.tile_of(first_slot + i), matrix.tiles() - 1), expert);
+      const PackedMatrix& matrix = p.outputs.parts[patch.part_of(first_slot + i * kStep)].weights;
+      tiles[i] = matrix.tile(min(patch.tile_of(first_slot + i * kStep), matrix.tiles() - 1), expert);
     }
-
-#pragma unroll 1
-    for (int slice = job.first_span * span_slices; slice < job.end_span * span_slices; ++slice, ring.advance()) {
-      ring.empty().wait(ring.parity() ^ 1);
-      __syncwarp();
-      if (kHasBulkCopy && !elected()) continue;
-      const auto copy = [&](int to, const unsigned char* from, int bytes) {
-        if constexpr (kHasBulkCopy) ring.full().copy_bulk(ring.stage() + to, from, bytes, policy);
-        if constexpr (!kHasBulkCopy) copy_together<kWarpSize>(ring.stage() + to, from, bytes, lane_index());
-      };
-      ring.full().arrive_expecting(brings_operand ? operand_bytes : slots * tile_bytes);
-      if (brings_operand) {
-        copy(0, p.operand.block(patch.token_block) + static_cast<size_t>(slice) * operand_bytes, operand_bytes);
-      } else {
-        const int offset = (slice >> in_unit) * geometry.unit_bytes() + (slice & in_unit) * geometry.slice_bytes();
+    fill_stages(ring, job, geometry, (has_most ? kMost : kMost - 1) * kTwinCount * bytes, [&](int slice) {
+      const uint32_t offset = (slice >> in_unit) * geometry.unit_bytes() + (slice & in_unit) * geometry.slice_bytes();
 #pragma unroll
-        for (int i = 0; i < kMostTiles; ++i) {
-          const int to = operand_bytes + (first_slot + i) * tile_bytes;
-          if (i < slots && p.twins == 0) copy(to, tiles[i] + offset, tile_bytes);
-          if (i < slots && p.twins != 0 && (first_slot + i) % 2 == blockIdx.x % 2)
-            ring.full().copy_bulk_to_both(ring.stage() + to, tiles[i] + offset, tile_bytes);
-        }
+      for (int i = 0; i < kMost && (i + 1 < kMost || has_most); ++i) {
+        const int to = first_place + i * kStep * bytes;
+        kTwins ? ring.full().copy_bulk_to_both(ring.stage() + to, tiles[i] + offset, bytes)
+               : copy_to_stage(ring, to, tiles[i] + offset, bytes, policy);
       }
-      if constexpr (!kHasBulkCopy) ring.full().arrive_after_copies();
-    }
+    });
+  }
+}
+
+// Weights need not wait for the previous kernel, unless it chooses their experts.
+template <int kTokens>
+SKERRY_DEVICE void feed_stages(const Gemm& p, int feeder) {
+  if (feeder == kWeightFeeders) {
+    feed_operand<kTokens>(p);
+  } else if (kHasWarpgroupMma && p.twins != 0) {
+    feed_weights<kTokens, true>(p, feeder);
+  } else {
+    feed_weights<kTokens, false>(p, feeder);
   }
   finish_copies();
 }
@@ -181,7 +208,7 @@ SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& p
       weights.unpack((step + kBatch) % kSteps, fragments[(step / kBatch + 1) % 2]);
     }
     wait_for_products<0>();
-    if constexpr (kHasWarpgroupMma) empty.arrive_in_block_if(lane_index() <= p.twins, lane_index());
+    if constexpr (kHasWarpgroupMma) empty.arrive_in_block_if(lane_index() <= p.twins, lane_index() & p.twins);
   }
   pin(sums);
   ring.advance();

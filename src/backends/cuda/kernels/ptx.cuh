@@ -212,7 +212,7 @@ class Barrier {
   SKERRY_DEVICE void arrive_in_block_if([[maybe_unused]] bool wanted, [[maybe_unused]] uint32_t block) {
 #if __CUDA_ARCH__ >= 900
     asm volatile(
-        "{.reg .pred p; .reg .b32 twin; setp.ne.u32 p, %1, 0; @p mapa.shared::cluster.u32 twin, %0, %2; "
+        "{.reg .pred p; .reg .b32 twin; setp.ne.u32 p, %1, 0; mapa.shared::cluster.u32 twin, %0, %2; "
         "@p mbarrier.arrive.shared::cluster.b64 _, [twin];}" ::"r"(shared_address(this)),
         "r"(static_cast<uint32_t>(wanted)), "r"(block)
         : "memory");
