@@ -145,6 +145,20 @@ void bind_models(nb::module_& module) {
             return text;
           },
           without_gil())
+      .def(
+          "embed",
+          [](const LanguageModel& self, const std::vector<std::string>& texts,
+             const std::optional<std::string>& pooling, bool normalize, bool truncate) {
+            return self.embed(texts,
+                              {pooling ? std::optional(pooling_named(*pooling)) : std::nullopt, normalize, truncate},
+                              check_signals);
+          },
+          "texts"_a, "pooling"_a.none(), "normalize"_a, "truncate"_a, without_gil())
+      .def(
+          "rerank",
+          [](const LanguageModel& self, std::string_view query, const std::vector<std::string>& documents,
+             bool truncate) { return self.rerank(query, documents, truncate, check_signals); },
+          without_gil())
       .def("stream", &LanguageModel::stream, without_gil());
 }
 

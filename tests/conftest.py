@@ -43,7 +43,8 @@ def device():
 def hub_folder(name):
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.safetensors"], ignore_patterns="*/*"))
+    wanted, unwanted = ["*.json", "*.txt", "*.safetensors"], ["onnx/*", "openvino/*", "coreml/*", "runs/*"]
+    return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=unwanted))
 
 
 @pytest.fixture(scope="session")
@@ -55,3 +56,13 @@ def smollm():
 @pytest.fixture(scope="session")
 def distilgpt2():
     return hub_folder("distilbert/distilgpt2")
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    return hub_folder("sentence-transformers/all-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="session")
+def reranker():
+    return hub_folder("cross-encoder/ms-marco-MiniLM-L6-v2")

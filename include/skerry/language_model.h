@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/embedding.h"    // EmbeddingOptions
 #include "engine/engine.h"       // EngineOptions, SamplingOptions, Completion
 #include "files/progress.h"      // Progress
 #include "text/chat_template.h"  // ChatMessage, ChatOptions, ChatTemplate, Tokenizer
@@ -78,6 +79,13 @@ class LanguageModel {
 
   Stream stream(Prompt prompt, const GenerateOptions& options = {}) const;
   Generation generate(Prompt prompt, const GenerateOptions& options = {}) const;
+
+  // A vector for each text. `progress` is called between batches, and may throw to give up.
+  std::vector<std::vector<float>> embed(std::span<const std::string> texts, const EmbeddingOptions& options = {},
+                                        const Progress& progress = {}) const;
+  // A reranker's logit for each document: the higher, the better it answers the query.
+  std::vector<float> rerank(std::string_view query, std::span<const std::string> documents, bool truncate = false,
+                            const Progress& progress = {}) const;
 
  private:
   friend class Stream;

@@ -109,6 +109,15 @@ skerry_status skerry_tokenize(const skerry_model* model, const char* text, size_
 skerry_status skerry_detokenize(const skerry_model* model, const int32_t* tokens, size_t count, char** text,
                                 size_t* bytes);
 
+enum { SKERRY_TRUNCATE = 1, SKERRY_NO_NORMALIZE = 2 };
+
+/* A row of `size` values for each text, for skerry_free. */
+skerry_status skerry_embed(const skerry_model* model, const char* const* texts, size_t count, int flags,
+                           float** embeddings, size_t* size);
+/* Writes a reranker's logit for each document into `scores`. */
+skerry_status skerry_rerank(const skerry_model* model, const char* query, const char* const* documents, size_t count,
+                            int flags, float* scores);
+
 /* A negative value leaves a setting to the model's file, or to the default. */
 typedef struct {
   int max_tokens, top_k;

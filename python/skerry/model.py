@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict, Unpack, cast
+from typing import Any, Literal, TypedDict, Unpack, cast
 
 from . import _core
 
@@ -109,6 +109,21 @@ class Model:
     ) -> str:
         """The text that the chat template makes of a conversation."""
         return self._model.chat_text(_json(messages), _json(tools), _json(template_variables), add_generation_prompt)
+
+    def embed(
+        self,
+        texts: Sequence[str],
+        *,
+        pooling: Literal["mean", "cls", "last"] | None = None,
+        normalize: bool = True,
+        truncate: bool = False,
+    ) -> list[list[float]]:
+        """A vector for each text. One that is longer than the context is an error, unless `truncate` is set."""
+        return self._model.embed(texts, pooling, normalize, truncate)
+
+    def rerank(self, query: str, documents: Sequence[str], *, truncate: bool = False) -> list[float]:
+        """A reranker's logit for each document: the higher, the better it answers the query."""
+        return self._model.rerank(query, documents, truncate)
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> _core.Stream:
         """Continues a text or some tokens, or answers a list of messages. What spells a control token stays text."""

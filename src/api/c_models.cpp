@@ -35,6 +35,12 @@ std::optional<T> unless_negative(T value) {
 
 std::string_view or_empty(const char* text) { return text != nullptr ? text : ""; }
 
+std::vector<std::string> copy_texts(std::span<const char* const> given) {
+  std::vector<std::string> texts;
+  for (const char* text : given) texts.emplace_back(PRESENT(text));
+  return texts;
+}
+
 GenerateOptions convert(const skerry_generate_options* given) {
   if (given == nullptr) return {};
   GenerateOptions options{.sampling = {.temperature = unless_negative(given->temperature),
@@ -84,6 +90,30 @@ skerry_status skerry_detokenize(const skerry_model* model, const int32_t* tokens
     const std::string decoded = PRESENT(model)->model.tokenizer().decode(ARRAY(tokens, count));
     std::get<0>(results) = hand_over<char>(decoded);
     std::get<1>(results) = decoded.size();
+  });
+}
+
+skerry_status skerry_embed(const skerry_model* model, const char* const* texts, size_t count, int flags,
+                           float** embeddings, size_t* size) {
+  return guarded([&] {
+    auto results = std::tie(*PRESENT(embeddings), *PRESENT(size));
+    const EmbeddingOptions options{.normalize = (flags & SKERRY_NO_NORMALIZE) == 0,
+                                   .truncate = (flags & SKERRY_TRUNCATE) != 0};
+    std::vector<float> rows;
+    for (const std::vector<float>& row : PRESENT(model)->model.embed(copy_texts(ARRAY(texts, count)), options)) {
+      rows.insert(rows.end(), row.begin(), row.end());
+    }
+    results = std::tuple(hand_over<float>(rows), count == 0 ? 0 : rows.size() / count);
+  });
+}
+
+skerry_status skerry_rerank(const skerry_model* model, const char* query, const char* const* documents, size_t count,
+                            int flags, float* scores) {
+  return guarded([&] {
+    const std::span<float> results = ARRAY(scores, count);
+    std::ranges::copy(PRESENT(model)->model.rerank(PRESENT(query), copy_texts(ARRAY(documents, count)),
+                                                   (flags & SKERRY_TRUNCATE) != 0),
+                      results.begin());
   });
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "api/loading.h"
+#include "files/file_checks.h"
 #include "text/grammar/grammar.h"
 
 namespace skerry {
@@ -45,6 +46,33 @@ struct LanguageModel::State {
       if (request->cancelled) engine->cancel(request->id);
     }
     engine->step();
+  }
+
+  // Runs make(i, on_result) for each i, with enough of them under way at once to fill the batches.
+  template <class Result, class Make>
+  std::vector<Result> run_each(size_t count, const Progress& progress, const Make& make) {
+    const auto results = std::make_shared<std::vector<Result>>(count);
+    std::vector<std::shared_ptr<Pending>> mine;
+    try {
+      for (size_t next = 0; next < count || !mine.empty();) {
+        std::unique_lock lock(turn);
+        for (; next < count && std::ssize(mine) < engine->options().max_sequences; ++next) {
+          Request request = make(next, [results, next](Result result) { (*results)[next] = std::move(result); });
+          const auto added = std::make_shared<Pending>();
+          request.on_finish = [added](const Completion&) { added->finished = true; };
+          added->id = naming_file("text " + std::to_string(next + 1), [&] { return engine->add(std::move(request)); });
+          pending.push_back(mine.emplace_back(added));
+        }
+        step();
+        std::erase_if(mine, [](const std::shared_ptr<Pending>& request) { return request->finished; });
+        lock.unlock();
+        if (progress) progress("texts", next - mine.size(), count);
+      }
+    } catch (...) {
+      for (const std::shared_ptr<Pending>& request : mine) request->cancelled = true;
+      throw;
+    }
+    return std::move(*results);
   }
 
   FairLock turn;  // guards `pending`, and all that changes in the engine
@@ -146,6 +174,21 @@ Stream LanguageModel::stream(Prompt prompt, const GenerateOptions& options) cons
 
 Generation LanguageModel::generate(Prompt prompt, const GenerateOptions& options) const {
   return stream(std::move(prompt), options).finish();
+}
+
+std::vector<std::vector<float>> LanguageModel::embed(std::span<const std::string> texts,
+                                                     const EmbeddingOptions& options, const Progress& progress) const {
+  const Engine& engine = *state_->engine;
+  return state_->run_each<std::vector<float>>(texts.size(), progress, [&](size_t i, auto on_result) {
+    return embedding_request(engine, embedding_tokens(engine, texts[i], options.truncate), options, on_result);
+  });
+}
+
+std::vector<float> LanguageModel::rerank(std::string_view query, std::span<const std::string> documents, bool truncate,
+                                         const Progress& progress) const {
+  return state_->run_each<float>(documents.size(), progress, [&](size_t i, auto on_result) {
+    return ranking_request(*state_->engine, query, documents[i], truncate, on_result);
+  });
 }
 
 const char* finish_reason_name(FinishReason reason) {

@@ -8,6 +8,7 @@
 #include "cli/model_options.h"
 #include "cli/progress.h"
 #include "cli/table.h"
+#include "files/encoders.h"
 
 namespace skerry::cli {
 namespace {
@@ -34,17 +35,25 @@ class Convert : public Command {
   }
 
   void run() override {
-    const ModelFile source = open_model(source_);
+    ModelFile source = open_model(source_);
+    // llama.cpp takes an encoder only from a file of its own. Encoders are small, and suffer more from quantising.
+    const std::optional<ModelFile> projector = take_encoders(source);
     defer_signals();
-    convert(source, find_mix(type_), output_, threads_,
-            [this, bar = progress_bar()](std::string_view label, int64_t done, int64_t total) {
-              require(interrupted == 0, "interrupted; {} was not written", output_);
-              bar(label, done, total);
-            });
-    fmt::println("{}: {}, {}", output_, type_, format_bytes(std::filesystem::file_size(output_)));
+    write(source, type_, output_);
+    if (projector)
+      write(*projector, type_ == "f32" || type_ == "bf16" ? type_ : "f16", projector_path(output_).string());
   }
 
  private:
+  void write(const ModelFile& source, const std::string& type, const std::string& output) const {
+    convert(source, find_mix(type), output, threads_,
+            [&, bar = progress_bar()](std::string_view label, int64_t done, int64_t total) {
+              require(interrupted == 0, "interrupted; {} was not written", output);
+              bar(label, done, total);
+            });
+    fmt::println("{}: {}, {}", output, type, format_bytes(std::filesystem::file_size(output)));
+  }
+
   std::string source_, output_, type_ = "q4_k_m";
   int threads_ = 0;
 };

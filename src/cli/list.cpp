@@ -27,7 +27,7 @@ class List : public Command {
 };
 
 const Registration<List> registration({.name = "list",
-                                       .summary = "List the models in the Hugging Face cache",
+                                       .summary = "List the models in the Hugging Face cache and in Ollama's store",
                                        .example = "skerry list --json"});
 
 }  // namespace

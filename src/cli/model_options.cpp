@@ -18,7 +18,8 @@ std::shared_ptr<Device> DeviceChoice::open() const { return open_device(name, {.
 ModelFile open_model(const std::string& model) { return open_model_file(resolve_model(model, progress_bar())); }
 
 void ModelChoice::declare(Options& options, const std::string& context_help) {
-  options.add("MODEL", model, "A GGUF file, a folder of safetensors, or a hub name: owner/repo[:quant]").required();
+  options.add("MODEL", model, "A GGUF file, a folder of safetensors, a hub's owner/repo[:quant], or Ollama's name:tag")
+      .required();
   device.declare(options);
   options.add("-c,--ctx-size", engine.context, context_help).range(0, EngineOptions::kMaxContext);
   options
@@ -31,10 +32,11 @@ void ModelChoice::declare(Options& options, const std::string& context_help) {
   options.add("--ctv,--cache-type-v", engine.cache_type_v, "How it holds values").choices(types);
 }
 
-std::unique_ptr<Engine> ModelChoice::load() const {
-  return load_engine(model,
-                     {.device = device.name, .threads = device.threads, .engine = engine, .progress = progress_bar()});
+LoadOptions ModelChoice::load_options() const {
+  return {.device = device.name, .threads = device.threads, .engine = engine, .progress = progress_bar()};
 }
+
+std::unique_ptr<Engine> ModelChoice::load() const { return load_engine(model, load_options()); }
 
 void declare_sampling(Options& options, SamplingOptions& sampling) {
   constexpr int kMaxInt = std::numeric_limits<int>::max();

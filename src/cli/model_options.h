@@ -7,6 +7,10 @@
 #include "cli/command.h"
 #include "engine/engine.h"
 
+namespace skerry {
+struct LoadOptions;
+}
+
 namespace skerry::cli {
 
 // --device and -t.
@@ -29,6 +33,7 @@ struct ModelChoice {
 
   void declare(Options& options,
                const std::string& context_help = "The context in tokens; 0 for the model's own, as far as it fits");
+  LoadOptions load_options() const;
   std::unique_ptr<Engine> load() const;
 };
 

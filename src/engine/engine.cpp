@@ -7,7 +7,9 @@
 #include "engine/fit.h"
 #include "engine/reservation.h"
 #include "engine/scheduler.h"
+#include "engine/special_inputs.h"
 #include "engine/step_plan.h"
+#include "files/preset_keys.h"
 
 namespace skerry {
 namespace {
@@ -23,6 +25,15 @@ Tokenizer read_tokenizer(const ModelFile& file) {
   } catch (const Error& error) {
     fail("{}: {}", file.path.string(), error.what());
   }
+}
+
+void take_presets(Request& request, const Metadata& metadata) {
+  if (!request.on_text) return;
+  const std::span<const std::string> stop = metadata.strings(preset_keys::kStop);
+  if (request.stop.empty()) request.stop.assign(stop.begin(), stop.end());
+  const int64_t most = metadata.find<int64_t>(preset_keys::kMaxTokens).value_or(0);
+  if (request.max_tokens == Request().max_tokens && most > 0)
+    request.max_tokens = std::min<int64_t>(most, request.max_tokens);
 }
 
 void send_text(const Sequence& sequence, std::string_view text) {
@@ -74,6 +85,7 @@ struct Engine::State {
   Cache cache;
   PlanCache plans;
   Scheduler scheduler;
+  EmbeddedNames embedded_names;
   RequestId last_id = 0;
   LoadStep loaded = LoadStep::fit;
   Reservation reservation;
@@ -110,6 +122,7 @@ void Engine::State::check(const Request& request) const {
     require(token >= 0 && token < vocabulary, "a token should be from 0 to {}, but is {}", vocabulary - 1, token);
   }
   require(request.max_tokens >= 0, "max_tokens should be at least 0, but is {}", request.max_tokens);
+  check_special_inputs(request, model->spec());
   require(request.logits_from >= 0, "logits_from should be at least 0, but is {}", request.logits_from);
   require(request.alternatives >= 0 && request.alternatives <= Request::kMaxAlternatives,
           "the number of likeliest tokens should be from 0 to {}, but is {}", Request::kMaxAlternatives,
@@ -120,6 +133,7 @@ void Engine::State::check(const Request& request) const {
 }
 
 std::unique_ptr<Sequence> Engine::State::start(Request request) {
+  take_presets(request, file.metadata);
   auto sequence = std::make_unique<Sequence>();
   sequence->id = ++last_id;
   sequence->added = sequence->first_token = sequence->last_token = Sequence::Clock::now();
@@ -127,6 +141,8 @@ std::unique_ptr<Sequence> Engine::State::start(Request request) {
   const int longest = std::min<int64_t>(std::ssize(request.prompt) + request.max_tokens, fit.options.context + 1);
   sequence->tokens.reserve(longest);
   sequence->tokens.assign(request.prompt.begin(), request.prompt.end());
+  embedded_names.rename(sequence->tokens, request.embedded, model->spec().width);
+  sequence->runs_whole = model->spec().bidirectional;
   sequence->pages.reserve(divide_up(longest, kPageTokens));
   sequence->next_logits = request.on_logits ? request.logits_from : std::numeric_limits<int>::max();
   if (request.max_tokens > 0) {
@@ -151,7 +167,8 @@ void Engine::State::deliver(const Chunk& chunk, StepPlan& plan, int end_row) {
   Sequence& sequence = *chunk.sequence;
   while (sequence.next_logits < chunk.end() && !sequence.finished) {
     const int position = sequence.next_logits++;
-    sequence.request.on_logits(position, plan.logits(end_row - (chunk.end() - position)));
+    sequence.request.on_logits(position,
+                               plan.logits(end_row - (chunk.end() - position), sequence.request.wants_hidden));
   }
   scheduler.advance(chunk);
   if (sequence.finished || sequence.computed < sequence.length()) return;
@@ -270,6 +287,8 @@ LoadStep Engine::loaded() const { return state_->loaded; }
 const Fit& Engine::fit() const { return state_->fit; }
 const ModelFile& Engine::file() const { return state_->file; }
 const Tokenizer& Engine::tokenizer() const { return state_->tokenizer.get(); }
+const ModelSpec& Engine::spec() const { return state_->model->spec(); }
+std::shared_ptr<Device> Engine::shared_device() const { return state_->device; }
 const Device& Engine::device() const { return *state_->device; }
 const EngineOptions& Engine::options() const { return state_->fit.options; }
 int Engine::vocabulary_size() const { return state_->model->spec().vocabulary; }

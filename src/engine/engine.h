@@ -11,6 +11,7 @@
 namespace skerry {
 
 class GrammarCache;
+struct ModelSpec;
 class StepPlan;
 class Tokenizer;
 struct Fit;
@@ -63,7 +64,9 @@ class Engine {
 
   const ModelFile& file() const;
   const Tokenizer& tokenizer() const;  // an Error if the file has none
+  const ModelSpec& spec() const;
   const Device& device() const;
+  std::shared_ptr<Device> shared_device() const;
   const EngineOptions& options() const;  // with every 0 resolved
   int vocabulary_size() const;
   size_t weight_bytes() const;

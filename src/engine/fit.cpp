@@ -17,6 +17,9 @@ constexpr size_t kReserveBytes = size_t{1} << 30;
 // Below this a context is of little use, so the load goes ahead and the device has the last word.
 constexpr int kShortestFittedContext = 2048;
 
+// An encoder's cache holds one layer, and should have a page for each of the many short texts in a batch.
+constexpr int kEncoderCache = 1 << 15;
+
 void check(const ModelSpec& spec, const EngineOptions& asked) {
   const auto check_range = [](const char* name, int value, int lowest, int highest) {
     require(value >= lowest && value <= highest, "{} should be from {} to {}, but is {}", name, lowest, highest, value);
@@ -47,10 +50,11 @@ Fit fit_model(const Model& model, const DeviceInfo& device, const Fusions& fusio
   check(spec, asked);
   Fit fit{.options = asked, .weight_bytes = total_bytes(spec.weights)};
   EngineOptions& options = fit.options;
-  if (asked.context == 0) options.context = spec.context;
-  if (asked.cache_tokens == 0) options.cache_tokens = options.context;
+  if (asked.context == 0) options.context = spec.usual_context;
+  if (asked.cache_tokens == 0) options.cache_tokens = std::max(options.context, spec.bidirectional ? kEncoderCache : 0);
   options.context = std::min(options.context, options.cache_tokens);
   if (asked.batch_tokens == 0) options.batch_tokens = device.name == "cpu" || device.name == "reference" ? 512 : 2048;
+  if (spec.bidirectional) options.batch_tokens = std::max(options.batch_tokens, options.context);
   options.batch_tokens = std::min(options.batch_tokens, options.cache_tokens);
   fit.largest = Bucket::drawing(options.batch_tokens, std::min(options.batch_tokens, options.max_sequences));
   fit.working_bytes = footprint(plan_step(model, fusions, options, fit.largest)).scratch;

@@ -17,17 +17,17 @@ class Grammar;
 
 // An option that is unset takes the file's general.sampling.* value, or else the default in its comment.
 struct SamplingOptions {
-  std::optional<float> temperature;     // 0.8; 0 picks the likeliest token
-  std::optional<int> top_k;             // 40; 0 keeps all
-  std::optional<float> top_p;           // 0.95
-  std::optional<float> min_p;           // 0.05
-  std::optional<float> repeat_penalty;  // 1
-  std::optional<int> repeat_last_n;     // 64: the latest tokens that all three penalties count; -1 for all
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
-  std::optional<int64_t> seed;          // random if unset or -1
-  std::map<int32_t, float> logit_bias;  // by token; -infinity bans one
-  bool ignore_eos = false;              // bans the tokens that end an answer
+  std::optional<float> temperature;        // 0.8; 0 picks the likeliest token
+  std::optional<int> top_k;                // 40; 0 keeps all
+  std::optional<float> top_p;              // 0.95
+  std::optional<float> min_p;              // 0.05
+  std::optional<float> repeat_penalty;     // 1
+  std::optional<int> repeat_last_n;        // 64: the latest tokens that all three penalties count; -1 for all
+  std::optional<float> presence_penalty;   // 0
+  std::optional<float> frequency_penalty;  // 0
+  std::optional<int64_t> seed;             // random if unset or -1
+  std::map<int32_t, float> logit_bias;     // by token; -infinity bans one
+  bool ignore_eos = false;                 // bans the tokens that end an answer
 };
 
 // Ends a model's reasoning once it has run for so many tokens, by drawing the token that closes it.
@@ -57,6 +57,12 @@ struct Completion {
   std::string error;              // why the engine cancelled it, if it did
 };
 
+// Rows of the model's width, such as an audio encoder's, which take the place of as many tokens of a prompt.
+struct EmbeddedInput {
+  int position = 0;
+  std::shared_ptr<const std::vector<float>> rows;
+};
+
 struct Request {
   static constexpr int kMaxAlternatives = 128;
 
@@ -83,6 +89,10 @@ struct Request {
   // Gets the logits that follow each position from `logits_from` on, in order, before any penalty.
   std::function<void(int position, std::span<const float> logits)> on_logits;
   int logits_from = 0;
+  bool wants_hidden = false;  // on_logits gets the last hidden state instead
+
+  std::vector<EmbeddedInput> embedded;                // in order
+  int second_text = std::numeric_limits<int>::max();  // where a pair's second text starts, for an encoder
 };
 
 }  // namespace skerry

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "files/preset_keys.h"
 
 namespace skerry {
 namespace {
@@ -34,9 +35,7 @@ uint64_t choose_seed(int64_t asked) {
 }  // namespace
 
 Sampler::Sampler(const SamplingOptions& options, const Metadata& defaults, const Limits& limits)
-    : seed_(mix(choose_seed(options.seed.value_or(-1)))),
-      presence_penalty_(within("presence_penalty", options.presence_penalty, -100, 100)),
-      frequency_penalty_(within("frequency_penalty", options.frequency_penalty, -100, 100)) {
+    : seed_(mix(choose_seed(options.seed.value_or(defaults.find<int64_t>(preset_keys::kSeed).value_or(-1))))) {
   const auto choose = [&]<class T>(const std::optional<T>& asked, const std::string& key, double usual) -> double {
     return asked ? *asked : defaults.find<double>("general.sampling." + key).value_or(usual);
   };
@@ -49,6 +48,10 @@ Sampler::Sampler(const SamplingOptions& options, const Metadata& defaults, const
   row_.top_p = within<float>("top_p", choose(options.top_p, "top_p", 0.95), 0, 1);
   row_.min_p = within<float>("min_p", choose(options.min_p, "min_p", 0.05), 0, 1);
   repeat_penalty_ = within<float>("repeat_penalty", choose(options.repeat_penalty, "penalty_repeat", 1), 0.001, 1000);
+  presence_penalty_ =
+      within<float>("presence_penalty", choose(options.presence_penalty, "penalty_present", 0), -100, 100);
+  frequency_penalty_ =
+      within<float>("frequency_penalty", choose(options.frequency_penalty, "penalty_freq", 0), -100, 100);
   const int last_n =
       within("repeat_last_n", choose(options.repeat_last_n, "penalty_last_n", kUsualWindow), -1, kMaxInt);
   if (repeat_penalty_ != 1 || presence_penalty_ != 0 || frequency_penalty_ != 0) {
@@ -77,11 +80,12 @@ std::vector<Sampler::Entry>::iterator Sampler::entry_for(int32_t token) {
 void Sampler::observe(std::span<const int32_t> sequence) {
   if (window_ == 0) return;
   for (; observed_ < std::ssize(sequence); ++observed_) {
-    if (observed_ >= window_) {
+    // Embedded rows have negative tokens, which count for nothing.
+    if (observed_ >= window_ && sequence[observed_ - window_] >= 0) {
       const auto leaving = entry_for(sequence[observed_ - window_]);
       if (--leaving->count == 0 && leaving->bias == 0) entries_.erase(leaving);
     }
-    ++entry_for(sequence[observed_])->count;
+    if (sequence[observed_] >= 0) ++entry_for(sequence[observed_])->count;
   }
 }
 

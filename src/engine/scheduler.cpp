@@ -51,8 +51,10 @@ bool Scheduler::admit_next() {
 
 void Scheduler::add_chunk(Sequence& sequence) {
   const int start = sequence.computed, first_wanted = std::clamp(sequence.next_logits, start, sequence.length());
-  const int end = std::min({sequence.length(), start + tokens_left_, first_wanted + logit_rows_left_});
-  if (end == start) return;
+  const int row_limit =
+      sequence.runs_whole ? sequence.length() : first_wanted + logit_rows_left_;  // its rows are short
+  const int end = std::min({sequence.length(), start + tokens_left_, row_limit});
+  if (end == start || (sequence.runs_whole && end < sequence.length())) return;
   const int logit_rows = std::max(end - first_wanted, 0);
   const bool draws = sequence.sampler && end == sequence.length();
   batch_.push_back({&sequence, start, end - start, std::max(logit_rows, draws ? 1 : 0), draws});

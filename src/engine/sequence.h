@@ -29,7 +29,8 @@ struct Sequence {
   int64_t admission = 0;  // names this list of pages, which only grows while the number stands
   int computed = 0;       // tokens that the cache holds
   int reused = 0;
-  int next_logits = 0;  // the first position whose logits the request still wants
+  bool runs_whole = false;  // in one step
+  int next_logits = 0;      // the first position whose logits the request still wants
 
   Clock::time_point added, first_token, last_token;
 

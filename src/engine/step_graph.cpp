@@ -5,6 +5,7 @@
 
 #include "base/math.h"
 #include "engine/sequence.h"
+#include "engine/special_inputs.h"
 #include "graph/cache_types.h"
 
 namespace skerry {
@@ -42,7 +43,10 @@ Bucket Bucket::of(std::span<const Chunk> chunks) {
   for (const Chunk& chunk : chunks) {
     exact.tokens += chunk.count;
     exact.rows += chunk.rows;
-    exact.returns_logits |= chunk.end() > chunk.sequence->next_logits;
+    if (chunk.end() > chunk.sequence->next_logits) {
+      (chunk.sequence->request.wants_hidden ? exact.returns_hidden : exact.returns_logits) = true;
+    }
+    exact.embeds |= has_embedded_rows(chunk);
     if (chunk.draws) {
       exact.adjustments =
           std::max({exact.adjustments, kFewestAdjustments, chunk.sequence->sampler->adjustment_bound()});
@@ -93,9 +97,11 @@ StepTensors::StepTensors(Graph& graph, const Model& model, const Cache& cache, c
                  bucket.single_tokens};
   batch.caches = cache.use(graph);
   if (bucket.selects_rows) batch.wanted = input({bucket.rows});
+  add_special_inputs(batch, model.spec(), bucket.embeds);
 
   // With neither output, the planner leaves out all that follows the last write to the cache.
-  const Tensor result = model.predict(batch).logits;
+  const auto [last_hidden, result] = model.predict(batch);
+  if (bucket.returns_hidden) hidden = graph.output(last_hidden);
   if (bucket.returns_logits) logits = graph.output(result);
   if (bucket.adjustments > 0) {
     sampling = input({bucket.rows, kWords<portable::SamplingRow>});

@@ -21,6 +21,7 @@ struct Bucket {
   bool selects_rows = false;
   int adjustments = 0;  // for each row; 0 where nothing is drawn
   bool returns_logits = false;
+  bool returns_hidden = false, embeds = false;
   bool masked = false;   // by grammars
   int alternatives = 0;  // the likeliest tokens of each row; 0 where no log-probabilities are wanted
 
@@ -54,7 +55,7 @@ struct StepTensors {
 
   Batch batch;
   Tensor sampling, adjustments, masks;
-  Tensor logits, drawn;
+  Tensor logits, hidden, drawn;
   Tensor ranked, logprobs;  // [rows, 1 + alternatives]: the token that was drawn, and then the likeliest
 };
 

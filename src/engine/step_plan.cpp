@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "engine/special_inputs.h"
 
 namespace skerry {
 
@@ -16,6 +17,7 @@ StepPlan::StepPlan(Graph&& graph, const Model& model, const Cache& cache, Device
 void StepPlan::run(std::span<const Chunk> chunks) {
   write_tokens(chunks);
   write_page_table(chunks);
+  write_special_inputs(plan_, tensors_.batch, chunks);
   if (bucket_.selects_rows) write_wanted(chunks);
   if (bucket_.adjustments > 0) write_sampling(chunks);
   plan_.run();
@@ -84,9 +86,9 @@ void StepPlan::write_sampling(std::span<const Chunk> chunks) {
   }
 }
 
-std::span<const float> StepPlan::logits(int row) {
-  const int64_t vocabulary = tensors_.logits.shape()[1];
-  return plan_.output<float>(tensors_.logits).subspan(row * vocabulary, vocabulary);
+std::span<const float> StepPlan::logits(int row, bool hidden) {
+  const Tensor& rows = hidden ? tensors_.hidden : tensors_.logits;
+  return plan_.output<float>(rows).subspan(row * rows.shape()[1], rows.shape()[1]);
 }
 
 std::vector<TokenLogprob> StepPlan::logprobs(int row, int alternatives) {

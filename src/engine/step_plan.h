@@ -18,7 +18,7 @@ class StepPlan {
   void run(std::span<const Chunk> chunks);
 
   // Rows are numbered through the chunks in order.
-  std::span<const float> logits(int row);
+  std::span<const float> logits(int row, bool hidden = false);
   int32_t drawn(int row) { return plan_.output<int32_t>(tensors_.drawn)[row]; }
   std::vector<TokenLogprob> logprobs(int row, int alternatives);
 

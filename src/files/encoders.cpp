@@ -1,5 +1,7 @@
 #include "files/encoders.h"
 
+#include <algorithm>
+
 namespace skerry {
 
 bool is_audio_tensor(std::string_view name) { return name.starts_with("a.") || name.starts_with("mm.a."); }
@@ -8,16 +10,29 @@ bool is_encoder_tensor(std::string_view name) {
   return name.starts_with("a.") || name.starts_with("v.") || name.starts_with("mm.");
 }
 
+bool has_audio_encoder(const ModelFile& file) {
+  return std::ranges::any_of(file.tensors, is_audio_tensor, &FileTensor::name);
+}
+
+void add_audio_encoder(const ModelFile& projector, ModelFile& model) {
+  if (!has_audio_encoder(projector) || has_audio_encoder(model)) return;
+  for (const auto& [key, value] : projector.metadata.entries()) {
+    if (key.starts_with("clip.") && key.find("vision") == std::string::npos) model.metadata.set(key, value);
+  }
+  for (const FileTensor& tensor : projector.tensors) {
+    if (is_audio_tensor(tensor.name)) model.tensors.push_back(tensor);
+  }
+}
+
+std::filesystem::path projector_path(const std::filesystem::path& model) {
+  return model.parent_path() / ("mmproj-" + model.filename().string());
+}
+
 std::optional<ModelFile> take_encoders(ModelFile& model) {
   if (model.metadata.find<std::string>("general.architecture") == "clip") return std::nullopt;
   ModelFile projector{model.path};
-  for (const auto& [key, value] : model.metadata.entries()) {
-    if (key.starts_with("clip.")) projector.metadata.set(key, value);
-  }
+  add_audio_encoder(model, projector);
   for (const auto& [key, value] : projector.metadata.entries()) model.metadata.erase(key);
-  for (const FileTensor& tensor : model.tensors) {
-    if (is_audio_tensor(tensor.name)) projector.tensors.push_back(tensor);
-  }
   std::erase_if(model.tensors, [](const FileTensor& tensor) { return is_encoder_tensor(tensor.name); });
   if (projector.tensors.empty()) return std::nullopt;
   projector.metadata.set("general.architecture", std::string("clip"));

@@ -6,6 +6,7 @@
 
 #include "files/file_checks.h"
 #include "files/hub/repository.h"
+#include "files/ollama/store.h"
 #include "files/safetensors/checkpoint.h"
 
 namespace skerry {
@@ -81,7 +82,11 @@ fs::path pull(const HubName& name, const Progress& progress) {
 fs::path resolve_model(std::string_view name, const Progress& progress) {
   std::error_code fault;
   if (fs::exists(name, fault)) return name;
+  if (const std::optional<fs::path> manifest = ollama::find_manifest(name)) return *manifest;
   const std::optional<HubName> parts = parse_name(name);
+  require(parts || name.find(':') == std::string_view::npos,
+          "{}: there is no such file or folder, and no such model in Ollama's store; `skerry list` shows those there",
+          name);
   // A mistyped path such as models/small.gguf is not worth a question to the hub.
   require(parts && !(parts->quant.empty() && name.ends_with(".gguf")), "{}: {}", name,
           fault ? fault.message() : "there is no such file or folder");
@@ -107,6 +112,7 @@ std::vector<CachedModel> cached_models() {
       if (const auto model = find_cached({id, quant}, *revision)) models.push_back(*model);
     }
   }
+  std::ranges::move(ollama::stored_models(), std::back_inserter(models));
   return models;
 }
 

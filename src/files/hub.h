@@ -9,8 +9,9 @@
 
 namespace skerry {
 
-// The path to give open_model_file() for a local path, or for a hub name: `owner/repo` or `owner/repo:quant`. A model
-// that is complete in the Hugging Face cache is used without the network, and any other is downloaded there.
+// The path to give open_model_file() for a local path, a name in Ollama's store, or a hub name: `owner/repo` or
+// `owner/repo:quant`. A model that is complete in the Hugging Face cache is used without the network, and any other is
+// downloaded there.
 std::filesystem::path resolve_model(std::string_view name, const Progress& progress = {});
 
 // The same for a hub name, but it always asks the hub for the newest revision.
@@ -18,12 +19,12 @@ std::filesystem::path pull_model(std::string_view name, const Progress& progress
 
 struct CachedModel {
   std::string name;    // as resolve_model() takes it
-  std::string format;  // "gguf" or "safetensors"
+  std::string format;  // "gguf", "safetensors" or "ollama"
   int64_t bytes;
   std::filesystem::path path;
 };
 
-// The models that are complete in the cache.
+// The models that are complete in the cache, and then those in Ollama's store.
 std::vector<CachedModel> cached_models();
 
 }  // namespace skerry

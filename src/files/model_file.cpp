@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "files/gguf/reader.h"
+#include "files/ollama/dialect.h"
+#include "files/ollama/store.h"
 #include "files/safetensors/checkpoint.h"
 
 namespace skerry {
@@ -13,7 +15,11 @@ const FileTensor* ModelFile::find(std::string_view name) const {
 }
 
 ModelFile open_model_file(const std::filesystem::path& path) {
-  return std::filesystem::is_directory(path) ? safetensors::open_checkpoint(path) : gguf::open(path);
+  if (std::filesystem::is_directory(path)) return safetensors::open_checkpoint(path);
+  if (ollama::is_manifest(path)) return ollama::open_manifest(path);
+  ModelFile model = gguf::open(path);
+  ollama::translate_dialect(model);
+  return model;
 }
 
 }  // namespace skerry

@@ -28,8 +28,8 @@ struct ModelFile {
   const FileTensor* find(std::string_view name) const;
 };
 
-// Opens a GGUF file, the first of its shards, or a folder of Hugging Face safetensors. It reads headers only. Any
-// fault is an Error that names the file.
+// Opens a GGUF file, the first of its shards, a folder of Hugging Face safetensors, or a manifest of Ollama's. It reads
+// headers only. Any fault is an Error that names the file.
 ModelFile open_model_file(const std::filesystem::path& path);
 
 }  // namespace skerry

@@ -33,6 +33,13 @@ std::string text_of(const nlohmann::json& module, const char* key) {
 
 }  // namespace
 
+TextPooling pooling_named(std::string_view name) {
+  if (name == "mean") return TextPooling::mean;
+  if (name == "cls") return TextPooling::first;
+  require(name == "last", "the pooling should be mean, cls or last, but is {}", in_quotes(name));
+  return TextPooling::last;
+}
+
 std::optional<TextPooling> find_pooling(const Metadata& metadata) {
   const std::string key = pooling_key(metadata);
   const int64_t value = metadata.find<int64_t>(key).value_or(0);

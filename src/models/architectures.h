@@ -6,6 +6,7 @@ namespace skerry {
 
 // Each value of general.architecture that Skerry runs. NAME.cpp defines read_NAME, with _ for -.
 #define SKERRY_ARCHITECTURES(X) \
+  X(bert)                       \
   X(gemma3)                     \
   X(gemma4)                     \
   X(gpt2)                       \

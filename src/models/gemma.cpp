@@ -59,7 +59,9 @@ class LayerInputs {
   // [tokens, layers, size], from the embeddings before they are scaled.
   Tensor operator()(const Batch& batch, const Tensor& x) const {
     const Shape shape{x.shape()[0], -1, size_};
-    const Tensor looked_up = reshape(get_rows(batch.use(table_), batch.tokens), shape);
+    // An embedded row counts as the padding token, which is the first.
+    const Tensor tokens = batch.embedded ? cast(relu(cast(batch.tokens, Type::F32)), Type::I32) : batch.tokens;
+    const Tensor looked_up = reshape(get_rows(batch.use(table_), tokens), shape);
     return norm_(batch, reshape(projection_(batch, x), shape)) + looked_up * std::sqrt(0.5f * size_);
   }
 
@@ -172,7 +174,7 @@ class Gemma : public Model {
 
   Prediction predict(const Batch& batch) const override {
     const Tensor global = global_.table(batch), windowed = windowed_.table(batch);
-    Tensor x = vocabulary_.embed(batch);
+    Tensor x = vocabulary_.embed(batch, std::sqrt(static_cast<float>(spec().width)));
     const Tensor inputs = inputs_ ? (*inputs_)(batch, x) : Tensor();
     for (int64_t i = 0; const Layer& layer : layers_) {
       const Tensor input = inputs ? reshape(slice(inputs, 1, i++, 1), {x.shape()[0], -1}) : Tensor();

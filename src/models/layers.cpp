@@ -77,7 +77,10 @@ Vocabulary::Vocabulary(ModelReader& reader, int64_t width) {
   output_bias_ = optional_bias(reader, "output", reader.vocabulary());
 }
 
-Tensor Vocabulary::embed(const Batch& batch) const { return get_rows(batch.use(embeddings_), batch.tokens); }
+Tensor Vocabulary::embed(const Batch& batch, float scale) const {
+  const Tensor rows = get_rows(batch.use(embeddings_), batch.tokens);
+  return batch.embedded ? rows + batch.embedded * (1 / scale) : rows;
+}
 
 Prediction Vocabulary::predict(const Batch& batch, const Tensor& hidden) const {
   return {hidden, project(batch, hidden, output_, output_bias_)};

@@ -72,7 +72,8 @@ class GatedMlp {
 class Vocabulary {
  public:
   Vocabulary(ModelReader& reader, int64_t width);
-  Tensor embed(const Batch& batch) const;
+  // A model that multiplies its embeddings by `scale` gets any embedded rows divided by it.
+  Tensor embed(const Batch& batch, float scale = 1) const;
   Prediction predict(const Batch& batch, const Tensor& hidden) const;
 
  private:

@@ -25,6 +25,9 @@ struct ModelSpec {
   int vocabulary = 0;
   int context = 0;               // the length that it was trained for
   bool context_is_hard = false;  // later positions have no meaning at all
+  int usual_context = 0;         // what to take where none is asked for
+  int64_t width = 0;
+  bool bidirectional = false;  // every token sees its whole text, which must therefore run in one step
   std::vector<StateSpec> states;
   std::vector<Weight> weights;
 };
@@ -35,6 +38,9 @@ struct Batch {
   PagedBatch paged;
   std::vector<PagedCache> caches;  // one for each state
   Tensor wanted;                   // I32 [rows]: the tokens whose logits are wanted; absent for all
+  Tensor segments;                 // I32 [tokens], for a bidirectional model: 0 in a pair's first text, 1 in its second
+  // [tokens, width], optional: the rows that stand in for the negative tokens, and zeros for the others
+  Tensor embedded;
 
   Tensor use(const Weight& weight) const { return tokens.graph().variable(weight); }
   Tensor keep_wanted(const Tensor& x) const { return wanted ? get_rows(x, wanted) : x; }

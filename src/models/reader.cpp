@@ -4,21 +4,34 @@
 
 #include "files/derived_tensors.h"
 #include "files/encoders.h"
+#include "files/preset_keys.h"
 
 namespace skerry {
 
-ModelReader::ModelReader(const ModelFile& file)
-    : file_(file), prefix_(file.metadata.get<std::string>("general.architecture") + ".") {
+ModelReader::ModelReader(const ModelFile& file, std::string key_prefix, bool (*owns_tensor)(std::string_view))
+    : file_(file), prefix_(std::move(key_prefix)) {
   for (const FileTensor& tensor : file.tensors) {
-    if (!is_encoder_tensor(tensor.name)) unread_[tensor.name] = tensor;
+    if (owns_tensor(tensor.name)) unread_[tensor.name] = tensor;
   }
-  require(has("token_embd.weight"), "the tensor token_embd.weight is missing");
-  const Shape& embeddings = unread_.at("token_embd.weight").shape;
+}
+
+ModelReader::ModelReader(const ModelFile& file)
+    : ModelReader(file, file.metadata.get<std::string>("general.architecture") + ".",
+                  [](std::string_view name) { return !is_encoder_tensor(name); }) {
+  const Shape embeddings = shape_of("token_embd.weight");
   require(embeddings.rank() == 2 && embeddings[0] >= 1 && embeddings[0] <= kMaxSize,
           "the tensor token_embd.weight should be a matrix of 1 to {} rows, but is {}", kMaxSize,
           format_as(embeddings));
   spec_.vocabulary = embeddings[0];
+  spec_.width = embeddings[1];
   spec_.context = size("context_length");
+  const int64_t preset = file.metadata.find<int64_t>(preset_keys::kContext).value_or(0);
+  spec_.usual_context = preset > 0 ? std::min<int64_t>(preset, spec_.context) : spec_.context;
+}
+
+Shape ModelReader::shape_of(const std::string& tensor) const {
+  require(has(tensor), "the tensor {} is missing", tensor);
+  return unread_.at(tensor).shape;
 }
 
 int64_t ModelReader::checked_size(const std::string& key, int64_t value) const {

@@ -15,6 +15,8 @@ class ModelReader {
   static constexpr int64_t kMaxSize = 1 << 24;
 
   explicit ModelReader(const ModelFile& file);
+  // For a part of the file that is no text model.
+  ModelReader(const ModelFile& file, std::string key_prefix, bool (*owns_tensor)(std::string_view name));
 
   template <class T>
   std::optional<T> find(const std::string& key) const {
@@ -33,6 +35,8 @@ class ModelReader {
   int64_t layer_size(const std::string& key, int64_t layer, std::optional<int64_t> fallback = {}) const;
 
   bool has(const std::string& tensor) const { return unread_.contains(tensor); }
+  Shape shape_of(const std::string& tensor) const;
+  int64_t rows_of(const std::string& tensor) const { return shape_of(tensor)[0]; }
   Weight tensor(const std::string& name, const Shape& shape, Use use);
   Weight matrix(const std::string& name, int64_t rows, int64_t columns, Use use = Use::matmul) {
     return tensor(name, {rows, columns}, use);
@@ -53,6 +57,7 @@ class ModelReader {
   // Gives the state's index.
   int add_state(const StateSpec& state);
   void forbid_longer_context() { spec_.context_is_hard = true; }
+  void make_bidirectional() { spec_.bidirectional = true; }
   int vocabulary() const { return spec_.vocabulary; }
   int context() const { return spec_.context; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "files/preset_keys.h"
 #include "files/tokenizer_keys.h"
 #include "text/jinja/from_json.h"
 #include "text/visible.h"
@@ -57,6 +58,24 @@ List with_trusted_roles(const List& messages) {
   return result;
 }
 
+Dict message_value(const ChatMessage& message) {
+  Dict value;
+  value.set("role", Text(message.role, Origin::foreign));
+  if (message.sounds == 0) {
+    value.set("content", Text(message.content, Origin::foreign));
+    return value;
+  }
+  List parts;
+  for (int i = 0; i <= message.sounds; ++i) {
+    Dict part;
+    part.set("type", i < message.sounds ? "audio" : "text");
+    if (i == message.sounds) part.set("text", Text(message.content, Origin::foreign));
+    parts.push(std::move(part));
+  }
+  value.set("content", std::move(parts));
+  return value;
+}
+
 Dict special_tokens(const Metadata& metadata, const Tokenizer& tokenizer) {
   Dict tokens;
   if (tokenizer.bos()) tokens.set("bos_token", Text(tokenizer.bos_text()));
@@ -99,7 +118,27 @@ std::optional<ChatTemplate> ChatTemplate::of_model(const Metadata& metadata, con
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, const Metadata& metadata, const Tokenizer& tokenizer)
-    : tokenizer_(tokenizer), special_tokens_(special_tokens(metadata, tokenizer)), default_(compile(source)) {}
+    : tokenizer_(tokenizer),
+      special_tokens_(special_tokens(metadata, tokenizer)),
+      preset_system_(metadata.find<std::string>(preset_keys::kSystem)),
+      default_(compile(source)) {
+  const auto roles = metadata.strings(preset_keys::kRoles), contents = metadata.strings(preset_keys::kContents);
+  for (size_t i = 0; i < std::min(roles.size(), contents.size()); ++i) preset_turns_.push_back({roles[i], contents[i]});
+}
+
+List ChatTemplate::with_presets(const List& messages) const {
+  const std::string_view first_role = messages[0].dict().find("role")->view();
+  const bool has_system = first_role == "system" || first_role == "developer";
+  List result;
+  if (has_system) {
+    result.push(messages[0]);
+  } else if (preset_system_ && !preset_system_->empty()) {
+    result.push(message_value({"system", *preset_system_}));
+  }
+  for (const ChatMessage& turn : preset_turns_) result.push(message_value(turn));
+  for (int64_t i = has_system ? 1 : 0; i < messages.size(); ++i) result.push(messages[i]);
+  return with_trusted_roles(result);
+}
 
 std::vector<TextPiece> ChatTemplate::render(std::string_view messages_json, const ChatOptions& options) const {
   return render_value(parse("messages", messages_json, Kind::list), options);
@@ -107,12 +146,7 @@ std::vector<TextPiece> ChatTemplate::render(std::string_view messages_json, cons
 
 std::vector<TextPiece> ChatTemplate::render(std::span<const ChatMessage> messages, const ChatOptions& options) const {
   List list;
-  for (const auto& [role, content] : messages) {
-    Dict message;
-    message.set("role", Text(role, Origin::foreign));
-    message.set("content", Text(content, Origin::foreign));
-    list.push(std::move(message));
-  }
+  for (const ChatMessage& message : messages) list.push(message_value(message));
   return render_value(std::move(list), options);
 }
 
@@ -125,7 +159,7 @@ std::vector<TextPiece> ChatTemplate::render_value(const Value& messages, const C
   }
   const bool has_tools = !options.tools_json.empty();
   variables.set("tools", has_tools ? parse("tools", options.tools_json, Kind::list) : nullptr);
-  variables.set("messages", with_trusted_roles(messages.list()));
+  variables.set("messages", with_presets(with_trusted_roles(messages.list())));
   variables.set("add_generation_prompt", options.add_generation_prompt);
   const jinja::Template& chosen = has_tools && tool_use_ ? *tool_use_ : default_;
   return pieces_of(concerning("chat template", [&] { return chosen.render(variables); }));

@@ -15,6 +15,7 @@ namespace skerry {
 struct ChatMessage {
   std::string role;
   std::string content;
+  int sounds = 0;  // parts of the type "audio", which come before the text
 };
 
 // What a template gets besides the messages. The JSON is text, so that keys keep their order; empty means absent.
@@ -43,10 +44,13 @@ class ChatTemplate {
   std::vector<Token> encode(std::span<const TextPiece> pieces) const;
 
  private:
+  jinja::List with_presets(const jinja::List& messages) const;
   std::vector<TextPiece> render_value(const jinja::Value& messages, const ChatOptions& options) const;
 
   Tokenizer tokenizer_;
   jinja::Dict special_tokens_;
+  std::optional<std::string> preset_system_;  // for a conversation that has no system message
+  std::vector<ChatMessage> preset_turns_;
   jinja::Template default_;
   std::optional<jinja::Template> tool_use_;
 };

@@ -35,7 +35,12 @@ def cache(tmp_path):
 @pytest.fixture
 def env(hub, cache):
     kept = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-    return kept | {"HF_HOME": str(cache.parent), "HF_ENDPOINT": hub.url + "/", "no_proxy": "*"}
+    return kept | {
+        "HF_HOME": str(cache.parent),
+        "HF_ENDPOINT": hub.url + "/",
+        "no_proxy": "*",
+        "OLLAMA_MODELS": str(cache),
+    }
 
 
 @pytest.fixture

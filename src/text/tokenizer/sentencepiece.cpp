@@ -67,7 +67,9 @@ class SentencePiece : public Scheme {
   SentencePiece(const Metadata& metadata, const Vocabulary& vocabulary)
       : vocabulary_(vocabulary),
         dialect_(read_dialect(metadata)),
-        adds_prefix_(dialect_ != Dialect::never && metadata.find<bool>(keys::kAddSpacePrefix).value_or(true)),
+        adds_prefix_(
+            dialect_ != Dialect::never &&
+            metadata.find<bool>(keys::kAddSpacePrefix).value_or(metadata.get<std::string>(keys::kModel) != "gemma4")),
         unknown_(vocabulary.read_id(metadata, keys::kUnknown).value_or(vocabulary.find("<unk>"))) {
     // Scores can only approximate the order of a tokenizer.json's merges.
     if (const auto merges = metadata.strings(keys::kMerges); !merges.empty()) {

@@ -1,4 +1,4 @@
-// An oracle: writes llama.cpp's logits for some tokens, as `skerry logits` does.
+// An oracle: writes llama.cpp's logits for some tokens, as `skerry logits` does, or an encoder's hidden states.
 #include <llama.h>
 
 #include <algorithm>
@@ -25,10 +25,16 @@ int main(int argc, char** argv) {
   settings.n_ctx = settings.n_batch = count + 256;
   settings.n_threads = settings.n_threads_batch = 1;
   settings.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;  // its more exact path
+  char causal[8] = "";
+  llama_model_meta_val_str(model, "bert.attention.causal", causal, sizeof causal);
+  settings.embeddings = std::string(causal) == "false";
+  settings.pooling_type = LLAMA_POOLING_TYPE_NONE;
   llama_context* context = llama_init_from_model(model, settings);
   if (context == nullptr) return 1;
 
-  const size_t row_bytes = llama_vocab_n_tokens(llama_model_get_vocab(model)) * sizeof(float);
+  const size_t row_bytes = sizeof(float) * (settings.embeddings ? llama_model_n_embd(model)
+                                                                : llama_vocab_n_tokens(llama_model_get_vocab(model)));
+  const auto row = settings.embeddings ? llama_get_embeddings_ith : llama_get_logits_ith;
   std::vector<int8_t> wanted(step, 1);
   std::ofstream out(argv[4], std::ios::binary);
   for (int start = 0; start < count; start += step) {
@@ -36,7 +42,7 @@ int main(int argc, char** argv) {
     batch.logits = wanted.data();
     if (llama_decode(context, batch) != 0) return 1;
     for (int i = 0; i < batch.n_tokens; ++i) {
-      out.write(reinterpret_cast<const char*>(llama_get_logits_ith(context, i)), row_bytes);
+      out.write(reinterpret_cast<const char*>(row(context, i)), row_bytes);
     }
   }
   return out.flush() ? 0 : 1;
