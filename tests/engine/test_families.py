@@ -1,0 +1,130 @@
+"""The families with experts or windows, against the publishers' code and against llama.cpp."""
+
+import copy
+import functools
+import json
+
+import numpy as np
+import pytest
+import torch
+from random_families import CONFIGURATIONS, clear_cut_sequences, random_model, save
+from safetensors.torch import load_file, save_file
+
+EXACT, TUNED = 4e-3, 2e-2  # see test_against_transformers.py
+LENGTHS = [100, 3, 67]  # past the windows, and past a page of the cache
+
+
+@functools.cache
+def case(name):
+    model = random_model(name)
+    return model, *clear_cut_sequences(model, len(LENGTHS), max(LENGTHS))
+
+
+@pytest.mark.parametrize("name", CONFIGURATIONS)
+def test_against_transformers(name, skerry, logits, relative_error, tmp_path):
+    model, ids, expected = case(name)
+    folder = save(model, tmp_path / "model")
+    error = relative_error(logits(folder, ids[0], device="reference"), expected[0])
+    print(f"reference: error {error:.5f}")
+    assert error < EXACT
+    for batch in [1, 7, 0]:
+        assert relative_error(logits(folder, ids[0], batch), expected[0]) < TUNED, batch
+
+    skerry("convert", folder, "-o", tmp_path / "model.gguf", "--type", "f16")
+    all_ids, all_expected = (
+        np.concatenate([x[:n] for x, n in zip(xs, LENGTHS, strict=True)]) for xs in (ids, expected)
+    )
+    for batch in [40, 0]:
+        assert relative_error(logits(tmp_path / "model.gguf", all_ids, batch, lengths=LENGTHS), all_expected) < TUNED
+
+
+# llama.cpp reads neither Gemma 3's own attention scale nor YaRN's truncate.
+@pytest.mark.parametrize("name", [name for name in CONFIGURATIONS if name not in ("gemma3-own-scale", "gpt-oss")])
+def test_llama_cpp_reads_the_converted_file(name, skerry, peer_logits, relative_error, tmp_path):
+    model, ids, expected = case(name)
+    skerry("convert", save(model, tmp_path / "model"), "-o", tmp_path / "model.gguf", "--type", "f32")
+    assert relative_error(peer_logits(tmp_path / "model.gguf", ids[0]), expected[0]) < TUNED
+
+
+def test_experts_saved_as_joined_tensors(logits, relative_error, tmp_path):
+    model, ids, expected = case("qwen3moe")
+    folder = save(model, tmp_path / "model", save_original_format=False)
+    assert "model.layers.0.mlp.experts.gate_up_proj" in load_file(folder / "model.safetensors")
+    assert relative_error(logits(folder, ids[0]), expected[0]) < TUNED
+
+
+def test_gemma3_as_published(logits, relative_error, tmp_path):
+    """Nested beside a vision tower, and in the spelling of transformers 4."""
+    model, ids, expected = case("gemma3")
+    folder = save(model, tmp_path / "model")
+    text = json.loads((folder / "config.json").read_text())
+    del text["rope_parameters"], text["layer_types"]
+    text |= dict(rope_theta=1e4, rope_local_base_freq=500.0, rope_scaling=dict(rope_type="linear", factor=8.0))
+    config = dict(model_type="gemma3", text_config=text | dict(sliding_window_pattern=3), vision_config={})
+    (folder / "config.json").write_text(json.dumps(config))
+    tensors = {f"language_model.{key}": value for key, value in load_file(folder / "model.safetensors").items()}
+    save_file(tensors | {"vision_tower.vision_model.post_layernorm.bias": torch.ones(8)}, folder / "model.safetensors")
+    assert relative_error(logits(folder, ids[0]), expected[0]) < TUNED
+
+
+def test_gpt_oss_in_mxfp4(skerry, logits, relative_error, tmp_path):
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    model = copy.deepcopy(random_model("gpt-oss"))
+    folder = save(model, tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    for key, weight in model.state_dict().items():
+        if weight.ndim == 3:
+            shape = (weight.shape[0], weight.shape[2], weight.shape[1] // 32)
+            blocks = tensors[f"{key}_blocks"] = torch.randint(256, (*shape, 16), dtype=torch.uint8)
+            scales = tensors[f"{key}_scales"] = torch.randint(120, 123, shape, dtype=torch.uint8)
+            weight.copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
+            del tensors[key]
+    save_file(tensors, folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text()) | {"quantization_config": {"quant_method": "mxfp4"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    ids, expected = clear_cut_sequences(model, 1, 40)
+    assert relative_error(logits(folder, ids[0], device="reference"), expected[0]) < EXACT
+
+    skerry("convert", folder, "-o", tmp_path / "model.gguf", "--type", "q8_0")
+    converted = json.loads(skerry("inspect", tmp_path / "model.gguf", "--json").stdout)["tensors"]
+    assert {tensor["type"] for tensor in converted if len(tensor["shape"]) == 3} == {"mxfp4"}
+
+
+def write_synthetic(synth, path, shape, layers):
+    """A published model's layers, but narrow, with few experts, and with a short window."""
+
+    class FewExperts(synth.Model):
+        def experts(self, prefix, fine, hidden, count, used, **options):
+            super().experts(prefix, fine, hidden, 4, 4, **options)  # all are used, so that no tie decides
+
+        def floats(self, name, *shape, **options):
+            super().floats(name, *([4] if name.endswith("exps.scale") else shape), **options)
+
+    architecture, _, _, _, build = synth.SHAPES[shape]
+    synth.rng = np.random.default_rng(1)
+    synth.pool.cache_clear()
+    model = FewExperts(architecture, "q4_k_m", layers, 256, 1024)
+    build(model)
+    if "attention.sliding_window" in model.keys:
+        model.keys["attention.sliding_window"] = 16
+    synth.write(str(path), shape, model)
+    return path
+
+
+@pytest.mark.parametrize(("shape", "layers"), [("qwen3-30b-a3b", 2), ("gemma4-26b-a4b", 6)])
+def test_synthetic_file_against_llama_cpp(shape, layers, synth, logits, peer_logits, tmp_path):
+    model = write_synthetic(synth, tmp_path / "model.gguf", shape, layers)
+    ids = np.random.default_rng(0).integers(0, 1024, 28).tolist()
+    exact = logits(model, ids, device="reference")
+    ours, theirs = (np.sqrt(np.mean((run(model, ids) - exact) ** 2)) / exact.std() for run in (logits, peer_logits))
+    print(f"error {ours:.5f}, llama.cpp's {theirs:.5f}")
+    assert max(ours, theirs) < 3e-2  # both round activations to 8 bits
+
+
+def test_a_layer_with_experts_is_seven_launches(skerry, synth, tmp_path):
+    def launches(layers):
+        model = write_synthetic(synth, tmp_path / f"{layers}.gguf", "qwen3-30b-a3b", layers)
+        return json.loads(skerry("plan", model, "--device", "cpu", "--json").stdout)["launches"]
+
+    assert launches(3) - launches(2) == 7
