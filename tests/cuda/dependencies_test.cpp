@@ -54,6 +54,19 @@ TEST_F(ChainDependencies, AChainEndsBeforeItWouldReadACacheThatItWrote) {
   EXPECT_EQ(chain_length(steps_to(layer(layer(floats({1, 256}), shared), shared)), kMultiprocessors), 6);
 }
 
+TEST_F(ChainDependencies, LayersThatOnlyReadACacheShareAChainAndGetTheirQueriesByMail) {
+  const PagedCache shared = new_cache();
+  Tensor x = layer(floats({1, 256}), shared);
+  for (int i = 0; i < 2; ++i) {
+    const Tensor q = reshape(project(x, 256), {1, 4, 64});
+    x = reshape(attention(q, {}, {}, shared, {ints({1}), ints({1}), ints({1, 2})}, {}), {1, 256});
+  }
+  const std::vector<Step> steps = steps_to(layer(x, shared));
+  EXPECT_EQ(chain_length(steps, kMultiprocessors), 6);
+  EXPECT_EQ(chain_length(std::span(steps).subspan(6), kMultiprocessors), 4);
+  EXPECT_EQ(places_in_mail(steps[7], steps[8]), Places(std::vector<size_t>{0}));
+}
+
 TEST_F(ChainDependencies, AChainEndsAfterAttentionWhosePositionsMayBeOverwritten) {
   std::vector<Step> steps = steps_to(layer(floats({1, 256}), new_cache()));
   std::get<AttentionStep>(steps[1]).positions.region = Region::scratch;

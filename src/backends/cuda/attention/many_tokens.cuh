@@ -2,32 +2,41 @@
 // grouped heads share each tile of keys and values.
 #pragma once
 
+#include <utility>
+
 #include "backends/cuda/attention/problem.cuh"
+#include "backends/cuda/kernels/vectors.cuh"
 
 namespace skerry::cuda {
 
 constexpr int kMaxTileStages = 5;
 
+struct TileBarriers {
+  Barrier full[kMaxTileStages], empty[kMaxTileStages];
+};
+
+// Shared memory holds the stages, each a tile of keys and one of values; an f16 tile for each of the two that is
+// quantised; the scores that the parts of a wide head exchange; and the barriers.
 struct RunAttention {
   Attention a;
-  const half* queries;  // prepared: [tokens, heads, padded size]
-  int32_t stages;
+  const uint16_t* queries;  // prepared: [tokens, heads, padded size]
+  int32_t stages, stage_bytes, key_bytes, widened_bytes;
   bool skip_lone;  // a chain takes the tokens that are alone
 };
 
+// Other cards than Hopper may have only 99 KB of shared memory.
+constexpr int tile_positions(int size, bool hopper) { return size <= 128 ? 64 : size <= 256 || hopper ? 32 : 16; }
+
 // The warpgroups share a ring of tiles and are otherwise free to drift, so that one's softmax overlaps another's
-// products.
-template <int kSize>
+// products. They take different rows, or else the two parts of a wide head. kType is what the tensor cores take.
+template <int kSize, Type kType, bool kPlain>
 class RunAttender {
  public:
+  static constexpr int kColumns = part_columns(kSize), kParts = kSize / kColumns;
   static constexpr int kWarpgroups = kSize > 128 ? 2 : 3, kThreads = kWarpgroups * kWarpgroupSize,
-                       kRows = kWarpgroups * 64;
-  static constexpr int kPositions = kSize > 128 ? 32 : 64, kTileBytes = kPositions * kSize * 2;
-  static constexpr int kStageBytes = 2 * kTileBytes;  // keys and values
+                       kRows = kWarpgroups / kParts * 64;
 
-  struct Barriers {
-    Barrier full[kMaxTileStages], empty[kMaxTileStages];
-  };
+  static constexpr int exchange_bytes(int positions) { return kParts > 1 ? 2 * kParts * kRows * positions * 4 : 0; }
 
   // Later rows see more positions, so they start first.
   SKERRY_DEVICE explicit RunAttender(const RunAttention& p)
@@ -57,15 +66,31 @@ class RunAttender {
   }
 
  private:
-  static constexpr int kChunks = kSize / 8, kGroups = kPositions / 8;
+  using Element = ElementOf<kType>;
+  static constexpr int kPositions = tile_positions(kSize, kHasWarpgroupMma), kTileBytes = kPositions * kSize * 2;
+  static constexpr int kChunks = kColumns / 8, kGroups = kPositions / 8;
+  static constexpr bool kMayWiden = !kPlain && kType == Type::F16;
 
   struct Place {
     int stage = 0;
     uint32_t parity = 0;
   };
 
-  SKERRY_DEVICE Barriers& barriers() const {
-    return *reinterpret_cast<Barriers*>(dynamic_shared + p_.stages * kStageBytes);
+  SKERRY_DEVICE int slot_bytes(int which) const { return kMayWiden ? a_.slot_bytes[which] : 2 * kSize; }
+  SKERRY_DEVICE bool widens() const { return kMayWiden && p_.widened_bytes > 0; }
+  SKERRY_DEVICE bool bends() const { return !kPlain && a_.bends; }
+  SKERRY_DEVICE int last_visible(int token, int position) const {
+    return kPlain ? position : a_.last_visible(token, position);
+  }
+  SKERRY_DEVICE int first_column() const { return kParts > 1 ? warp_ / 4 * kColumns : 0; }
+
+  SKERRY_DEVICE unsigned char* tile(int stage, int which) const {
+    if (kMayWiden) return dynamic_shared + stage * p_.stage_bytes + which * p_.key_bytes;
+    return dynamic_shared + (2 * stage + which) * kTileBytes;
+  }
+  SKERRY_DEVICE unsigned char* exchange() const { return tile(p_.stages, 0) + (kMayWiden ? p_.widened_bytes : 0); }
+  SKERRY_DEVICE TileBarriers& barriers() const {
+    return *reinterpret_cast<TileBarriers*>(exchange() + exchange_bytes(kPositions));
   }
   SKERRY_DEVICE void advance(Place& place) const {
     if (++place.stage == p_.stages) place = {0, place.parity ^ 1};
@@ -98,19 +123,19 @@ class RunAttender {
     barriers().empty[loading_.stage].wait(loading_.parity ^ 1);
     const int length = min(kPositions, 1 << a_.page_shift), first = max(start, begin & -length),
               last = min(start + kPositions, end) - 1;
-    if (kHasBulkCopy && elected()) full.arrive_expecting(((last & -length) + length - first) * 2 * kSize * 2);
+    if (kHasBulkCopy && elected())
+      full.arrive_expecting(((last & -length) + length - first) * (slot_bytes(0) + slot_bytes(1)));
 #pragma unroll 1
     for (int at = first; at <= last; at += length) {
-      const size_t offset = a_.cache_offset(__shfl_sync(kAllLanes, page, 0), kv_head_, at, kSize);
+      const size_t slot = a_.slot_of(__shfl_sync(kAllLanes, page, 0), kv_head_, at);
       if (at + length < end) page = a_.page_of(sequence, at + length);
-      unsigned char* to = dynamic_shared + loading_.stage * kStageBytes + (at - start) * kSize * 2;
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        if constexpr (!kHasBulkCopy) {
-          copy_together<kWarpgroupSize>(to + i * kTileBytes, a_.caches[i] + offset, length * kSize * 2, threadIdx.x);
-        } else if (elected()) {
-          full.copy_bulk(to + i * kTileBytes, a_.caches[i] + offset, length * kSize * 2, l2_policy(false));
-        }
+      const auto to = [&](int i) { return tile(loading_.stage, i) + (at - start) * slot_bytes(i); };
+      const auto from = [&](int i) { return a_.caches[i] + slot * static_cast<uint32_t>(slot_bytes(i)); };
+      if constexpr (!kHasBulkCopy) {
+        for (int i = 0; i < 2; ++i) copy_together<kWarpgroupSize>(to(i), from(i), length * slot_bytes(i), threadIdx.x);
+      } else if (elected()) {
+        full.copy_bulk(to(0), from(0), length * slot_bytes(0), l2_policy(false));
+        full.copy_bulk(to(1), from(1), length * slot_bytes(1), l2_policy(false));
       }
     }
     if constexpr (!kHasBulkCopy) full.arrive_after_copies();
@@ -121,18 +146,49 @@ class RunAttender {
   // zeros.
   SKERRY_DEVICE void clear_unseen_values(unsigned char* values, int start, int begin, int end) const {
 #pragma unroll 1
-    for (int i = threadIdx.x % kWarpgroupSize; i < kPositions * kChunks; i += kWarpgroupSize) {
-      const int row = i / kChunks;
+    for (int i = threadIdx.x % kWarpgroupSize; i < kPositions * kSize / 8; i += kWarpgroupSize) {
+      const int row = i / (kSize / 8);
       if (start + row < begin || start + row >= end)
-        *reinterpret_cast<uint4*>(values + Atoms::by_rows(kSize).offset(row, i % kChunks)) = {};
+        *reinterpret_cast<uint4*>(values + Atoms::by_rows(kSize).offset(row, i % (kSize / 8))) = {};
     }
     fence_async_shared();
     sync_warpgroup();
   }
 
+  // The address of this warp's columns of the current keys (0) or values (1), as 16-bit floats. Where it widens them,
+  // the whole block must meet between that and their use, and again before the next tile's.
+  SKERRY_DEVICE uint32_t ready_tile(int which, int start, int begin, int end) const {
+    unsigned char* ready = tile(reading_.stage, which);
+    if (kMayWiden && is_quantised(a_.types[which])) {
+      const unsigned char* levels = std::exchange(ready, which == 0 ? tile(p_.stages, 0) : exchange() - kTileBytes);
+      if (a_.types[which] == Type::Q8_0) {
+        widen_tile<8, kPositions, kSize, kThreads>(levels, ready, begin - start, end - start);
+      } else {
+        widen_tile<4, kPositions, kSize, kThreads>(levels, ready, begin - start, end - start);
+      }
+      fence_async_shared();
+    } else if (which == 1 && (start < begin || start + kPositions > end)) {
+      clear_unseen_values(ready, start, begin, end);
+    }
+    return shared_address(ready) + first_column() / kAtomColumns * kAtomBytes;
+  }
+
+  // Each part of a wide head has summed over its own columns. Tiles use two buffers in turn.
+  SKERRY_DEVICE void add_other_part(float4 (&scores)[kGroups]) {
+    auto* buffer = reinterpret_cast<float4(*)[kThreads]>(exchange()) + (odd_tile_ ? kGroups : 0);
+    odd_tile_ = !odd_tile_;
+#pragma unroll
+    for (int n = 0; n < kGroups; ++n) buffer[n][threadIdx.x] = scores[n];
+    __syncthreads();
+#pragma unroll
+    for (int n = 0; n < kGroups; ++n) scores[n] = scores[n] + buffer[n][threadIdx.x ^ kWarpgroupSize];
+  }
+
   SKERRY_DEVICE void attend(int first_token, int count, int first_position) {
     const int t = lane_ % 4, sequence = a_.sequences[first_token];
-    const int begin = a_.first_visible(first_position), end = first_position < 0 ? 0 : first_position + count;
+    const int begin = a_.first_visible(first_position),
+              end = first_position < 0 ? 0 : last_visible(first_token + count - 1, first_position + count - 1) + 1;
+    const int seen_by_all = last_visible(first_token, first_position), token_offset = first_token - first_position;
     // Tiles are loaded into stages that were used two tiles ago, and so seldom wait for a slow warpgroup.
     const int ahead = (p_.stages - 2) * kPositions;
     int start = begin / kPositions * kPositions, page = begin < end ? a_.page_of(sequence, begin) : 0;
@@ -143,16 +199,16 @@ class RunAttender {
     int position[2], head[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const int row = first_row_ + warp_ * 16 + lane_ / 4 + 8 * r, token = row / a_.group;
+      const int row = first_row_ + (kParts > 1 ? warp_ % 4 : warp_) * 16 + lane_ / 4 + 8 * r, token = row / a_.group;
       in_run[r] = token >= first_token && token < first_token + count;
       position[r] = first_position + (in_run[r] ? token - first_token : 0);
       head[r] = token * a_.heads + kv_head_ * a_.group + row % a_.group;
     }
-    uint4 q[kSize / 16][1];
+    uint4 q[kColumns / 16][1];
 #pragma unroll
-    for (int step = 0; step < kSize / 16; ++step) {
+    for (int step = 0; step < kColumns / 16; ++step) {
       const auto pair = [&](int r, int column) {
-        const half* at = p_.queries + static_cast<size_t>(head[r]) * kSize + 2 * t + column;
+        const uint16_t* at = p_.queries + static_cast<size_t>(head[r]) * kSize + first_column() + 2 * t + column;
         return in_run[r] && begin < end ? *reinterpret_cast<const uint32_t*>(at) : 0;
       };
       q[step][0] = {pair(0, 16 * step), pair(1, 16 * step), pair(0, 16 * step + 8), pair(1, 16 * step + 8)};
@@ -163,30 +219,34 @@ class RunAttender {
     for (; start < end; start += kPositions, advance(reading_)) {
       load_tile(sequence, start + ahead, begin, end, page);
       barriers().full[reading_.stage].wait(reading_.parity);
-      unsigned char* stage = dynamic_shared + reading_.stage * kStageBytes;
-      if (start < begin || start + kPositions > end) clear_unseen_values(stage + kTileBytes, start, begin, end);
-      const uint32_t keys = shared_address(stage);
+      const uint32_t keys = ready_tile(0, start, begin, end);
+      if (widens()) __syncthreads();
+      const uint32_t values = ready_tile(1, start, begin, end);
 
       float4 scores[1][kGroups] = {};
       pin(scores);
       start_products();
 #pragma unroll
-      for (int step = 0; step < kSize / 16; ++step)
-        multiply_by_rows(scores, q[step], keys, Atoms::by_rows(kSize), step);
+      for (int step = 0; step < kColumns / 16; ++step)
+        multiply_by_rows<Element>(scores, q[step], keys, Atoms::by_rows(kSize), step);
       commit_products();
       wait_for_products<0>();
       pin(scores);
 
-      if (start + kPositions - 1 > first_position || start < a_.first_visible(end - 1))
-        mask(scores[0], start + 2 * t, position);
+      if constexpr (kParts > 1) add_other_part(scores[0]);
+      if (bends()) bend(scores[0], start + 2 * t, position, head);
+      if (start + kPositions - 1 > seen_by_all ||
+          start < a_.first_visible(kPlain ? end - 1 : first_position + count - 1))
+        mask(scores[0], start + 2 * t, position, token_offset);
       uint4 weights[kGroups / 2];
       softmax(scores[0], top, total, sums, weights);
+      if (kParts == 1 && widens()) __syncthreads();
       pin(weights);
       pin(sums);
       start_products();
 #pragma unroll
       for (int step = 0; step < kGroups / 2; ++step)
-        multiply_by_columns(sums, weights[step], keys + kTileBytes, Atoms::by_rows(kSize), step);
+        multiply_by_columns<Element>(sums, weights[step], values, Atoms::by_rows(kSize), step);
       commit_products();
       wait_for_products<0>();
       pin(sums);
@@ -196,32 +256,50 @@ class RunAttender {
 
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float sum = warp_reduce<4>(total[r], Sum{}), factor = sum == 0 ? 0.0f : 1 / sum;
+      float sum = warp_reduce<4>(total[r], Sum{});
+      if (a_.sinks != nullptr) sum += fast_exp2(a_.sinks[head[r] % a_.heads] * kLog2E - top[r]);
+      const float factor = sum == 0 ? 0.0f : 1 / sum;
 #pragma unroll
       for (int n = 0; n < kChunks; ++n) {
         const float2 value =
             r == 0 ? float2{sums[n].x * factor, sums[n].y * factor} : float2{sums[n].z * factor, sums[n].w * factor};
-        if (in_run[r] && 8 * n < a_.size)
-          *reinterpret_cast<float2*>(a_.out + static_cast<size_t>(head[r]) * a_.size + 2 * t + 8 * n) = value;
+        if (in_run[r] && first_column() + 8 * n < a_.size)
+          *reinterpret_cast<float2*>(a_.out + static_cast<size_t>(head[r]) * a_.size + first_column() + 2 * t + 8 * n) =
+              value;
       }
     }
   }
 
-  SKERRY_DEVICE void mask(float4 (&scores)[kGroups], int first_column, const int (&position)[2]) const {
-    const auto keep = [&](float score, int r, int column) {
-      return column <= position[r] && column >= a_.first_visible(position[r]) ? score : -INFINITY;
-    };
+  // Replaces each score by change(score, its row, the position of its key).
+  template <class Change>
+  static SKERRY_DEVICE void change_each(float4 (&scores)[kGroups], int first_key, Change change) {
 #pragma unroll
     for (int n = 0; n < kGroups; ++n) {
-      const int column = first_column + 8 * n;
+      const int key = first_key + 8 * n;
       const float4 s = scores[n];
-      scores[n] = {keep(s.x, 0, column), keep(s.y, 0, column + 1), keep(s.z, 1, column), keep(s.w, 1, column + 1)};
+      scores[n] = {change(s.x, 0, key), change(s.y, 0, key + 1), change(s.z, 1, key), change(s.w, 1, key + 1)};
     }
+  }
+
+  SKERRY_DEVICE void bend(float4 (&scores)[kGroups], int first_key, const int (&position)[2],
+                          const int (&head)[2]) const {
+    const float slopes[] = {a_.slope_of(head[0] % a_.heads), a_.slope_of(head[1] % a_.heads)};
+    change_each(scores, first_key,
+                [&](float score, int r, int key) { return a_.bent_score(score, slopes[r], position[r] - key); });
+  }
+
+  SKERRY_DEVICE void mask(float4 (&scores)[kGroups], int first_key, const int (&position)[2], int token_offset) const {
+    const int last[] = {last_visible(token_offset + position[0], position[0]),
+                        last_visible(token_offset + position[1], position[1])};
+    change_each(scores, first_key, [&](float score, int r, int key) {
+      return key <= last[r] && key >= a_.first_visible(position[r]) ? score : -INFINITY;
+    });
   }
 
   // Turns a tile's scores into weights, and shrinks what was summed before to match the new maxima.
   SKERRY_DEVICE void softmax(const float4 (&scores)[kGroups], float (&top)[2], float (&total)[2],
                              float4 (&sums)[kChunks], uint4 (&weights)[kGroups / 2]) const {
+    const float scale = bends() ? 1.0f : a_.score_scale;
     float largest[2] = {-INFINITY, -INFINITY}, shrink[2];
 #pragma unroll
     for (const float4& s : scores) {
@@ -230,16 +308,16 @@ class RunAttender {
     }
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float higher = fmaxf(top[r], warp_reduce<4>(largest[r], Max{}) * a_.score_scale);
+      const float higher = fmaxf(top[r], warp_reduce<4>(largest[r], Max{}) * scale);
       shrink[r] = fast_exp2(top[r] - higher);
       top[r] = higher;
       total[r] *= shrink[r];
     }
     const auto pair = [&](int r, float a, float b) {
-      a = fast_exp2(a * a_.score_scale - top[r]);
-      b = fast_exp2(b * a_.score_scale - top[r]);
+      a = fast_exp2(a * scale - top[r]);
+      b = fast_exp2(b * scale - top[r]);
       total[r] += a + b;
-      return pack_halves(a, b);
+      return pack_elements(kType, a, b);
     };
 #pragma unroll
     for (int n = 0; n < kGroups; n += 2) {
@@ -255,6 +333,7 @@ class RunAttender {
   const Attention& a_;
   const int kv_head_, first_row_, warp_ = warp_index(), lane_ = lane_index();
   Place loading_, reading_;
+  bool odd_tile_ = false;
 };
 
 }  // namespace skerry::cuda

@@ -1,12 +1,22 @@
-// What the attention kernels share: the cache's layout, and the work on a head before it is used or stored.
+// What the attention kernels share: a step's description, and the work on a head before it is used or stored.
 #pragma once
 
-#include "backends/cuda/cache_layout.h"
-#include "backends/cuda/kernels/mma.cuh"
+#include <numbers>
+
+#include "backends/cuda/attention/cache.cuh"
 #include "backends/cuda/kernels/reduce.cuh"
 #include "backends/cuda/lowering.h"
 
+// For a large lambda, which would otherwise become a call that spills every register.
+#define SKERRY_INLINE __attribute__((always_inline))
+
 namespace skerry::cuda {
+
+constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+// A warp has registers for this many columns of a head. Wider heads are taken in parts.
+constexpr int kPartColumns = 256;
+constexpr int part_columns(int padded_size) { return padded_size < kPartColumns ? padded_size : kPartColumns; }
 
 // The heads of q, k or v.
 struct Heads {
@@ -21,24 +31,53 @@ struct Attention {
 
   Heads inputs[3];           // by Kind
   unsigned char* caches[2];  // of keys and values: a page is [kv heads, slots, padded size]
-  const float2* rope_table;  // or null
   const int32_t *positions, *sequences, *page_table;
+  const float2* rope_table;  // these four may be null
+  const int32_t* horizons;
+  const float *sinks, *slopes;
   float* out;
+  Type types[2];
+  int32_t slot_bytes[2];
   int32_t tokens, heads, kv_heads, group, size;
   int32_t page_shift, table_width, window, rope_pairs;
   portable::Rope rope;
-  float score_scale;  // with log2(e) in it
+  float score_scale, cap;  // these and the slopes have log2(e) in them
+  bool bends;              // there is a cap or ALiBi
+  bool stores;             // there are k and v
+
+  // Plain kernels leave out the code for everything else.
+  bool is_plain() const { return types[0] == Type::F16 && types[1] == Type::F16 && !bends && size <= kPartColumns; }
+  template <bool kPlain>
+  SKERRY_DEVICE Type type(int which) const {
+    return kPlain ? Type::F16 : types[which];
+  }
+
+  SKERRY_DEVICE float slope_of(int head) const { return slopes != nullptr ? slopes[head] : 0.0f; }
+
+  // The hardware's tanh has too few digits.
+  SKERRY_DEVICE float bent_score(float product, float slope, int distance) const {
+    float score = product * score_scale;
+    if (cap != 0) score = cap - 2 * cap * fast_reciprocal(fast_exp2(score * (2 * kLog2E / cap)) + 1);
+    return score - slope * fabsf(static_cast<float>(distance));
+  }
 
   SKERRY_DEVICE int first_visible(int position) const { return window > 0 ? max(0, position - window + 1) : 0; }
+  SKERRY_DEVICE int last_visible(int token, int position) const {
+    return horizons != nullptr && position >= 0 ? horizons[token] : position;
+  }
   SKERRY_DEVICE int page_of(int sequence, int position) const {
     return __ldcg(page_table + static_cast<size_t>(sequence) * table_width + (position >> page_shift));
   }
 
-  // In bytes, of the eight slots that hold this position.
-  SKERRY_DEVICE size_t cache_offset(int page, int kv_head, int position, int padded_size) const {
-    const uint32_t slot = position & ((1 << page_shift) - 8);
-    return ((static_cast<size_t>(static_cast<uint32_t>(page * kv_heads + kv_head)) << page_shift) + slot) *
-           (2 * padded_size);
+  // The first slot of the group that holds this position.
+  SKERRY_DEVICE size_t slot_of(int page, int kv_head, int position) const {
+    const uint32_t slot = position & ((1 << page_shift) - kGroupPositions);
+    return (static_cast<size_t>(static_cast<uint32_t>(page * kv_heads + kv_head)) << page_shift) + slot;
+  }
+
+  // That group of keys (0) or values (1).
+  SKERRY_DEVICE unsigned char* group_of(int which, int page, int kv_head, int position) const {
+    return caches[which] + slot_of(page, kv_head, position) * static_cast<uint32_t>(slot_bytes[which]);
   }
 
   SKERRY_DEVICE bool same_run(int token, int other) const {
@@ -49,18 +88,23 @@ struct Attention {
   SKERRY_DEVICE bool alone(int token) const { return !same_run(token, token - 1) & !same_run(token, token + 1); }
 };
 
-// The norm and rotation of one token's heads of one kind. Lane l of a warp has elements l, l + 32 and so on.
+// The norm and rotation of one part of one token's heads of one kind. Lane l of a warp has elements l, l + 32 and so
+// on.
 template <int kSize>
 class HeadTransform {
  public:
-  static constexpr int kElements = kSize / kWarpSize;
+  static constexpr int kColumns = part_columns(kSize), kParts = kSize / kColumns, kElements = kColumns / kWarpSize;
 
   struct Loaded {
     float own[kElements], partner[kElements];
+    float other[kElements];  // part, where there are two
   };
 
-  SKERRY_DEVICE HeadTransform(const Attention& a, int kind, int token)
-      : size_(a.size), epsilon_(a.inputs[kind].epsilon), normed_(a.inputs[kind].norm_weight != nullptr) {
+  SKERRY_DEVICE HeadTransform(const Attention& a, int kind, int token, int part, int lane)
+      : size_(a.size),
+        first_((kParts > 1 ? part * kColumns : 0) + lane),
+        epsilon_(a.inputs[kind].epsilon),
+        normed_(a.inputs[kind].norm_weight != nullptr) {
     const float* weights = a.inputs[kind].norm_weight;
     const int pairs = kind == Attention::kValues ? 0 : a.rope_pairs;
     const float2* angles = a.rope_table + token * pairs;
@@ -79,8 +123,10 @@ class HeadTransform {
   SKERRY_DEVICE Loaded load(const float* head) const {
     Loaded x;
 #pragma unroll
-    for (int n = 0; n < kElements; ++n)
+    for (int n = 0; n < kElements; ++n) {
       x.own[n] = load_relaxed(head + element(n)), x.partner[n] = load_relaxed(head + partners_[n]);
+      if constexpr (kParts > 1) x.other[n] = load_relaxed(head + min(column(n) ^ kColumns, size_ - 1));
+    }
     return x;
   }
 
@@ -91,22 +137,26 @@ class HeadTransform {
     if (normed_) {
       float squares = 0;
 #pragma unroll
-      for (int n = 0; n < kElements; ++n) squares += present(n) ? x.own[n] * x.own[n] : 0.0f;
+      for (int n = 0; n < kElements; ++n) {
+        squares += present(n) ? x.own[n] * x.own[n] : 0.0f;
+        if constexpr (kParts > 1) squares += (column(n) ^ kColumns) < size_ ? x.other[n] * x.other[n] : 0.0f;
+      }
       factor = rsqrtf(warp_reduce(squares, Sum{}) / static_cast<float>(size_) + epsilon_);
     }
 #pragma unroll
     for (int n = 0; n < kElements; ++n) {
       const float turned = partners_[n] == element(n) ? 0.0f : x.partner[n] * weights_[n].y * angles_[n].y * signs_[n];
       const float value = (x.own[n] * weights_[n].x * angles_[n].x + turned) * factor;
-      store(n * kWarpSize + lane_index(), __float2half_rn(present(n) ? value : 0.0f));
+      store(column(n), present(n) ? value : 0.0f);
     }
   }
 
  private:
-  SKERRY_DEVICE bool present(int n) const { return n * kWarpSize + lane_index() < size_; }
-  SKERRY_DEVICE int element(int n) const { return min(n * kWarpSize + lane_index(), size_ - 1); }
+  SKERRY_DEVICE int column(int n) const { return first_ + n * kWarpSize; }
+  SKERRY_DEVICE bool present(int n) const { return column(n) < size_; }
+  SKERRY_DEVICE int element(int n) const { return min(column(n), size_ - 1); }
 
-  int size_;
+  int size_, first_;
   float epsilon_;
   bool normed_;
   int partners_[kElements];
@@ -114,47 +164,17 @@ class HeadTransform {
   float2 angles_[kElements], weights_[kElements];
 };
 
-// Where element i of a position lies among the eight slots that hold it.
-template <int kSize>
-SKERRY_DEVICE half& cached_element(unsigned char* slots, int position, uint32_t i) {
-  return reinterpret_cast<half*>(slots + Atoms::by_rows(kSize).offset(position & 7, i / 8))[i % 8];
-}
-
-inline Attention attention_of(const AttentionStep& step, const Lowering& lowering) {
-  require(step.k && !step.horizons && !step.sinks && step.logit_cap == 0 && step.max_bias == 0 &&
-              step.q.shape[2] <= 256 && step.keys.type == Type::F16 && step.values.type == Type::F16,
-          "this device has only plain attention over an f16 cache");
-  const auto heads = [&](const Operand& x, const FusedNorm& norm) {
-    return Heads{lowering.address<float>(x), lowering.address<float>(norm.weight), norm.epsilon,
-                 static_cast<int32_t>(x.strides[0])};
-  };
-  Attention a{{heads(step.q, step.q_norm), heads(step.k, step.k_norm), heads(step.v, {})},
-              {lowering.address<unsigned char>(step.keys), lowering.address<unsigned char>(step.values)}};
-  a.rope_table = lowering.address<float2>(step.rope_table);
-  a.positions = lowering.address<int32_t>(step.positions);
-  a.sequences = lowering.address<int32_t>(step.sequences);
-  a.page_table = lowering.address<int32_t>(step.page_table);
-  a.out = lowering.address<float>(step.out);
-  a.tokens = step.q.shape[0];
-  a.heads = step.q.shape[1];
-  a.kv_heads = step.k.shape[1];
-  a.group = a.heads / a.kv_heads;
-  a.size = step.q.shape[2];
-  a.page_shift = __builtin_ctzll(step.keys.shape[2]);
-  a.table_width = step.page_table.shape[1];
-  a.window = step.window;
-  a.rope_pairs = step.rope_table ? step.rope_table.shape[1] : 0;
-  a.rope = step.rope;
-  a.score_scale = step.scale * static_cast<float>(M_LOG2E);
-  return a;
-}
+Attention attention_of(const AttentionStep& step, Lowering& lowering);
 
 #pragma nv_exec_check_disable
-template <class Visitor>
+template <int kLargest = 512, class Visitor>
 __host__ SKERRY_DEVICE auto visit_head_size(int size, Visitor visitor) {
   if (padded_head_size(size) == 64) return visitor(std::integral_constant<int, 64>());
   if (padded_head_size(size) == 128) return visitor(std::integral_constant<int, 128>());
-  return visitor(std::integral_constant<int, kMaxHeadSize>());
+  if constexpr (kLargest > 256) {
+    if (padded_head_size(size) == 256) return visitor(std::integral_constant<int, 256>());
+  }
+  return visitor(std::integral_constant<int, kLargest>());
 }
 
 // The running maximum of a row's scores starts here and not at -infinity, so that differences are never NaN.

@@ -1,5 +1,5 @@
 // A block's part of attention for single tokens: up to eight query heads that share a kv head, over a stretch of
-// positions.
+// positions. Of a wide head it reads all of the keys, and one part of the values.
 #pragma once
 
 #include "backends/cuda/chain/shares.cuh"
@@ -9,21 +9,22 @@ namespace skerry::cuda {
 template <int kSize>
 struct AttentionArea {
   static constexpr int kHeads = TokenAttention::kBlockHeads;
-  static constexpr int kJoinedHeads = 512 / kSize;  // at once
+  static constexpr int kColumns = part_columns(kSize), kJoinedHeads = 512 / kColumns;  // at once
 
   int32_t top[kHeads];  // as ordered integers
+  float sinks[kHeads];
   float totals[kWorkers][kHeads];
   // Rows are padded against bank conflicts.
   union __align__(16) {
     struct {
-      half q[kHeads][kSize + 8];
-      half fresh[2][kChainTokens][kSize];  // keys and values, from the stretch's first fresh position on
+      uint16_t q[kHeads][kSize + 8];
+      unsigned char fresh[2][kGroupPositions * kSize * 2];  // the batch's own keys and values, each a group of a cache
     } in;
-    float sums[kWorkers][kJoinedHeads][kSize + 4];
+    float sums[kWorkers][kJoinedHeads][kColumns + 4];
   };
 };
 
-template <int kSize>
+template <int kSize, bool kPlain>
 class AttentionWorker {
  public:
   using Area = AttentionArea<kSize>;
@@ -41,6 +42,7 @@ class AttentionWorker {
     if (s_.split < s_.splits) {
       prepare();
       worker_.get_under_way();
+      start_with_sink();
       attend();
       join_workers();
     }
@@ -48,25 +50,37 @@ class AttentionWorker {
     // A mailbox is written whole each time.
     const Sender partials(p_.partials, worker_.runs);
     const int size = p_.max_splits > 1 ? p_.partial_heads * kPartialSize : 0;
-    for (int i = threadIdx.x; i < size; i += kWorkerThreads) partials.send(slot_ * size + i, 0.0f);
+    for (int i = thread_; i < size; i += kWorkerThreads) partials.send(slot_ * size + i, 0.0f);
   }
 
  private:
-  static constexpr int kPositions = piece_positions(kSize), kGroups = kPositions / 8,
-                       kPieceBytes = kPositions * kSize * 2;
-  static constexpr int kPartialSize = kSize + 2;
+  static constexpr int kPositions = piece_positions(kSize), kGroups = kPositions / kGroupPositions;
+  static constexpr int kColumns = Area::kColumns, kParts = kSize / kColumns, kPartialSize = kColumns + 2;
+  static_assert(kChainTokens <= kGroupPositions);
+
+  SKERRY_DEVICE int part() const { return kParts > 1 ? s_.part : 0; }
+  SKERRY_DEVICE int own_head() const { return s_.first_head + min(static_cast<int>(lane_ / 4), s_.heads - 1); }
 
   // Flipping the magnitude of negative floats orders their bits as integers. It is its own inverse.
   static SKERRY_DEVICE int32_t flip(int32_t bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
   SKERRY_DEVICE float joined_top(int head) const { return __int_as_float(flip(area_.top[head])); }
 
+  SKERRY_DEVICE void start_with_sink() {
+    if (a_.sinks == nullptr || worker_.index + s_.split > 0) return;
+    top_ = area_.sinks[lane_ / 4];
+    total_ = lane_ % 4 == 0 ? 1 : 0;
+  }
+
   // A warp for each query head, and for the key and the value of each fresh position in the stretch.
   SKERRY_DEVICE void prepare() const {
-    if (threadIdx.x < Area::kHeads) area_.top[threadIdx.x] = flip(__float_as_int(kNoScore));
+    if (thread_ < Area::kHeads) area_.top[thread_] = flip(__float_as_int(kNoScore));
+    if (a_.sinks != nullptr && worker_.index == kWorkers - 1)
+      area_.sinks[lane_ / 4] = fmaxf(__ldcg(a_.sinks + own_head()) * kLog2E, kNoScore);
     const int first_fresh = max(s_.fresh, s_.begin), tasks = s_.heads + 2 * max(0, s_.end - first_fresh);
     Receiver receiver(step_.received, worker_.runs);
 #pragma unroll 1
-    for (int task = worker_.index; task < tasks; task += kWorkers) {
+    for (int index = worker_.index; index < tasks * kParts; index += kWorkers) {
+      const int task = index / kParts;
       const uint32_t kv_task = task - s_.heads;
       const bool is_query = task < s_.heads;
       const int kind = is_query ? Attention::kQueries : Attention::kKeys + kv_task % 2;
@@ -74,76 +88,105 @@ class AttentionWorker {
                 token = s_.token + position - s_.position;
       const float* head = a_.inputs[kind].data + static_cast<size_t>(token) * a_.inputs[kind].token_stride +
                           (is_query ? s_.first_head + task : s_.kv_head) * a_.size;
-      half* to = is_query ? area_.in.q[task] : area_.in.fresh[kv_task % 2][kv_task / 2];
       // Each token's first block of heads stores it.
-      const bool stores = !is_query && position == s_.position && s_.first_head == s_.kv_head * a_.group;
-      unsigned char* slots = a_.caches[kv_task % 2] + a_.cache_offset(s_.page, s_.kv_head, position, kSize);
+      const bool stores =
+          !is_query && position == s_.position && s_.first_head == s_.kv_head * a_.group && index % kParts == part();
+      unsigned char* group = a_.group_of(kv_task % 2, s_.page, s_.kv_head, position);
 
-      const HeadTransform<kSize> transform(a_, kind, token);
+      const HeadTransform<kSize> transform(a_, kind, token, index % kParts, lane_);
       typename HeadTransform<kSize>::Loaded x;
       do {
         x = transform.load(head);
 #pragma unroll
-        for (int n = 0; n < kSize / kWarpSize; ++n)
+        for (int n = 0; n < kColumns / kWarpSize; ++n) {
           x.own[n] = receiver.open(x.own[n]), x.partner[n] = receiver.open(x.partner[n]);
+          if constexpr (kParts > 1) x.other[n] = receiver.open(x.other[n]);
+        }
       } while (receiver.must_retry());
-      transform.apply(x, [&](int i, half value) {
-        to[i] = value;
-        if (stores) cached_element<kSize>(slots, position, i) = value;
+      transform.apply(x, [&](int column, float value) SKERRY_INLINE {
+        if (is_query) area_.in.q[task][column] = element_bits(a_.type<kPlain>(0), value);
+        if (is_query) return;
+        encode_block(a_.type<kPlain>(kv_task % 2), position, column, value, [&](int offset, uint16_t bits) {
+          *reinterpret_cast<uint16_t*>(area_.in.fresh[kv_task % 2] + offset) = bits;
+          if (stores) *reinterpret_cast<uint16_t*>(group + offset) = bits;
+        });
       });
     }
   }
 
   // The next piece of keys or values, with any fresh positions put in.
-  SKERRY_DEVICE uint32_t take(int which, int start, int first_fresh, int end) const {
-    unsigned char* piece = worker_.take(kPieceBytes);
+  template <Type kType>
+  SKERRY_DEVICE const unsigned char* take(int which, int part, int start, int first_fresh, int end) const {
+    constexpr int kGroupBytes = kGroupPositions * cached_bytes(kType, kColumns);
+    unsigned char* piece = worker_.take(kGroups * kGroupBytes);
 #pragma unroll 1
     for (int position = max(start, first_fresh); position < min(start + kPositions, end); ++position) {
-      const auto* fresh = reinterpret_cast<const uint4*>(area_.in.fresh[which][position - first_fresh]);
-      if (lane_ < kSize / 8)
-        *reinterpret_cast<uint4*>(piece + Atoms::by_rows(kSize).offset(position - start, lane_)) = fresh[lane_];
+      const uint32_t group = static_cast<uint32_t>(position - start) / kGroupPositions;
+      copy_position<kType, kColumns>(area_.in.fresh[which] + part * kGroupBytes, piece + group * kGroupBytes, position,
+                                     lane_);
     }
     __syncwarp();
-    return shared_address(piece);
+    return piece;
   }
 
-  // Eight positions by 32 columns of a piece.
-  template <bool kTransposed>
-  SKERRY_DEVICE uint4 load(uint32_t piece, int group, int column) const {
-    return load_matrices<kTransposed>(piece +
-                                      Atoms::by_rows(kSize).offset(8 * group + lane_ % 8, column / 8 + lane_ / 8));
+  template <Type kType>
+  SKERRY_DEVICE void add_scores(const unsigned char* keys, uint32_t q, float4 (&scores)[kGroups][2]) const {
+#pragma unroll
+    for (int column = 0; column < kColumns; column += kBlockColumns) {
+      const uint4 queries = load_matrices<false>(q + 2 * column);
+#pragma unroll
+      for (int n = 0; n < kGroups; ++n) {
+        const uint4 k = load_block<kType, kColumns, false>(keys, n, column, lane_);
+        mma<ElementOf<kType>>(scores[n][0], {queries.x, 0, queries.y, 0}, k.x, k.y);
+        mma<ElementOf<kType>>(scores[n][1], {queries.z, 0, queries.w, 0}, k.z, k.w);
+      }
+    }
+  }
+
+  // A slot that is not seen may hold NaN, which a weight of zero does not hide.
+  template <Type kType>
+  SKERRY_DEVICE void add_values(const unsigned char* values, const uint32_t (&p)[2], const uint32_t (&seen)[kGroups]) {
+#pragma unroll
+    for (int column = 0; column < kColumns; column += kBlockColumns) {
+      uint4 v[2] = {};
+#pragma unroll
+      for (int n = 0; n < kGroups; ++n) {
+        const uint4 all = load_block<kType, kColumns, true>(values, n, column, lane_);
+        v[n] = {all.x & seen[n], all.y & seen[n], all.z & seen[n], all.w & seen[n]};
+      }
+      mma<ElementOf<kType>>(sums_[column / 16], {v[0].x, v[0].y, v[1].x, v[1].y}, p[0], p[1]);
+      mma<ElementOf<kType>>(sums_[column / 16 + 1], {v[0].z, v[0].w, v[1].z, v[1].w}, p[0], p[1]);
+    }
   }
 
   // Scores are Q * K^T, whose sums lie just as P must for V^T * P.
   SKERRY_DEVICE void attend() {
     const int begin = s_.begin, end = s_.end, first_fresh = max(s_.fresh, begin), t = lane_ % 4;
     const uint32_t q = shared_address(&area_.in.q[min(lane_ % 8, s_.heads - 1)][lane_ / 8 * 8]);
-    const float scale = a_.score_scale;
+    const float scale = a_.score_scale, slope = kPlain ? 0 : a_.slope_of(own_head());
 #pragma unroll 1
     for (int start = s_.start + worker_.index * kPositions; start < end; start += kWorkers * kPositions) {
-      const uint32_t keys = take(0, start, first_fresh, end);
       float4 scores[kGroups][2] = {};
-#pragma unroll
-      for (int column = 0; column < kSize; column += 32) {
-        const uint4 queries = load_matrices<false>(q + 2 * column);
-#pragma unroll
-        for (int n = 0; n < kGroups; ++n) {
-          const uint4 k = load<false>(keys, n, column);
-          mma(scores[n][0], {queries.x, 0, queries.y, 0}, k.x, k.y);
-          mma(scores[n][1], {queries.z, 0, queries.w, 0}, k.z, k.w);
-        }
+#pragma unroll 1
+      for (int i = 0; i < kParts; ++i) {
+        visit_cache_type(a_.type<kPlain>(0), [&](auto type) SKERRY_INLINE {
+          add_scores<type()>(take<type()>(0, i, start, first_fresh, end), q + i * kColumns * 2, scores);
+        });
+        worker_.release();
       }
-      worker_.release();
 
       float2 weights[kGroups];
-      uint32_t seen[kGroups], p[2] = {};  // a slot that is not seen may hold NaN, which a weight of zero does not hide
+      uint32_t seen[kGroups], p[2] = {};
       float top = top_;
 #pragma unroll
       for (int n = 0; n < kGroups; ++n) {
         const int position = start + 8 * n + 2 * t;
         const bool first = position >= begin && position < end, second = position + 1 >= begin && position + 1 < end;
-        weights[n] = {first ? (scores[n][0].x + scores[n][1].x) * scale : -INFINITY,
-                      second ? (scores[n][0].y + scores[n][1].y) * scale : -INFINITY};
+        const auto score = [&](float product, int key) {
+          return !kPlain && a_.bends ? a_.bent_score(product, slope, s_.position - key) : product * scale;
+        };
+        weights[n] = {first ? score(scores[n][0].x + scores[n][1].x, position) : -INFINITY,
+                      second ? score(scores[n][0].y + scores[n][1].y, position + 1) : -INFINITY};
         seen[n] = (first ? 0xffff : 0) | (second ? 0xffff0000 : 0);
         top = fmaxf(top, fmaxf(weights[n].x, weights[n].y));
       }
@@ -152,21 +195,12 @@ class AttentionWorker {
       for (int n = 0; n < kGroups; ++n) {
         const float first = fast_exp2(weights[n].x - top_), second = fast_exp2(weights[n].y - top_);
         total_ += first + second;
-        p[n] = pack_halves(first, second);
+        p[n] = pack_elements(a_.type<kPlain>(1), first, second);
       }
 
-      const uint32_t values = take(1, start, first_fresh, end);
-#pragma unroll
-      for (int column = 0; column < kSize; column += 32) {
-        uint4 v[2] = {};
-#pragma unroll
-        for (int n = 0; n < kGroups; ++n) {
-          const uint4 all = load<true>(values, n, column);
-          v[n] = {all.x & seen[n], all.y & seen[n], all.z & seen[n], all.w & seen[n]};
-        }
-        mma(sums_[column / 16], {v[0].x, v[0].y, v[1].x, v[1].y}, p[0], p[1]);
-        mma(sums_[column / 16 + 1], {v[0].z, v[0].w, v[1].z, v[1].w}, p[0], p[1]);
-      }
+      visit_cache_type(a_.type<kPlain>(1), [&](auto type) SKERRY_INLINE {
+        add_values<type()>(take<type()>(1, part(), start, first_fresh, end), p, seen);
+      });
       worker_.release();
     }
   }
@@ -182,6 +216,7 @@ class AttentionWorker {
   }
 
   SKERRY_DEVICE void output(int head, int column, float sum, float total) const {
+    column += part() * kColumns;
     const int index = (s_.token * a_.heads + s_.first_head + head) * a_.size + column;
     const float value = total == 0 ? 0.0f : sum / total;
     if (column >= a_.size) return;
@@ -211,13 +246,13 @@ class AttentionWorker {
       if (worked && 2 * t >= first && 2 * t < first + Area::kJoinedHeads) {
         float* to = &area_.sums[worker_.index][2 * t - first][g];
 #pragma unroll
-        for (int m = 0; m < kSize / 16; ++m) {
+        for (int m = 0; m < kColumns / 16; ++m) {
           to[16 * m] = sums_[m].x, to[16 * m + 8] = sums_[m].z;
-          to[kSize + 4 + 16 * m] = sums_[m].y, to[kSize + 4 + 16 * m + 8] = sums_[m].w;
+          to[kColumns + 4 + 16 * m] = sums_[m].y, to[kColumns + 4 + 16 * m + 8] = sums_[m].w;
         }
       }
       sync_first<kWorkerThreads>();
-      const int own = threadIdx.x / (kSize / 2), head = first + own, column = threadIdx.x % (kSize / 2) * 2;
+      const int own = thread_ / (kColumns / 2), head = first + own, column = thread_ % (kColumns / 2) * 2;
       if (own >= Area::kJoinedHeads || head >= heads) continue;
       float2 sum{};
       float total = 0;
@@ -234,7 +269,7 @@ class AttentionWorker {
         const Sender partials(p_.partials, worker_.runs);
         const int at = partial(s_.split, head);
         partials.send(at + column, sum.x), partials.send(at + column + 1, sum.y);
-        if (column == 0) partials.send(at + kSize, joined_top(head)), partials.send(at + kSize + 1, total);
+        if (column == 0) partials.send(at + kColumns, joined_top(head)), partials.send(at + kColumns + 1, total);
       }
     }
   }
@@ -253,17 +288,17 @@ class AttentionWorker {
       return value;
     };
 #pragma unroll 1
-    for (int task = worker_.index * splits + s_.split; task < s_.heads * (kSize / 64) << shift;
+    for (int task = worker_.index * splits + s_.split; task < s_.heads * (kColumns / 64) << shift;
          task += kWorkers * splits) {
-      const uint32_t element = (task * kWarpSize + lane_) >> shift << 1, head = element / kSize,
-                     column = element % kSize;
+      const uint32_t element = (task * kWarpSize + lane_) >> shift << 1, head = element / kColumns,
+                     column = element % kColumns;
       float4 pieces[kEach];  // two sums, the top and the total
       do {
 #pragma unroll
         for (int i = 0; i < kEach; ++i) {
           const float* from = p_.partials.values + partial(min(first_split + i, splits - 1), head);
-          pieces[i] = {load_relaxed(from + column), load_relaxed(from + column + 1), load_relaxed(from + kSize),
-                       load_relaxed(from + kSize + 1)};
+          pieces[i] = {load_relaxed(from + column), load_relaxed(from + column + 1), load_relaxed(from + kColumns),
+                       load_relaxed(from + kColumns + 1)};
         }
 #pragma unroll
         for (float4& piece : pieces) piece = receiver.open(piece);
@@ -286,9 +321,9 @@ class AttentionWorker {
   Area& area_;
   Worker& worker_;
   const int slot_;
-  const uint32_t lane_ = lane_index();
+  const uint32_t thread_ = thread_index_here(), lane_ = thread_ % kWarpSize;
   float top_ = kNoScore, total_ = 0;  // of head g
-  float4 sums_[kSize / 16] = {};      // elements 16m + g and 16m + g + 8, of heads 2t and 2t + 1
+  float4 sums_[kColumns / 16] = {};   // elements 16m + g and 16m + g + 8, of heads 2t and 2t + 1
 };
 
 }  // namespace skerry::cuda

@@ -169,20 +169,24 @@ class ChainBuilder {
     TokenAttention& p = steps_[index].attention = {.a = attention_of(step, lowering_), .only_lone = only_lone};
     p.head_blocks = divide_up(p.a.group, TokenAttention::kBlockHeads);
     p.partial_heads = std::min(p.a.group, TokenAttention::kBlockHeads);
+    p.plain = p.a.is_plain();
+    rich_ |= !p.plain;
+    const int size = padded_head_size(p.a.size), columns = part_columns(size);
+    p.parts = size / columns;
+    for (int i = 0; i < 2; ++i) p.piece_bytes[i] = piece_positions(size) * cached_bytes(p.a.types[i], columns);
     // Splits wait for each other, so they must all run at once.
-    const int items = p.a.tokens * p.a.kv_heads * p.head_blocks, blocks = lowering_.card().multiprocessors;
+    const int items = p.a.tokens * p.a.kv_heads * p.head_blocks * p.parts, blocks = lowering_.card().multiprocessors;
     p.max_splits = std::clamp(blocks / items, 1, kMaxSplits);
     p.slots = items * p.max_splits;
-    if (p.max_splits > 1) post_.assign(p.partials, p.slots * p.partial_heads * (padded_head_size(p.a.size) + 2), index);
+    if (p.max_splits > 1) post_.assign(p.partials, p.slots * p.partial_heads * (columns + 2), index);
 
     const auto geometry = [](const Attention& a) {
       return std::tie(a.positions, a.sequences, a.page_table, a.tokens, a.heads, a.kv_heads, a.size, a.page_shift,
-                      a.table_width, a.window);
+                      a.table_width, a.window, a.horizons, a.stores);
     };
     p.same_stretches = p.slots <= blocks && last_attention_ != nullptr && geometry(*last_attention_) == geometry(p.a);
     last_attention_ = &p.a;
-    const int size = padded_head_size(p.a.size);
-    largest_piece_ = std::max(largest_piece_, piece_positions(size) * size * 2);
+    largest_piece_ = std::max({largest_piece_, p.piece_bytes[0], p.piece_bytes[1]});
     area_bytes_ =
         std::max<int>(area_bytes_, visit_head_size(p.a.size, [](auto size) { return sizeof(AttentionArea<size()>); }));
   }

@@ -1,7 +1,7 @@
 #include "backends/cuda/chain/dependencies.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 #include <utility>
 
 #include "backends/cuda/packed_layout.h"
@@ -99,19 +99,22 @@ class Admission {
 
   bool admits(const AttentionStep& step) {
     // Blocks read a batch's positions and pages late if they are idle, so no later step may reuse that memory.
-    for (const Operand* operand : {&step.positions, &step.sequences, &step.page_table}) {
+    for (const Operand* operand : {&step.positions, &step.sequences, &step.page_table, &step.horizons}) {
       closed_ |= operand->region == Region::scratch;
     }
-    // The streamer reads a cache ahead of time, so no earlier step of the chain may write it.
-    return (step.q.shape[0] <= kChainTokens || step.single_tokens) && caches_.insert(step.keys.variable.get()).second &&
-           caches_.insert(step.values.variable.get()).second;
+    // The streamer reads a cache ahead of time, so steps may share one only if none of them writes it.
+    const auto may_use = [&](const Operand& cache) {
+      const auto [written, is_new] = caches_.try_emplace(cache.variable.get(), static_cast<bool>(step.k));
+      return is_new || (!written->second && !step.k);
+    };
+    return (step.q.shape[0] <= kChainTokens || step.single_tokens) && may_use(step.keys) && may_use(step.values);
   }
 
   int multiprocessors_;
   bool closed_ = false;
   std::optional<bool> one_token_;
   const RouteStep* route_ = nullptr;
-  std::set<const Variable*> caches_;
+  std::map<const Variable*, bool> caches_;  // whether each is written
 };
 
 // The inputs that may come by mail.
@@ -120,7 +123,8 @@ std::vector<const Operand*> mailable(const Step& step) {
   return std::visit(
       Overloaded{[](const MatmulStep& s) { return Inputs{&s.x}; }, [](const ExpertsStep& s) { return Inputs{&s.x}; },
                  [](const RouteStep& s) { return Inputs{&s.logits}; },
-                 [](const AttentionStep& s) { return Inputs{&s.q, &s.k, &s.v}; }, [](const auto&) { return Inputs{}; }},
+                 [](const AttentionStep& s) { return s.k ? Inputs{&s.q, &s.k, &s.v} : Inputs{&s.q}; },
+                 [](const auto&) { return Inputs{}; }},
       step);
 }
 

@@ -59,6 +59,7 @@ class Keeper {
     shared_.steps_described = index + 1;
     if (step.kind == ChainStep::Kind::attention) {
       for (const Heads& heads : step.attention.a.inputs) prefetch(heads.norm_weight, step.attention.a.size);
+      prefetch(step.attention.a.sinks, step.attention.a.heads);
     } else if (step.kind == ChainStep::Kind::matvec) {
       prefetch(step.matvec.input.norm_weight, step.matvec.input.columns);
       for (const MatmulPart& part : step.matvec.outputs.parts) prefetch(part.bias, part.weights.rows);

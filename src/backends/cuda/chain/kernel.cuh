@@ -7,6 +7,7 @@
 
 namespace skerry::cuda {
 
+template <bool kRich>
 SKERRY_DEVICE void attend_slots(const ChainStep& step, Worker& worker) {
   const TokenAttention& p = step.attention;
   for (int slot = blockIdx.x; slot < p.slots; slot += gridDim.x) {
@@ -16,7 +17,13 @@ SKERRY_DEVICE void attend_slots(const ChainStep& step, Worker& worker) {
       if (threadIdx.x == 0) ChainShared::get().stretch = stretch;
       sync_first<kWorkerThreads>();
     }
-    visit_head_size(p.a.size, [&](auto size) { AttentionWorker<size()>(step, worker, slot).run(); });
+    if (!kRich || p.plain) {
+      visit_head_size<kPartColumns>(
+          p.a.size, [&](auto size) SKERRY_INLINE { AttentionWorker<size(), true>(step, worker, slot).run(); });
+    } else {
+      visit_head_size(p.a.size,
+                      [&](auto size) SKERRY_INLINE { AttentionWorker<size(), false>(step, worker, slot).run(); });
+    }
   }
 }
 
@@ -54,7 +61,7 @@ __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_const
     const ChainStep& step = ChainShared::step(index);
     wait_for_count(shared.steps_finished_everywhere, step.finished_before);
     if (step.kind == ChainStep::Kind::attention) {
-      attend_slots(step, worker);
+      attend_slots<kRich>(step, worker);
     } else if (kRich && step.kind == ChainStep::Kind::route) {
       share_out(step.route, index);
     } else {

@@ -84,14 +84,17 @@ struct TokenRoute {
   Divisor token_blocks;
 };
 
-// An item is a token and up to eight query heads that share a kv head. A slot is one of an item's splits.
+// An item is a token and up to eight query heads that share a kv head, for one part of their columns. A slot is one of
+// an item's splits.
 struct TokenAttention {
   static constexpr int kBlockHeads = 8;
 
   Attention a;
-  Mailbox partials;  // [slot][head][padded size + 2]: sums of values, the top score and the total weight
+  Mailbox partials;  // [slot][head][a part's columns + 2]: sums of values, the top score and the total weight
   int32_t slots, max_splits, head_blocks;
-  int32_t partial_heads;
+  int32_t partial_heads, parts;
+  int32_t piece_bytes[2];  // of one part of the keys, and of the values
+  bool plain;
   bool only_lone;       // other kernels take the tokens of runs, and padding
   bool same_stretches;  // as in the chain's previous attention, which spares looking them up
 };
@@ -125,6 +128,7 @@ struct __align__(16) Stretch {
   int32_t position, page, sequence, fresh;
   int32_t start, begin, end;  // `start` is `begin` rounded down to a whole piece
   int32_t split, splits;      // none to do if split >= splits
+  int32_t part;
 };
 
 constexpr int kMaxSplits = 32;

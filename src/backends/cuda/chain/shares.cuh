@@ -78,34 +78,36 @@ struct Share {
   SKERRY_DEVICE Segment second() const { return {first.row + 1, 0, more_units}; }
 };
 
-// Workers take a stretch's pieces in turn: the keys of these many positions, and then their values.
+// Workers take a stretch's pieces in turn: each part of the keys of these many positions, and then their values.
 constexpr int piece_positions(int padded_size) { return padded_size > 128 ? 8 : 16; }
 
 // A whole warp calls this.
 SKERRY_DEVICE Stretch stretch_of(const TokenAttention& p, int slot) {
   const Attention& a = p.a;
-  const int item = slot / p.max_splits, head_block = item % p.head_blocks,
+  const int item = slot / p.max_splits >> (p.parts - 1), head_block = item % p.head_blocks,
             in_group = head_block * TokenAttention::kBlockHeads;
   Stretch s{.token = item / p.head_blocks / a.kv_heads, .kv_head = item / p.head_blocks % a.kv_heads};
   s.first_head = s.kv_head * a.group + in_group;
   s.heads = min(TokenAttention::kBlockHeads, a.group - in_group);
   s.split = slot % p.max_splits;
+  s.part = slot / p.max_splits & (p.parts - 1);
   s.position = a.positions[s.token];
   s.sequence = a.sequences[s.token];
   // Lane 0 looks at the next token, and the others ever further back.
   const uint32_t in_run =
       __ballot_sync(kAllLanes, a.same_run(s.token, lane_index() == 0 ? s.token + 1 : s.token - lane_index()));
-  s.fresh = s.position + 1 - __ffs(~(in_run >> 1));
+  const int end = a.last_visible(s.token, s.position) + 1;
+  s.fresh = a.stores ? s.position + 1 - __ffs(~(in_run >> 1)) : end;
   s.page = s.position < 0 ? 0 : a.page_of(s.sequence, s.position);
 
   // Joining splits costs about as much as two rounds of the workers.
   const int piece = piece_positions(padded_head_size(a.size)), first = a.first_visible(s.position);
-  const int pieces = divide_up(s.position + 1 - (first & -piece), piece), rounds = divide_up(pieces, kWorkers);
+  const int pieces = divide_up(end - (first & -piece), piece), rounds = divide_up(pieces, kWorkers);
   const int each = max(1, divide_up(pieces, rounds <= 2 ? 1 : min(rounds, p.max_splits)));
   s.splits = p.only_lone && (s.position < 0 || (in_run & 3) != 0) ? 0 : max(1, divide_up(pieces, each));
   s.start = (first & -piece) + s.split * each * piece;
   s.begin = max(first, s.start);
-  s.end = s.split < s.splits ? min(s.position + 1, s.start + each * piece) : 0;
+  s.end = s.split < s.splits ? min(end, s.start + each * piece) : 0;
   return s;
 }
 

@@ -104,22 +104,25 @@ class Streamer {
   SKERRY_DEVICE void stream(const TokenAttention& p) {
     follow_previous_kernel();
     const Attention& a = p.a;
-    const int size = padded_head_size(a.size), piece = piece_positions(size), bytes = piece * size * 2;
+    const int piece = piece_positions(padded_head_size(a.size)), key_bytes = p.piece_bytes[0],
+              value_bytes = p.piece_bytes[1];
     for (int slot = blockIdx.x; slot < p.slots; slot += gridDim.x) {
       if (!p.same_stretches) {
         stretch_ = stretch_of(p, slot);
         first_page_ = page_if_wanted(a, stretch_.start + worker_ * piece);
       }
       int position = stretch_.start + worker_ * piece, page = first_page_;
-      const unsigned char* values = nullptr;
-      send({}, bytes, [&]() -> Range {
-        if (values != nullptr) return {std::exchange(values, nullptr), bytes};
+      const unsigned char *keys = nullptr, *values = nullptr;
+      int left = 0;  // pieces of these positions
+      send({}, max(key_bytes, value_bytes), [&]() -> Range {
+        if (left > 0) return --left > 0 ? Range{keys + key_bytes, key_bytes} : Range{values, value_bytes};
         if (!serves_ || position >= stretch_.end) return {};
-        const size_t offset = a.cache_offset(page, stretch_.kv_head, position, size);
+        keys = a.group_of(0, page, stretch_.kv_head, position);
+        values = a.group_of(1, page, stretch_.kv_head, position) + stretch_.part * value_bytes;
+        left = p.parts;
         position += kWorkers * piece;
         page = page_if_wanted(a, position);
-        values = a.caches[1] + offset;
-        return {a.caches[0] + offset, bytes};
+        return {keys, key_bytes};
       });
     }
   }

@@ -1,9 +1,11 @@
-// Tensor-core products of f16 operands into f32 sums.
+// Tensor-core products of f16 or bf16 operands into f32 sums.
 //
 // In a fragment, lane 4g + t holds of A (16 x 16) the pairs at (g, 2t), (g + 8, 2t), (g, 2t + 8) and (g + 8, 2t + 8);
 // of B (16 x 8) the pairs at rows 2t and 2t + 8 of column g; and of the sums (16 x 8) the pairs at (g, 2t) and
 // (g + 8, 2t).
 #pragma once
+
+#include <cuda_bf16.h>
 
 #include "backends/cuda/kernels/ptx.cuh"
 
@@ -17,10 +19,21 @@ constexpr bool kHasWarpgroupMma = false;
 
 constexpr int kWarpgroupSize = 4 * kWarpSize;
 
+template <class Element>
+struct OperandTypes {
+  static constexpr char kName[] = "f16.f16";
+};
+
+template <>
+struct OperandTypes<nv_bfloat16> {
+  static constexpr char kName[] = "bf16.bf16";
+};
+
+template <class Element = half>
 SKERRY_DEVICE void mma(float4& sums, uint4 a, uint32_t b0, uint32_t b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.%10.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1), "C"(OperandTypes<Element>::kName));
 }
 
 // The tensor cores read a matrix of halves in atoms of 8 rows by 64 columns, each 1024-byte aligned. An atom's
@@ -55,17 +68,30 @@ SKERRY_DEVICE uint4 load_matrices(uint32_t address) {
   return r;
 }
 
+// One such matrix, whose rows the first eight lanes point at.
+template <bool kTransposed>
+SKERRY_DEVICE uint32_t load_matrix(uint32_t address) {
+  uint32_t r;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%0}, [%1];" : "=r"(r) : "r"(address));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(r) : "r"(address));
+  }
+  return r;
+}
+
 namespace detail {
 
 #define SKERRY_TILE(i) "+f"(sums[i].x), "+f"(sums[i].y), "+f"(sums[i].z), "+f"(sums[i].w)
 #define SKERRY_TILES_2(i) SKERRY_TILE(i), SKERRY_TILE((i) + 1)
-#define SKERRY_INPUTS "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "r"(1), "n"(kTransposed ? 1 : 0)
+#define SKERRY_INPUTS \
+  "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "r"(1), "n"(kTransposed ? 1 : 0), "C"(OperandTypes<Element>::kName)
 
-template <bool kTransposed, int kGroups>
+template <class Element, bool kTransposed, int kGroups>
 SKERRY_DEVICE void warpgroup_mma(float4* sums, uint4 a, uint64_t b) {
   if constexpr (kGroups == 2) {
     asm volatile(
-        "{.reg .pred p; setp.ne.u32 p, %13, 0; wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 "
+        "{.reg .pred p; setp.ne.u32 p, %13, 0; wgmma.mma_async.sync.aligned.m64n16k16.f32.%15 "
         "{"
         "%0,%1,%2,%3,%4,%5,%6,%7"
         "}, {%8,%9,%10,%11}, %12, p, 1, 1, %14;}"
@@ -73,7 +99,7 @@ SKERRY_DEVICE void warpgroup_mma(float4* sums, uint4 a, uint64_t b) {
         : SKERRY_INPUTS);
   } else if constexpr (kGroups == 4) {
     asm volatile(
-        "{.reg .pred p; setp.ne.u32 p, %21, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 "
+        "{.reg .pred p; setp.ne.u32 p, %21, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.%23 "
         "{"
         "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
         "}, {%16,%17,%18,%19}, %20, p, 1, 1, %22;}"
@@ -81,7 +107,7 @@ SKERRY_DEVICE void warpgroup_mma(float4* sums, uint4 a, uint64_t b) {
         : SKERRY_INPUTS);
   } else if constexpr (kGroups == 8) {
     asm volatile(
-        "{.reg .pred p; setp.ne.u32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
+        "{.reg .pred p; setp.ne.u32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.%39 "
         "{"
         "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%2"
         "7,%28,%29,%30,%31"
@@ -90,7 +116,7 @@ SKERRY_DEVICE void warpgroup_mma(float4* sums, uint4 a, uint64_t b) {
         : SKERRY_INPUTS);
   } else if constexpr (kGroups == 12) {
     asm volatile(
-        "{.reg .pred p; setp.ne.u32 p, %53, 0; wgmma.mma_async.sync.aligned.m64n96k16.f32.f16.f16 "
+        "{.reg .pred p; setp.ne.u32 p, %53, 0; wgmma.mma_async.sync.aligned.m64n96k16.f32.%55 "
         "{"
         "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,"
         "%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
@@ -100,7 +126,7 @@ SKERRY_DEVICE void warpgroup_mma(float4* sums, uint4 a, uint64_t b) {
         : SKERRY_INPUTS);
   } else if constexpr (kGroups == 16) {
     asm volatile(
-        "{.reg .pred p; setp.ne.u32 p, %69, 0; wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
+        "{.reg .pred p; setp.ne.u32 p, %69, 0; wgmma.mma_async.sync.aligned.m64n128k16.f32.%71 "
         "{"
         "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%2"
         "7,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%5"
@@ -157,13 +183,13 @@ SKERRY_DEVICE void pin(T (&values)[kCount]) {
 }
 
 // sums[i] += a[i] * B^T, where B is columns [16 * step, 16 * step + 16) of the matrix at `b`.
-template <int kTiles, int kGroups>
+template <class Element = half, int kTiles, int kGroups>
 SKERRY_DEVICE void multiply_by_rows(float4 (&sums)[kTiles][kGroups], const uint4 (&a)[kTiles], uint32_t b, Atoms atoms,
                                     int step) {
   if constexpr (kHasWarpgroupMma) {
     const uint64_t operand = detail::descriptor(b, atoms, atoms.offset(0, 2 * step));
 #pragma unroll
-    for (int i = 0; i < kTiles; ++i) detail::warpgroup_mma<false, kGroups>(sums[i], a[i], operand);
+    for (int i = 0; i < kTiles; ++i) detail::warpgroup_mma<Element, false, kGroups>(sums[i], a[i], operand);
   } else {
     const int lane = lane_index();
     const uint32_t own = b + atoms.offset(lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
@@ -172,29 +198,30 @@ SKERRY_DEVICE void multiply_by_rows(float4 (&sums)[kTiles][kGroups], const uint4
       const uint4 rows = load_matrices<false>(own + n * atoms.down);
 #pragma unroll
       for (int i = 0; i < kTiles; ++i) {
-        mma(sums[i][n], a[i], rows.x, rows.y);
-        mma(sums[i][n + 1], a[i], rows.z, rows.w);
+        mma<Element>(sums[i][n], a[i], rows.x, rows.y);
+        mma<Element>(sums[i][n + 1], a[i], rows.z, rows.w);
       }
     }
   }
 }
 
 // sums += a * B, where B is rows [16 * step, 16 * step + 16) of the matrix at `b`.
-template <int kGroups>
+template <class Element = half, int kGroups>
 SKERRY_DEVICE void multiply_by_columns(float4 (&sums)[kGroups], uint4 a, uint32_t b, Atoms atoms, int step) {
   if constexpr (kHasWarpgroupMma) {
     constexpr int kWidth = kGroups < 16 ? kGroups : 16;
 #pragma unroll
     for (int n = 0; n < kGroups; n += kWidth) {
-      detail::warpgroup_mma<true, kWidth>(sums + n, a, detail::descriptor(b, atoms, atoms.offset(16 * step, n)));
+      detail::warpgroup_mma<Element, true, kWidth>(sums + n, a,
+                                                   detail::descriptor(b, atoms, atoms.offset(16 * step, n)));
     }
   } else {
     const int lane = lane_index();
 #pragma unroll
     for (int n = 0; n < kGroups; n += 2) {
       const uint4 columns = load_matrices<true>(b + 2 * step * atoms.down + atoms.offset(lane % 16, n + lane / 16));
-      mma(sums[n], a, columns.x, columns.y);
-      mma(sums[n + 1], a, columns.z, columns.w);
+      mma<Element>(sums[n], a, columns.x, columns.y);
+      mma<Element>(sums[n + 1], a, columns.z, columns.w);
     }
   }
 }
