@@ -34,6 +34,9 @@ Context::Context(int index) : index_(index), turns_(turns_of(index)) {
   stream_.reset(created);
   counters_ = allocate_on_device(kCounters * sizeof(uint32_t), "counters");
   check(cudaMemsetAsync(counters(), 0, kCounters * sizeof(uint32_t), stream()), "clearing counters");
+  const size_t tray_bytes = kTrayBytesOfABlock * card_.multiprocessors;
+  tray_ = allocate_on_device(tray_bytes, "the tray");
+  check(cudaMemsetAsync(tray(), kVacant & 0xff, tray_bytes, stream()), "clearing the tray");
 }
 
 void Context::activate() const { check(cudaSetDevice(index_), "selecting the GPU"); }

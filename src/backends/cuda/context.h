@@ -25,6 +25,9 @@ class Context {
  public:
   // Blocks meet at counters, which every kernel leaves at zero.
   static constexpr int kCounters = 1024;
+  // They hand each other floats in the tray, which every kernel leaves vacant.
+  static constexpr size_t kTrayBytesOfABlock = 128 << 10;
+  static constexpr uint32_t kVacant = 0xffffffff;
 
   explicit Context(int index);
 
@@ -33,6 +36,7 @@ class Context {
   const Card& card() const { return card_; }
   cudaStream_t stream() const { return stream_.get(); }
   uint32_t* counters() const { return reinterpret_cast<uint32_t*>(counters_.get()); }
+  std::byte* tray() const { return tray_.get(); }
 
   // Blocks of a kernel wait for each other, so all contexts on a GPU take turns with it.
   std::mutex& turns() const { return turns_; }
@@ -45,7 +49,7 @@ class Context {
   std::mutex& turns_;
   Card card_;
   Stream stream_;
-  DeviceMemory counters_, scratch_;
+  DeviceMemory counters_, tray_, scratch_;
   size_t scratch_bytes_ = 0;
 };
 

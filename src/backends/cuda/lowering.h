@@ -42,6 +42,7 @@ class Lowering {
   // The rest is for the kernels' lower() functions.
   const Card& card() const { return context_.card(); }
   uint32_t* counters() const { return context_.counters(); }
+  std::byte* tray() const { return context_.tray(); }
   uint64_t* step_times() const { return memory_.step_times == nullptr ? nullptr : memory_.step_times + first_step_; }
   PackedMatrix matrix(const Operand& operand) const;
 

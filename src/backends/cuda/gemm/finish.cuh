@@ -1,89 +1,9 @@
 // From a patch's sums to its outputs.
 #pragma once
 
-#include "backends/cuda/gemm/pipeline.cuh"
+#include "backends/cuda/gemm/sharing.cuh"
 
 namespace skerry::cuda {
-
-// Which groups of eight tokens a block finishes.
-struct Groups {
-  int first, end;
-  SKERRY_DEVICE bool has(int group) const { return group >= first && group < end; }
-};
-
-// Block b's partial sums of patch i have slot b + i: the two only ever grow together.
-template <int kTokens>
-SKERRY_DEVICE float4* partials_of(const Gemm& p, int block, int patch) {
-  return p.partials + static_cast<size_t>(p.own(block + patch)) * (kWarpTiles * kTokens / 8 * kGemmThreads) +
-         threadIdx.x;
-}
-
-template <int kTokens>
-SKERRY_DEVICE void publish_partials(const Gemm& p, int patch, const PatchSums<kTokens>& sums) {
-  float4* partials = partials_of<kTokens>(p, p.block(), patch);
-#pragma unroll
-  for (int i = 0; i < kWarpTiles * kTokens / 8; ++i)
-    __stcg(partials + i * kGemmThreads, sums[i % kWarpTiles][i / kWarpTiles]);
-  sync_first<kGemmThreads>();
-  if (threadIdx.x == 0) add_release(p.counters + p.own(patch));
-}
-
-// What gathering costs is its trips to memory. A trip takes several groups from one block, or, where there are more
-// sharers than each has groups and registers allow, one group from several blocks.
-constexpr int kGatheredAtOnce = 8;
-constexpr bool gathers_by_group(int tokens, int sharers) { return tokens <= 64 && sharers * sharers > tokens / 8; }
-
-template <int kTokens>
-SKERRY_DEVICE void gather_group(const Gemm& p, int patch, int group, int first_block, int count,
-                                PatchSums<kTokens>& sums) {
-  float4 total[kWarpTiles] = {};
-#pragma unroll 1
-  for (int done = 0; done < count; done += kGatheredAtOnce) {
-    float4 loaded[kGatheredAtOnce][kWarpTiles];
-#pragma unroll
-    for (int i = 0; i < kGatheredAtOnce * kWarpTiles; ++i) {
-      const int block = done + i / kWarpTiles, tile = i % kWarpTiles;
-      const float4* from =
-          partials_of<kTokens>(p, first_block + block, patch) + (group * kWarpTiles + tile) * kGemmThreads;
-      loaded[i / kWarpTiles][tile] = block < count ? __ldcg(from) : float4{};
-    }
-#pragma unroll
-    for (int i = 0; i < kGatheredAtOnce * kWarpTiles; ++i)
-      total[i % kWarpTiles] = total[i % kWarpTiles] + loaded[i / kWarpTiles][i % kWarpTiles];
-  }
-#pragma unroll
-  for (int i = 0; i < kWarpTiles * kTokens / 8; ++i) {
-    if (i / kWarpTiles == group) sums[i % kWarpTiles][i / kWarpTiles] = total[i % kWarpTiles];
-  }
-}
-
-// Adds up this block's part of a shared patch, in the order of the blocks that shared it.
-template <int kTokens>
-SKERRY_DEVICE Groups gather_partials(const Gemm& p, int patch, PatchSums<kTokens>& sums) {
-  const int first = p.block_of_shared_span(patch * p.operand.spans);
-  const int count = p.block_of_shared_span((patch + 1) * p.operand.spans - 1) - first + 1, own = p.block() - first;
-  const Groups groups{own * (kTokens / 8) / count, (own + 1) * (kTokens / 8) / count};
-  if (threadIdx.x == 0) wait_until_at_least(p.counters + p.own(patch), count);
-  sync_first<kGemmThreads>();
-  if (gathers_by_group(kTokens, count)) {
-#pragma unroll 1
-    for (int group = groups.first; group < groups.end; ++group)
-      gather_group<kTokens>(p, patch, group, first, count, sums);
-  } else {
-#pragma unroll 1
-    for (int block = first; block < first + count; ++block) {
-      const float4* partials = partials_of<kTokens>(p, block, patch);
-#pragma unroll
-      for (int i = 0; i < kWarpTiles * kTokens / 8; ++i) {
-        float4& sum = sums[i % kWarpTiles][i / kWarpTiles];
-        sum = sum + (groups.has(i / kWarpTiles) ? __ldcg(partials + i * kGemmThreads) : float4{});
-      }
-    }
-  }
-  // Each block counts again as it leaves, and the last clears the counter.
-  if (threadIdx.x == 0 && atomicAdd(p.counters + p.own(patch), 1) == 2 * count - 1) p.counters[p.own(patch)] = 0;
-  return groups;
-}
 
 // A thread has two adjacent rows of each tile, for two adjacent tokens of each group. kWhole says that all those rows
 // exist and move in pairs. All loads come before the first store, so that they are in flight together.

@@ -78,8 +78,8 @@ Choice choose(const Gemm& p, const MatmulInput& input, const Card& card) {
         const int pieces = sharing % left == 0 ? 1 : 2, sharers = divide_up(sharing, left);
         const int trips = gathers_by_group(variant.tokens, sharers)
                               ? divide_up(variant.tokens / 8, sharers) * divide_up(sharers, kGatheredAtOnce)
-                              : sharers;
-        cycles += pieces * (2 * move_patch_cycles + round_trip_cycles * (2 + trips));
+                              : 2 + sharers;
+        cycles += pieces * (2 * move_patch_cycles + round_trip_cycles * trips);
       }
       if (cycles < best.cycles) best = {&variant, twins, patches, left, sharing, cycles};
     };
@@ -128,6 +128,7 @@ void lower(const MatmulStep& step, Lowering& lowering) {
   p.sharing_blocks = choice.sharing_blocks;
   const size_t slots = (p.sharing_blocks + p.shared_patches) << p.twins;
   p.partials = lowering.workspace<float4>(slots * kPatchTiles * kTileRows * block_tokens / 4);
+  p.tray = reinterpret_cast<float4*>(lowering.tray());
   p.counters = lowering.counters();
   launch(p, *choice.variant, lowering);
 }

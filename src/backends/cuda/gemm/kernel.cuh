@@ -16,7 +16,7 @@ __global__ __launch_bounds__(kGemmThreads + kWarpgroupSize, 1) void gemm(const _
     set_register_limit<216, true>();
     // Shared patches are gathered last, by when the other blocks have long published theirs.
     Jobs to_multiply(p), to_gather(p);
-    follow_previous_kernel();
+    if (p.grouped()) follow_previous_kernel();
     for (bool multiplying = true;;) {
       Job job;
       multiplying = multiplying && to_multiply.next(p, job);
@@ -32,11 +32,12 @@ __global__ __launch_bounds__(kGemmThreads + kWarpgroupSize, 1) void gemm(const _
           multiply_stages<Format, kTokens>(p, job, patch, ring, sums);
         });
       } else {
-        groups = gather_partials<kTokens>(p, job.patch, sums);
+        groups = SharedPatch<kTokens>(p, job.patch).gather(sums);
+        if (groups.first == groups.end) continue;
       }
 
       if (multiplying && !whole) {
-        publish_partials<kTokens>(p, job.patch, sums);
+        SharedPatch<kTokens>(p, job.patch).publish(sums);
       } else {
         finish_patch<kTokens>(p, patch, groups, warp, sums);
       }

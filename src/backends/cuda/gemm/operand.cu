@@ -35,6 +35,8 @@ struct Chunk {
 template <bool kAligned>
 __global__ __launch_bounds__(kMaxThreads, 2) void make_operand(MakeOperand p) {
   p.input.aligned = kAligned;
+  if (const int at = threadIdx.x * 32; p.input.norm_weight != nullptr && blockIdx.x == 0 && at < p.input.columns)
+    prefetch_to_l2(p.input.norm_weight + at);
   follow_previous_kernel();
   const GemmOperand& operand = p.operand;
   const uint32_t token = blockIdx.x, chunks = operand.spans * kSpanChunks, stride = kHeld * blockDim.x;

@@ -176,6 +176,8 @@ SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& p
                          p.outputs.parts[patch.part_of(1)].weights.gain};
   const uint32_t thread = thread_index_here();
   int slice = job.first_span * kSpanSlices;
+  follow_previous_kernel();  // as late as it can be
+  if (thread < kTokens / 8) prefetch_to_l1(p.operand.token_factors + patch.token_block * kTokens + 8 * thread);
   ring.full().wait(ring.parity());
   StageWeights<Format, kTokens> weights(ring, slice, thread, gains);
   uint4 fragments[2][kBatch][kWarpTiles];

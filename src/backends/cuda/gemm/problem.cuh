@@ -28,7 +28,7 @@ struct Gemm {
   int32_t patches, shared_patches, sharing_blocks;
   int32_t stages, stage_bytes;
   bool paired;  // outputs and residuals can be moved two rows at a time
-  float4* partials;
+  float4 *partials, *tray;
   uint32_t* counters;  // one for each shared patch
 
   SKERRY_DEVICE bool grouped() const { return grouping.blocks != 0; }

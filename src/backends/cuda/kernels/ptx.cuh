@@ -120,6 +120,7 @@ SKERRY_DEVICE void wait_until_at_least(const uint32_t* counter, uint32_t target)
   asm volatile("fence.acquire.gpu;" ::: "memory");
 }
 
+SKERRY_DEVICE void prefetch_to_l1(const void* global) { asm volatile("prefetch.global.L1 [%0];" ::"l"(global)); }
 SKERRY_DEVICE void prefetch_to_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
 // Data that is read once should leave L2 first, and so keep activations and code there.
