@@ -142,6 +142,7 @@ std::vector<NamedOp> make_table() {
       OP(top_k, "x", "count"),
       OP(argmax, "x"),
       OP(rms_norm, "x", "epsilon"),
+      OP(add_normed, "x", "weight", "residual", "epsilon"),
       OP(layer_norm, "x", "epsilon"),
       OP(l2_norm, "x", "epsilon"),
       OP(group_norm, "x", "groups", "epsilon"),

@@ -84,6 +84,7 @@ Tensor leaky_relu(const Tensor& x, float slope);
 Tensor xielu(const Tensor& x, const portable::Xielu& parameters);
 
 // activation(gate) * up, in one pass.
+Tensor glu(const Tensor& gate, const Tensor& up);
 Tensor reglu(const Tensor& gate, const Tensor& up);
 Tensor swiglu(const Tensor& gate, const Tensor& up);
 Tensor geglu_tanh(const Tensor& gate, const Tensor& up);
@@ -120,6 +121,8 @@ Tensor rms_norm(const Tensor& x, float epsilon);
 Tensor layer_norm(const Tensor& x, float epsilon);
 Tensor l2_norm(const Tensor& x, float epsilon);
 Tensor group_norm(const Tensor& x, int64_t groups, float epsilon);
+// residual + rms_norm(x) * weight, in one pass. Both broadcast to x.
+Tensor add_normed(const Tensor& x, const Tensor& weight, const Tensor& residual, float epsilon);
 
 // ALiBi and sinks take x as [..., heads, queries, keys].
 struct SoftmaxOptions {

@@ -60,6 +60,28 @@ void merge_axes(std::vector<Operand>& inputs, Operand& out) {
   for (Operand& input : inputs) input.shape = out.shape;
 }
 
+bool bring_dense_axis_near(std::vector<Operand>& inputs, Operand& out) {
+  for (const Operand& input : inputs) {
+    for (int axis = -2; axis >= -out.shape.rank(); --axis) {
+      if (input.strides[-1] <= 1 || input.strides[axis] != 1 || out.shape[axis] == 1) continue;
+      const auto swap_in = [&](Operand& operand) {
+        std::swap(operand.shape[axis], operand.shape[-2]);
+        std::swap(operand.strides[axis], operand.strides[-2]);
+      };
+      std::ranges::for_each(inputs, swap_in);
+      swap_in(out);
+      return true;
+    }
+  }
+  return false;
+}
+
+int varying_inputs(const RowStep& step) {
+  int count = static_cast<int>(step.inputs.size());
+  while (count > 1 && step.inputs[count - 1].strides[-1] == 0) --count;
+  return count;
+}
+
 std::string label(const Step& step) {
   return std::visit(Overloaded{
                         [](const GetRowsStep& s) { return "get_rows " + info(s.table.type).name; },
@@ -99,7 +121,7 @@ StepOperands<Operand> operands(Step& step) {
                  },
                  [&](AttentionStep& s) {
                    all = {{&s.q, &s.k, &s.v, &s.keys, &s.values, &s.positions, &s.sequences, &s.page_table, &s.horizons,
-                           &s.sinks, &s.q_norm.weight, &s.k_norm.weight, &s.rope_table},
+                           &s.sinks, &s.q_norm.weight, &s.k_norm.weight, &s.v_norm.weight, &s.rope_table},
                           {&s.out}};
                  },
                  [&](SampleStep& s) { all = {{&s.logits, &s.options, &s.adjustments}, {&s.out}}; },

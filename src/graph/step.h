@@ -57,6 +57,13 @@ using ProductStep = OpStep<ProductOp>;  // [..., m, k] times [..., k, n], with t
 // The same elementwise work in the longest rows: an axis is merged into the next wherever every input allows it.
 void merge_axes(std::vector<Operand>& inputs, Operand& out);
 
+// If, after that, an input steps by one along an outer axis and not along the rows, swaps that axis with the one before
+// the last in every operand, and says so. The output's strides are then no longer those of its shape.
+bool bring_dense_axis_near(std::vector<Operand>& inputs, Operand& out);
+
+// How many inputs there are before those at the end that are the same along each row.
+int varying_inputs(const RowStep& step);
+
 // An index outside the table gives a row of zeros.
 struct GetRowsStep {
   Operand table;    // [rows, columns] in any weight format: dense, or a Use::matmul variable
@@ -144,8 +151,8 @@ struct AttentionStep {
   float logit_cap = 0, max_bias = 0;  // 0 for none
   Operand sinks;                      // [heads], dense, optional: one more score, whose value is zeros
 
-  // Applied to q and k first: each head's norm, then the rotation.
-  FusedNorm q_norm, k_norm;
+  // Applied first: each head's norm, and then the rotation of q and k.
+  FusedNorm q_norm, k_norm, v_norm;
   Operand rope_table;  // [tokens, pairs, 2], dense, optional
   portable::Rope rope;
 

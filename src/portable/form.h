@@ -18,7 +18,8 @@ struct Linear {
 };
 
 // Codes index up to 16 levels, each of which fits in kLevelBits signed bits. Kernels look up a byte for each code, the
-// level raised by kZero, and go on as for a linear code of that width.
+// level raised by kZero, and go on as for a linear code of that width. A table of 8-bit levels lists eight negative
+// ones and then the rest, and none is -128.
 template <int32_t kLevelBits, int32_t... kLevels>
 struct Table {
   SKERRY_CONST bool kIsTable = true;

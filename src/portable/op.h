@@ -8,6 +8,8 @@
 //
 // portable/index   template <class V, class In> V at(Coord where, In...) const
 //                  One output element from any elements of the inputs, each of which reads as an Input<V>.
+//                  Alike alike(int32_t axis, Coord where, Source...) const
+//                  Optional. It lets a device run `at` on a vector or a Bundle of elements.
 //
 // portable/rows    kPasses reductions along the last axis, then a map. `fold(pass)` of `term(pass, folds, count, V...)`
 //                  over a row gives folds.of[pass], and `finish(folds, count, V...)` gives each output element. With
@@ -61,6 +63,13 @@ struct Run {
 };
 
 SKERRY_CONST int64_t kRestOfRow = kMaxElements;
+
+// From an output element on along an axis, `count` are computed just as it is, but that with each every read of an
+// input lies that input's step further in memory. A count of kRestOfRow at the origin holds at every place.
+struct Alike {
+  int64_t count;
+  int64_t steps[kMaxInputs];
+};
 
 SKERRY_FN Run run_of(float fill, int64_t count = kRestOfRow) { return {nullptr, 0, count, fill}; }
 

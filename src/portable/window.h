@@ -13,6 +13,12 @@ struct Window {
   // The input's index under a tap of the kernel at an output position. It may lie in the padding.
   SKERRY_FN int64_t under(int64_t position, int64_t tap) const { return position * stride - padding + tap * dilation; }
 
+  // For an input whose window slides along its last axis: Alike's count, which ends where the padding begins.
+  SKERRY_FN int64_t alike_from(int64_t position, int64_t length) const {
+    const int64_t room = length - 1 - under(position, size - 1);
+    return under(position, 0) < 0 || room < 0 ? 1 : room / stride + 1;
+  }
+
   template <class Rule>
   void check(Rule rule) const {
     const int64_t limit = 1 << 18;  // so that products with a size cannot overflow

@@ -59,6 +59,7 @@ UNARY = {
 BINARY = {
     **{name: getattr(torch, name) for name in ["add", "subtract", "multiply", "divide", "maximum", "minimum", "less"]},
     "equal": torch.eq,
+    "glu": lambda gate, up: F.sigmoid(gate) * up,
     "reglu": lambda gate, up: F.relu(gate) * up,
     "swiglu": lambda gate, up: F.silu(gate) * up,
     "geglu_tanh": lambda gate, up: gelu_tanh(gate) * up,
@@ -167,6 +168,8 @@ def test_sums(op, columns):
 def test_norms(op):
     x = random(2, 6, 5, 7)
     assert_close(op("rms_norm", x, 0.25), F.rms_norm(x, [7], eps=0.25))
+    weight = x.flatten()[:7]
+    assert_close(op("add_normed", x, weight, -x, 0.25), F.rms_norm(x, [7], weight, eps=0.25) - x)
     assert_close(op("layer_norm", x, 0.25), F.layer_norm(x, [7], eps=0.25))
     assert_close(op("l2_norm", x, 2.5), F.normalize(x, dim=-1, eps=2.5))
     assert_close(op("group_norm", x, 3, 0.25), F.group_norm(x, 3, eps=0.25))

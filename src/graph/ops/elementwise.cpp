@@ -52,6 +52,7 @@ Tensor gelu_quick(const Tensor& x) { return map(portable::GeluQuick{}, {x}); }
 Tensor leaky_relu(const Tensor& x, float slope) { return map(portable::LeakyRelu{slope}, {x}); }
 Tensor xielu(const Tensor& x, const portable::Xielu& parameters) { return map(parameters, {x}); }
 
+Tensor glu(const Tensor& gate, const Tensor& up) { return map(portable::Glu{}, {gate, up}); }
 Tensor reglu(const Tensor& gate, const Tensor& up) { return map(portable::Reglu{}, {gate, up}); }
 Tensor swiglu(const Tensor& gate, const Tensor& up) { return map(portable::Swiglu{}, {gate, up}); }
 Tensor geglu_tanh(const Tensor& gate, const Tensor& up) { return map(portable::GegluTanh{}, {gate, up}); }

@@ -37,6 +37,10 @@ Tensor rms_norm(const Tensor& x, float epsilon) { return map_rows(portable::RmsN
 Tensor layer_norm(const Tensor& x, float epsilon) { return map_rows(portable::LayerNorm{epsilon}, x); }
 Tensor l2_norm(const Tensor& x, float epsilon) { return map_rows(portable::L2Norm{epsilon}, x); }
 
+Tensor add_normed(const Tensor& x, const Tensor& weight, const Tensor& residual, float epsilon) {
+  return map_rows(portable::AddNormed{epsilon}, x, {weight, residual});
+}
+
 Tensor group_norm(const Tensor& x, int64_t groups, float epsilon) {
   check_values("group_norm", "x", x);
   const Shape& shape = x.shape();

@@ -16,6 +16,11 @@ struct DepthwiseConv {
     return rule.sizes({x[0], x[1], down.positions(rule, x[2]), across.positions(rule, x[3])});
   }
 
+  SKERRY_FN Alike alike(int32_t axis, Coord where, Source x, Source weights) const {
+    if (axis == 3) return {across.alike_from(where.axis[3], x.shape.axis[3]), {across.stride * x.strides.axis[3], 0}};
+    return {axis < 2 ? kRestOfRow : 1, {x.strides.axis[axis], axis == 1 ? weights.strides.axis[0] : 0}};
+  }
+
   template <class V, class In>
   SKERRY_FN V at(Coord where, In x, In weights) const {
     V sum(0.0f);
@@ -54,6 +59,10 @@ struct OverlapAdd {
     return rule.sizes({x[0], x[1] / taps, height, width});
   }
 
+  SKERRY_FN Alike alike(int32_t axis, Coord, Source patches) const {
+    return {axis < 2 ? kRestOfRow : 1, {patches.strides.axis[axis] * (axis == 1 ? down.size * across.size : 1)}};
+  }
+
   template <class V, class In>
   SKERRY_FN V at(Coord where, In patches) const {
     const int64_t y = where.axis[2] + down.padding, x = where.axis[3] + across.padding;
@@ -82,6 +91,10 @@ struct SsmConv {
     const int64_t taps = rule.values(1, "weights", {x[2], kAnySize})[1];
     rule.within("the number of taps", taps, 1, x[1] + 1);
     return rule.sizes({x[0], x[1] - taps + 1, x[2]});
+  }
+
+  SKERRY_FN Alike alike(int32_t axis, Coord, Source x, Source weights) const {
+    return {kRestOfRow, {x.strides.axis[axis], axis == 3 ? weights.strides.axis[2] : 0}};
   }
 
   template <class V, class In>

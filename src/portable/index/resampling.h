@@ -18,6 +18,11 @@ struct Pool {
     return rule.sizes({x[0], x[1], down.positions(rule, x[2]), across.positions(rule, x[3])});
   }
 
+  SKERRY_FN Alike alike(int32_t axis, Coord where, Source x) const {
+    if (axis == 3) return {across.alike_from(where.axis[3], x.shape.axis[3]), {across.stride * x.strides.axis[3]}};
+    return {axis < 2 ? kRestOfRow : 1, {x.strides.axis[axis]}};
+  }
+
   template <class V, class In>
   SKERRY_FN V at(Coord where, In x) const {
     V pooled(kind == Pooling::max ? -INFINITY : 0.0f);
@@ -49,6 +54,10 @@ struct Upscale {
     const int64_t sizes[] = {x[2], x[3], height, width};
     for (const int64_t size : sizes) rule.within("a height or width", size, 1, 1 << 30);
     return rule.sizes({x[0], x[1], height, width});
+  }
+
+  SKERRY_FN Alike alike(int32_t axis, Coord, Source x) const {
+    return {axis < 2 ? kRestOfRow : 1, {x.strides.axis[axis]}};
   }
 
   // A position in the source is a ratio of integers, so that every device picks the same pixels.

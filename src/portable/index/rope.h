@@ -55,6 +55,10 @@ struct Rope {
     return x;
   }
 
+  SKERRY_FN Alike alike(int32_t axis, Coord, Source x, Source table) const {
+    return {axis < 3 ? kRestOfRow : 1, {x.strides.axis[axis], axis == 1 ? table.strides.axis[1] : 0}};
+  }
+
   // Element i of a head becomes x[i] * cos + sign * x[partner] * sin, with the angle of `pair`.
   struct Term {
     int32_t pair, partner;

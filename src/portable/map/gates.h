@@ -4,6 +4,14 @@
 
 namespace skerry::portable {
 
+struct Glu {
+  SKERRY_CONST int32_t kInputs = 2;
+  template <class V>
+  SKERRY_FN V operator()(V gate, V up) const {
+    return Sigmoid{}(gate)*up;
+  }
+};
+
 struct Reglu {
   SKERRY_CONST int32_t kInputs = 2;
   template <class V>

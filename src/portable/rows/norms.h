@@ -20,6 +20,23 @@ struct RmsNorm {
   }
 };
 
+// residual + rms_norm(x) * weight, for models that norm a block's result.
+struct AddNormed {
+  SKERRY_CONST int32_t kInputs = 3, kPasses = 1;
+  SKERRY_CONST bool kReduces = false;
+  float epsilon = 1e-6f;
+
+  static SKERRY_FN Fold fold(int32_t) { return Fold::sum; }
+  template <class V>
+  SKERRY_FN V term(int32_t, Folds<V>, V, V x, V, V) const {
+    return x * x;
+  }
+  template <class V>
+  SKERRY_FN V finish(Folds<V> folds, V count, V x, V weight, V residual) const {
+    return residual + RmsNorm{epsilon}.finish(folds, count, x) * weight;
+  }
+};
+
 struct LayerNorm {
   SKERRY_CONST int32_t kInputs = 1, kPasses = 2;
   SKERRY_CONST bool kReduces = false;

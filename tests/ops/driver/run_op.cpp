@@ -112,6 +112,7 @@ Tensor apply_named(const std::string& name, Call& c) {
   if (name == "argsort") return argsort(c[0], c.whole<Order>(0));
   if (name == "top_k") return top_k(c[0], c.whole(0));
   if (name == "argmax") return argmax(c[0]);
+  if (name == "add_normed") return add_normed(c[0], c[1], c[2], c.real(0));
   if (name == "rms_norm") return rms_norm(c[0], c.real(0));
   if (name == "layer_norm") return layer_norm(c[0], c.real(0));
   if (name == "l2_norm") return l2_norm(c[0], c.real(0));
