@@ -16,9 +16,11 @@ dependencies:
   - indicators=2.3
   - libedit=3.1
   - libhwy=1.4.0
+  - libsndfile=1.2.2
   - libutf8proc=2.11.3
   - nlohmann_json=3.12.0
   - pcre2=10.47
+  - soxr=0.1.3
   # group: bindings
   - nanobind=2.12.0
   - python=3.12

@@ -22,6 +22,7 @@ skerry_tests(cpu cpu plan reference check)
 skerry_tests(cuda cuda plan reference)
 skerry_tests(check check)
 skerry_tests(files files)
+target_include_directories(files_test SYSTEM PRIVATE ${LIBSNDFILE_HEADERS})
 skerry_tests(tokenizer text)
 skerry_tests(chat text)
 skerry_tests(grammar text)
@@ -39,6 +40,7 @@ function(skerry_driver folder name)
 endfunction()
 
 skerry_driver(chat render_template text)
+skerry_driver(engine encode_audio engine)
 skerry_driver(ops run_op backends plan)
 
 # Each folder's test_*.py files make one test, FOLDER_oracle.

@@ -2,6 +2,7 @@
 #include <bit>
 #include <numeric>
 
+#include "cli/audio_options.h"
 #include "cli/model_options.h"
 #include "engine/page_pool.h"
 #include "files/output_file.h"
@@ -19,6 +20,7 @@ class Logits : public Command {
     options.add("-o,--output", output_, "Gets a row of little-endian f32 for each token").value_name("FILE").required();
     options.add("--batch", model_.engine.batch_tokens, "The same as -b").range(0, EngineOptions::kMaxBatchTokens);
     options.add("--lengths", lengths_, "Cuts the tokens into sequences of these lengths, which run together");
+    audio_.declare(options);
   }
 
   void run() override {
@@ -26,7 +28,7 @@ class Logits : public Command {
     require(std::ranges::min(lengths_) > 0 &&
                 std::accumulate(lengths_.begin(), lengths_.end(), int64_t{0}) == std::ssize(ids_),
             "--lengths should be positive, and add up to the {} tokens", ids_.size());
-    if (model_.engine.context == 0) model_.engine.context = std::ranges::max(lengths_);
+    if (model_.engine.context == 0 && audio_.files.empty()) model_.engine.context = std::ranges::max(lengths_);
     if (lengths_.size() > 1) {
       model_.engine.cache_tokens =
           std::max<int>(ids_.size() + 2 * kPageTokens * lengths_.size(), model_.engine.context);
@@ -40,7 +42,9 @@ class Logits : public Command {
         if (i == 0) return file.write(std::as_bytes(logits));
         held[i].insert(held[i].end(), logits.begin(), logits.end());
       };
-      engine->add({.prompt = {next, next + lengths_[i]}, .max_tokens = 0, .on_logits = keep});
+      Request request{.prompt = {next, next + lengths_[i]}, .max_tokens = 0, .on_logits = keep};
+      if (i == 0) audio_.insert(*engine, request);
+      engine->add(std::move(request));
     }
     while (engine->step()) continue;
     for (const std::vector<float>& logits : held) file.write(std::as_bytes(std::span(logits)));
@@ -49,6 +53,7 @@ class Logits : public Command {
 
  private:
   ModelChoice model_;
+  AudioChoice audio_;
   std::vector<int> ids_, lengths_;
   std::string output_;
 };

@@ -50,6 +50,7 @@ Answer Responder::answer(std::vector<Token> prompt, const std::atomic<bool>& int
   Request request = options_.request;
   request.prompt = std::move(prompt);
   request.starts_text = has_template();
+  options_.audio.insert(engine_, request);
   request.on_text = [&](std::string_view text) {
     answer.text += text;
     write_out(on_terminal ? with_visible_controls(text) : text);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/audio_options.h"
 #include "engine/engine.h"
 #include "text/chat_template.h"
 
@@ -24,7 +25,8 @@ class Responder {
     bool raw = false;
     std::optional<std::string> system;
     std::optional<std::string> template_source;  // in place of the model's
-    std::string template_variables;              // JSON
+    AudioChoice audio;
+    std::string template_variables;  // JSON
   };
 
   Responder(Engine& engine, Options options);

@@ -29,6 +29,7 @@ class Run : public Command {
     options.add("-f,--file", file_, "Read the prompt from this file (- for standard input), before any PROMPT")
         .value_name("FILE");
     options.add("--system,--system-prompt", answers_.system, "The system message");
+    answers_.audio.declare(options);
     options.add("--raw", answers_.raw, "Use no chat template: continue the prompt, reading control tokens in it");
     options.add("--chat-template-file", template_file_, "A Jinja template in place of the model's").value_name("FILE");
     options
@@ -57,6 +58,8 @@ class Run : public Command {
     if (schema_file_) schema_ = read_saved_text(*schema_file_);
     if (grammar_file_) grammar_ = read_saved_text(*grammar_file_);
     const std::optional<std::string> prompt = read_prompt();
+    if (!prompt && !answers_.audio.files.empty())
+      throw UsageError("--audio needs a PROMPT, such as \"Transcribe this.\"");
     // Appending finds a bad path before the work is done, and spares an old file if the run fails.
     if (statistics_file_) write_statistics("", std::ios::app);
 
@@ -82,7 +85,8 @@ class Run : public Command {
   void answer_once(Responder& responder, const std::string& prompt) const {
     if (!file_ && input_is_waiting())
       log(LogLevel::warn, "standard input is not read beside PROMPT; add -f - to read it");
-    const Completion completion = responder.answer(responder.prompt({{{"user", prompt}}})).completion;
+    const ChatMessage message{"user", prompt, static_cast<int>(answers_.audio.files.size())};
+    const Completion completion = responder.answer(responder.prompt({&message, 1})).completion;
     if (completion.reason == FinishReason::context_full) {
       log(LogLevel::warn, "the context is full at {} tokens, so the answer ends here; -c sets its size",
           responder.context());
