@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "backends/devices.h"
+#include "cli/audio_options.h"
 #include "cli/model_options.h"
 #include "cli/table.h"
 #include "engine/fit.h"
@@ -28,6 +29,8 @@ class PlanCommand : public Command {
   void declare(Options& options) override {
     model_.declare(options);
     options.add("--tokens", tokens_, "The tokens in the step").range(1, EngineOptions::kMaxBatchTokens);
+    options.add("--audio", seconds_, "Plan the audio encoder instead, for so many seconds").range(0, 30);
+    projector_.declare(options);
     options.add("--steps", steps_, "List every launch with its operands");
     add_json_flag(options, json_);
   }
@@ -35,14 +38,22 @@ class PlanCommand : public Command {
   void run() override {
     const DeviceInfo device = find_device(model_.device.name);
     const Fusions fusions = device_fusions(device.name);
-    const std::unique_ptr<Model> model = read_model(open_model(model_.model));
+    const ModelFile file = open_model(model_.model);
+    const std::unique_ptr<Model> model = read_model(file);
     Fit fit = fit_model(*model, device, fusions, model_.engine);
     require(tokens_ <= fit.options.context, "a step of {} tokens is longer than the context of {}", tokens_,
             fit.options.context);
     Graph graph;
     const StepTensors tensors(graph, *model, Cache(model->spec(), fit.options), Bucket::drawing(tokens_, 1));
+    Graph hearing;
+    if (seconds_ > 0) {
+      const std::unique_ptr<AudioModel> encoder = read_audio_model(projector_.open(file));
+      const Tensor samples = hearing.input(Type::F32, {int64_t{seconds_} * encoder->spec().rate});
+      hearing.output(encoder->encode(samples).rows);
+      fit.weight_bytes += total_bytes(encoder->spec().weights);
+    }
     const std::vector<Site> sites{{device.name, fusions}};
-    const std::vector<Split> splits = split_graph(graph, sites).splits;
+    const std::vector<Split> splits = split_graph(seconds_ > 0 ? hearing : graph, sites).splits;
 
     nlohmann::ordered_json launches = nlohmann::ordered_json::object();
     size_t launch_count = 0, copied_bytes = 0;
@@ -71,7 +82,9 @@ class PlanCommand : public Command {
       return;
     }
     fmt::print("{}\n", listing);
-    Table kinds({fmt::format("a step of {} on {}", tokens_, device.name), "launches"});
+    const std::string work =
+        seconds_ > 0 ? fmt::format("{} s of sound", seconds_) : fmt::format("a step of {}", tokens_);
+    Table kinds({fmt::format("{} on {}", work, device.name), "launches"});
     for (const auto& [kind, count] : launches.items()) kinds.add({kind, count.dump()});
     kinds.add({"total", std::to_string(launch_count)});
     kinds.print();
@@ -86,7 +99,8 @@ class PlanCommand : public Command {
 
  private:
   ModelChoice model_;
-  int tokens_ = 1;
+  ProjectorChoice projector_;
+  int tokens_ = 1, seconds_ = 0;
   bool steps_ = false, json_ = false;
 };
 
