@@ -93,18 +93,23 @@ class Cutter {
 
 std::vector<std::string> departures(const Draft& draft, const Constraints& constraints, const Placement& placement,
                                     std::span<const Site> sites) {
-  std::set<std::string> sentences;
+  std::set<std::string> causes, followers;
   for (int id = 0; id < draft.size(); ++id) {
     if (!draft.is_pending(id)) continue;
     const int site = placement.site_of[placement.split_of[id]];
     if (!constraints.refusals[id].empty()) {
-      sentences.insert(fmt::format("{}. It runs on {}", constraints.refusals[id], sites[site].name));
+      causes.insert(fmt::format("{}. It runs on {}", constraints.refusals[id], sites[site].name));
     } else if (!constraints.chosen[site]) {
-      sentences.insert(fmt::format("{} runs on {}, beside work that {} cannot run, to save a split or a copy",
-                                   label(lower(draft, id)), sites[site].name, sites[0].name));
+      followers.insert(label(lower(draft, id)));
     }
   }
-  return {sentences.begin(), sentences.end()};
+  std::vector<std::string> sentences(causes.begin(), causes.end());
+  if (followers.empty()) return sentences;
+  // Work moves only beside some that was refused, so the two make one report.
+  if (sentences.empty()) sentences.push_back(fmt::format("Work leaves {}", sites[0].name));
+  sentences.back() += ". To save splits and copies, these go too:";
+  for (const std::string& op : followers) sentences.back() += (op == *followers.begin() ? " " : ", ") + op;
+  return sentences;
 }
 
 }  // namespace
