@@ -69,7 +69,7 @@ class Model:
         context: int = 0,
         cache_tokens: int = 0,
         batch_tokens: int = 0,
-        max_sequences: int = 256,
+        max_sequences: int = 0,
         cache_type_k: str = "f16",
         cache_type_v: str = "f16",
         chat_template: str | None = None,

@@ -30,6 +30,8 @@ void ModelChoice::declare(Options& options, const std::string& context_help) {
   for (const Type type : kCacheTypes) types.push_back(info(type).name);
   options.add("--ctk,--cache-type-k", engine.cache_type_k, "How the cache holds keys").choices(types);
   options.add("--ctv,--cache-type-v", engine.cache_type_v, "How it holds values").choices(types);
+  options.add("--snapshot-bytes", engine.snapshot_bytes,
+              "Room for the snapshots from which recurrent and windowed models reuse a prefix [fitted to the memory]");
 }
 
 LoadOptions ModelChoice::load_options() const {

@@ -44,7 +44,8 @@ class PlanCommand : public Command {
     require(tokens_ <= fit.options.context, "a step of {} tokens is longer than the context of {}", tokens_,
             fit.options.context);
     Graph graph;
-    const StepTensors tensors(graph, *model, Cache(model->spec(), fit.options), Bucket::drawing(tokens_, 1));
+    const StepTensors tensors(graph, *model, Cache(model->spec(), fit.options, fit.counts),
+                              Bucket::drawing(tokens_, 1));
     Graph hearing;
     if (seconds_ > 0) {
       const std::unique_ptr<AudioModel> encoder = read_audio_model(projector_.open(file));
@@ -77,6 +78,8 @@ class PlanCommand : public Command {
                   {"bytes", fit.bytes()},
                   {"weight_bytes", fit.weight_bytes},
                   {"cache_bytes", fit.cache_bytes},
+                  {"snapshot_bytes", fit.snapshot_bytes},
+                  {"max_sequences", fit.options.max_sequences},
                   {"working_bytes", fit.working_bytes},
                   {"launches_by_kind", launches}});
       return;
@@ -91,7 +94,12 @@ class PlanCommand : public Command {
     fmt::print("\n");
     Table memory({"memory", "size"});
     memory.add({"weights", format_bytes(fit.weight_bytes)});
-    memory.add({fmt::format("cache of {} tokens", fit.options.cache_tokens), format_bytes(fit.cache_bytes)});
+    const std::string states = model->spec().is_recurrent() ? fmt::format(", {} sequences", fit.counts.sequences) : "";
+    memory.add({fmt::format("cache of {} tokens{}", fit.options.cache_tokens, states),
+                format_bytes(fit.cache_bytes - fit.snapshot_bytes)});
+    if (fit.snapshot_bytes > 0) {
+      memory.add({fmt::format("{} snapshots", fit.counts.snapshots), format_bytes(fit.snapshot_bytes)});
+    }
     memory.add({"largest step", format_bytes(fit.working_bytes)});
     memory.add({"total", format_bytes(fit.bytes())});
     memory.print();

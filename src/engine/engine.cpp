@@ -64,9 +64,9 @@ struct Engine::State {
         model(read_model(file)),
         tokenizer(std::async(std::launch::async, read_tokenizer, std::cref(file))),
         fit(fit_model(*model, device->info(), device->fusions(), options)),
-        cache(model->spec(), fit.options),
+        cache(model->spec(), fit.options, fit.counts),
         plans(*model, cache, *device),
-        scheduler(fit.options) {}
+        scheduler(fit.options, cache.layout()) {}
 
   void alloc();
   void commit(const Progress& progress);
@@ -144,6 +144,7 @@ std::unique_ptr<Sequence> Engine::State::start(Request request) {
   embedded_names.rename(sequence->tokens, request.embedded, model->spec().width);
   sequence->runs_whole = model->spec().bidirectional;
   sequence->pages.reserve(divide_up(longest, kPageTokens));
+  if (cache.layout().window > 0) sequence->state.window_pages.reserve(sequence->pages.capacity());
   sequence->next_logits = request.on_logits ? request.logits_from : std::numeric_limits<int>::max();
   if (request.max_tokens > 0) {
     if (has_tokenizer(file)) sequence->end_tokens = tokenizer.get().end_of_generation_tokens();

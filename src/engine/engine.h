@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "engine/request.h"
 #include "files/model_file.h"
@@ -20,12 +21,15 @@ struct EngineOptions {
   static constexpr int kMaxContext = 1 << 24, kMaxCacheTokens = 1 << 28, kMaxBatchTokens = 1 << 16,
                        kMaxSequences = 4096;
 
-  int context = 0;          // the longest sequence; 0 for the model's own, or as much of it as fits
-  int cache_tokens = 0;     // for all sequences together; 0 for one context
-  int batch_tokens = 0;     // the most in one step; 0 for 512 on the CPU and 2,048 on a GPU
-  int max_sequences = 256;  // further requests wait
+  int context = 0;        // the longest sequence; 0 for the model's own, or as much of it as fits
+  int cache_tokens = 0;   // for all sequences together; 0 for one context
+  int batch_tokens = 0;   // the most in one step; 0 for 512 on the CPU and 2,048 on a GPU
+  int max_sequences = 0;  // further requests wait; 0 for 256, or fewer if their recurrent state is large
 
   std::string cache_type_k = "f16", cache_type_v = "f16";  // each f16, q8_0 or q4_0, or both bf16
+
+  // The most that snapshots of recurrent state and windows may take. Such a model reuses a prefix only from one.
+  std::optional<int64_t> snapshot_bytes;  // by default two for each sequence, within a share of the free memory
 };
 
 enum class LoadStep {

@@ -7,8 +7,10 @@ namespace skerry {
 
 struct Fit {
   EngineOptions options;  // with every 0 resolved
+  StateCounts counts;
   size_t weight_bytes = 0, cache_bytes = 0;
-  size_t working_bytes = 0;  // of the largest step
+  size_t snapshot_bytes = 0;  // a part of the cache's
+  size_t working_bytes = 0;   // of the largest step
   Bucket largest;
 
   size_t bytes() const { return weight_bytes + cache_bytes + working_bytes; }

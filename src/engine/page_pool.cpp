@@ -6,7 +6,8 @@
 
 namespace skerry {
 
-PagePool::PagePool(int pages) : pages_(pages + 1), root_(pages), available_(pages) {
+PagePool::PagePool(int pages, bool needs_snapshots)
+    : pages_(pages + 1), root_(pages), available_(pages), needs_snapshots_(needs_snapshots) {
   for (int32_t page = 0; page < pages; ++page) append(empty_, &Page::queue, page);
   pending_.reserve(pages_.size());
 }
@@ -27,6 +28,7 @@ void PagePool::remove(List& list, Links Page::* links, int32_t page) {
 PagePool::Match PagePool::longest_prefix(std::span<const int32_t> tokens) {
   Match best{root_, 0};
   pending_.assign(1, best);
+  known_ = 0;
   while (!pending_.empty()) {
     const Match at = pending_.back();
     pending_.pop_back();
@@ -38,7 +40,9 @@ PagePool::Match PagePool::longest_prefix(std::span<const int32_t> tokens) {
       if (same == kPageTokens) pending_.push_back(match);
       // To use part of a page is to overwrite the rest, so nothing may depend on that, and it must be the smaller part.
       const bool can_take = page.users == 0 && page.children.first == kNone && 2 * same >= page.filled;
-      if ((same == kPageTokens || can_take) && match.tokens > best.tokens) best = match;
+      const bool can_resume = !needs_snapshots_ || (page.snapshot != kNone && same == page.filled);
+      known_ = std::max(known_, match.tokens);
+      if ((same == kPageTokens || can_take) && can_resume && match.tokens > best.tokens) best = match;
     }
   }
   return best;
@@ -74,6 +78,7 @@ bool PagePool::grow(PageList& list) {
   Page& page = pages_[index];
   if (page.filled > 0) remove(pages_[page.parent].children, &Page::sibling, index);
   page.filled = 0;
+  page.snapshot = kNone;
   page.parent = list.empty() ? root_ : list.back();
   list.push_back(index);
   return true;

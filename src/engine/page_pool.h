@@ -16,7 +16,8 @@ using PageList = std::vector<int32_t>;  // a sequence's pages, in order
 
 class PagePool {
  public:
-  explicit PagePool(int pages);
+  // With `needs_snapshots`, a prefix is of use only if it ends at one.
+  PagePool(int pages, bool needs_snapshots);
 
   // Fills an empty list with pages for all of `tokens`, and gives how many tokens they hold already: at most
   // `reusable`. Gives -1, and changes nothing, unless `spare` pages would be left over.
@@ -29,6 +30,13 @@ class PagePool {
   void record(const PageList& list, int start, std::span<const int32_t> tokens);
 
   void release(PageList& list);
+
+  // How many of the tokens that the last acquire() could reuse were in the tree, with a snapshot or without.
+  int last_known() const { return known_; }
+
+  // Names the state after the page's last token, or is -1. The page loses it when it is used for other tokens.
+  int32_t snapshot(int32_t page) const { return pages_[page].snapshot; }
+  void set_snapshot(int32_t page, int32_t snapshot) { pages_[page].snapshot = snapshot; }
 
  private:
   static constexpr int32_t kNone = -1;
@@ -43,7 +51,7 @@ class PagePool {
   struct Page {
     std::array<int32_t, kPageTokens> tokens;
     int filled = 0, users = 0;
-    int32_t parent = kNone;
+    int32_t parent = kNone, snapshot = kNone;
     List children;
     Links sibling, queue;
   };
@@ -62,6 +70,8 @@ class PagePool {
   List empty_, idle_;  // idle pages are oldest first, and a page is never older than its children
   int available_;      // in those two lists
   std::vector<Match> pending_;
+  bool needs_snapshots_;
+  int known_ = 0;
 };
 
 }  // namespace skerry

@@ -13,9 +13,12 @@ inline constexpr int kMaxLogitRows = 256;
 
 // Decides which tokens run next. Requests start in order as room allows; when the cache is full the youngest gives
 // up its pages and waits again, so the oldest always finishes.
+//
+// A model with recurrent state or windows gets a snapshot where a later request is likely to part from this one: just
+// before the end of the prompt, where the prompt parts from an earlier one, and wherever the sequence stops.
 class Scheduler {
  public:
-  explicit Scheduler(const EngineOptions& options);
+  Scheduler(const EngineOptions& options, const CacheLayout& layout);
 
   void add(std::unique_ptr<Sequence> sequence);
   Sequence* find(RequestId id);
@@ -34,11 +37,17 @@ class Scheduler {
 
  private:
   void make_room();
+  bool windows_fit(int more_pages) const;
+  void release(Sequence& sequence);
+  void preempt(size_t index);
   bool admit_next();
+  int step_limit(const Sequence& sequence) const;
   void add_chunk(Sequence& sequence);
 
   EngineOptions options_;
+  CacheLayout layout_;
   PagePool pool_;
+  StatePool states_;
   std::vector<std::unique_ptr<Sequence>> running_;  // oldest first
   std::deque<std::unique_ptr<Sequence>> waiting_;
   std::vector<Chunk> batch_;

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <optional>
 
 #include "engine/constraint.h"
-#include "engine/page_pool.h"
 #include "engine/request.h"
 #include "engine/sampler.h"
+#include "engine/state_pool.h"
 #include "text/text_stream.h"
 
 namespace skerry {
@@ -24,6 +25,10 @@ struct Sequence {
   std::optional<TextStream> text;
   std::optional<FinishReason> finished;
   std::string error;
+
+  HeldState state;
+  std::array<int, 2> snapshots{};  // the positions at which to take them
+  bool in_step = false;            // it has a chunk that has not been reported as run
 
   PageList pages;
   int64_t admission = 0;  // names this list of pages, which only grows while the number stands

@@ -6,7 +6,6 @@
 #include "base/math.h"
 #include "engine/sequence.h"
 #include "engine/special_inputs.h"
-#include "graph/cache_types.h"
 
 namespace skerry {
 namespace {
@@ -62,40 +61,15 @@ Bucket Bucket::drawing(int tokens, int sequences) {
   return padded({.tokens = tokens, .sequences = sequences, .rows = sequences, .adjustments = kFewestAdjustments});
 }
 
-Cache::Cache(const ModelSpec& spec, const EngineOptions& options)
-    : pages_per_sequence_(divide_up(options.context, kPageTokens)) {
-  const Type keys = cache_type_named(options.cache_type_k), values = cache_type_named(options.cache_type_v);
-  for (size_t i = 0; i < spec.states.size(); ++i) {
-    const auto& state = std::get<AttentionState>(spec.states[i]);
-    const Shape shape{divide_up(options.cache_tokens, kPageTokens), state.heads, kPageTokens, state.head_size};
-    check_cache_types(keys, values, state.head_size);
-    for (const auto& [name, type] : {std::pair("cached keys ", keys), {"cached values ", values}}) {
-      variables_.push_back(std::make_shared<Variable>(Variable{name + std::to_string(i), type, shape, Use::cache}));
-    }
-  }
-}
-
-size_t Cache::bytes_per_token(const ModelSpec& spec, EngineOptions options, const DeviceInfo& device) {
-  options.cache_tokens = kPageTokens;
-  const Cache page(spec, options);
-  for (const Weight& variable : page.variables()) variable->shape[-1] = device.cached_head_size(variable->shape[-1]);
-  return total_bytes(page.variables()) / kPageTokens;
-}
-
-std::vector<PagedCache> Cache::use(Graph& graph) const {
-  std::vector<PagedCache> caches;
-  for (size_t i = 0; i < variables_.size(); i += 2) {
-    caches.push_back({graph.variable(variables_[i]), graph.variable(variables_[i + 1])});
-  }
-  return caches;
-}
-
 StepTensors::StepTensors(Graph& graph, const Model& model, const Cache& cache, const Bucket& bucket) {
   const auto input = [&](const Shape& shape) { return graph.input(Type::I32, shape); };
   batch.tokens = input({bucket.tokens});
-  batch.paged = {input({bucket.tokens}), input({bucket.tokens}), input({bucket.sequences, cache.pages_per_sequence()}),
-                 bucket.single_tokens};
-  batch.caches = cache.use(graph);
+  const CacheLayout& layout = cache.layout();
+  const Shape table{bucket.sequences, layout.pages_per_sequence};
+  batch.paged = {input({bucket.tokens}), input({bucket.tokens}), input(table), bucket.single_tokens};
+  if (layout.window > 0) window_table = input(table);
+  if (layout.slots > 0) slots = input({bucket.sequences, 2});
+  cache.use(batch, window_table, slots);
   if (bucket.selects_rows) batch.wanted = input({bucket.rows});
   add_special_inputs(batch, model.spec(), bucket.embeds);
 
@@ -117,14 +91,6 @@ StepTensors::StepTensors(Graph& graph, const Model& model, const Cache& cache, c
       logprobs = graph.output(take(result, chosen) - take(result, best) + log(take(softmax(result), best)));
     }
   }
-}
-
-size_t total_bytes(std::span<const Weight> variables) {
-  size_t bytes = 0;
-  for (const Weight& variable : variables) {
-    bytes += (variable->use == Use::matmul ? resident_size : byte_size)(variable->type, variable->shape.elements());
-  }
-  return bytes;
 }
 
 }  // namespace skerry

@@ -3,8 +3,7 @@
 
 #include <span>
 
-#include "engine/engine.h"
-#include "models/model.h"
+#include "engine/cache.h"
 
 namespace skerry {
 
@@ -32,33 +31,15 @@ struct Bucket {
   static Bucket drawing(int tokens, int sequences);
 };
 
-// The variables that hold all sequences' state.
-class Cache {
- public:
-  // No option is 0 any more.
-  Cache(const ModelSpec& spec, const EngineOptions& options);
-
-  static size_t bytes_per_token(const ModelSpec& spec, EngineOptions options, const DeviceInfo& device);
-
-  int pages_per_sequence() const { return pages_per_sequence_; }
-  const std::vector<Weight>& variables() const { return variables_; }
-  std::vector<PagedCache> use(Graph& graph) const;
-
- private:
-  int pages_per_sequence_;
-  std::vector<Weight> variables_;  // the keys and then the values of each state
-};
-
 // The tensors that name a step's inputs and outputs. Those that the bucket does not need are absent.
 struct StepTensors {
   StepTensors(Graph& graph, const Model& model, const Cache& cache, const Bucket& bucket);
 
   Batch batch;
+  Tensor window_table, slots;
   Tensor sampling, adjustments, masks;
   Tensor logits, hidden, drawn;
   Tensor ranked, logprobs;  // [rows, 1 + alternatives]: the token that was drawn, and then the likeliest
 };
-
-size_t total_bytes(std::span<const Weight> variables);
 
 }  // namespace skerry

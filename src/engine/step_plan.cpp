@@ -10,13 +10,15 @@ namespace skerry {
 
 StepPlan::StepPlan(Graph&& graph, const Model& model, const Cache& cache, Device& device, const Bucket& bucket)
     : bucket_(bucket), tensors_(graph, model, cache, bucket), plan_(graph, device), table_rows_(bucket.sequences) {
-  std::ranges::fill(plan_.input<int32_t>(tensors_.batch.paged.page_table), 0);
+  for (const Tensor& table : {tensors_.batch.paged.page_table, tensors_.window_table, tensors_.slots}) {
+    if (table) std::ranges::fill(plan_.input<int32_t>(table), 0);
+  }
   stretches_.reserve(bucket.sequences);
 }
 
 void StepPlan::run(std::span<const Chunk> chunks) {
   write_tokens(chunks);
-  write_page_table(chunks);
+  write_tables(chunks);
   write_special_inputs(plan_, tensors_.batch, chunks);
   if (bucket_.selects_rows) write_wanted(chunks);
   if (bucket_.adjustments > 0) write_sampling(chunks);
@@ -43,14 +45,18 @@ void StepPlan::write_tokens(std::span<const Chunk> chunks) {
   }
 }
 
-void StepPlan::write_page_table(std::span<const Chunk> chunks) {
-  const Tensor& tensor = tensors_.batch.paged.page_table;
-  const auto table = plan_.input<int32_t>(tensor);
+void StepPlan::write_tables(std::span<const Chunk> chunks) {
   for (size_t i = 0; i < chunks.size(); ++i) {
+    const auto write = [&](const Tensor& table, std::span<const int32_t> row, size_t known) {
+      if (table)
+        std::ranges::copy(row.subspan(known), plan_.input<int32_t>(table).begin() + i * table.shape()[1] + known);
+    };
     const Sequence& sequence = *chunks[i].sequence;
-    const size_t known = table_rows_[i].admission == sequence.admission ? table_rows_[i].pages : 0;
-    std::ranges::copy(std::span(sequence.pages).subspan(known), table.begin() + i * tensor.shape()[1] + known);
-    table_rows_[i] = {sequence.admission, sequence.pages.size()};
+    const TableRow known = table_rows_[i].admission == sequence.admission ? table_rows_[i] : TableRow{};
+    write(tensors_.batch.paged.page_table, sequence.pages, known.pages);
+    write(tensors_.window_table, sequence.state.window_pages, known.window_pages);
+    write(tensors_.slots, std::array{sequence.state.from, sequence.state.to}, 0);
+    table_rows_[i] = {sequence.admission, sequence.pages.size(), sequence.state.window_pages.size()};
   }
 }
 

@@ -31,14 +31,14 @@ class StepPlan {
   StepPlan(Graph&& graph, const Model& model, const Cache& cache, Device& device, const Bucket& bucket);
 
   void write_tokens(std::span<const Chunk> chunks);
-  void write_page_table(std::span<const Chunk> chunks);
+  void write_tables(std::span<const Chunk> chunks);
   void write_wanted(std::span<const Chunk> chunks);
   void write_sampling(std::span<const Chunk> chunks);
 
-  // What a row of the page table holds from earlier runs.
+  // What a row of the page tables holds from earlier runs.
   struct TableRow {
     int64_t admission = 0;
-    size_t pages = 0;
+    size_t pages = 0, window_pages = 0;
   };
 
   Bucket bucket_;

@@ -88,6 +88,43 @@ FileTensor stacked(std::vector<FileTensor> parts, std::string name) {
   return {std::move(name), type, shape, read};
 }
 
+FileTensor reshaped(FileTensor tensor, const Shape& shape) {
+  tensor.shape = shape;
+  tensor.read = [shape, read = std::move(tensor.read)] {
+    HostTensor values = read();
+    values.shape = shape;
+    return values;
+  };
+  return tensor;
+}
+
+FileTensor dealt_out(FileTensor tensor, int axis, const Groups& layout) {
+  const int64_t count = layout.groups * layout.members * layout.size;
+  const bool has_axis = axis < tensor.shape.rank();
+  const int64_t stride = has_axis ? dense_strides(tensor.shape)[axis] : 0;
+  require(has_axis && count <= tensor.shape[axis] && layout.size * stride % info(tensor.type).block_weights == 0,
+          "tensor {}, {} {}, does not hold {} heads of {}", in_quotes(tensor.name), tensor.type,
+          format_as(tensor.shape), layout.groups * layout.members, layout.size);
+  const size_t piece = byte_size(tensor.type, layout.size * stride), moved = byte_size(tensor.type, count * stride);
+  const size_t period = byte_size(tensor.type, tensor.shape[axis] * stride);
+  tensor.read = [=, read = std::move(tensor.read)] {
+    const HostTensor whole = read();
+    std::vector<std::byte> bytes;
+    bytes.reserve(whole.bytes.size());
+    for (size_t end = period; bytes.size() < whole.bytes.size(); end += period) {
+      append(whole.bytes.subspan(end - period, period - moved), bytes);
+      for (int64_t i = 0; i < layout.groups * layout.members; ++i) {
+        append(
+            whole.bytes.subspan(end - moved + (i % layout.groups * layout.members + i / layout.groups) * piece, piece),
+            bytes);
+      }
+    }
+    if (whole.mapped) release_pages(whole.bytes);
+    return HostTensor::from(whole.type, whole.shape, std::move(bytes));
+  };
+  return tensor;
+}
+
 FileTensor in_f32(FileTensor tensor, const std::function<float(float)>& change) {
   tensor.type = Type::F32;
   tensor.read = [change, shape = tensor.shape, read = std::move(tensor.read)] {

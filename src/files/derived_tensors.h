@@ -24,6 +24,16 @@ void separate_gates(ModelFile& model, GateRows gate_rows);
 // Tensors of one type and shape, along a new first axis.
 FileTensor stacked(std::vector<FileTensor> parts, std::string name);
 
+// The same elements in the same order. A quantised tensor keeps its last axis.
+FileTensor reshaped(FileTensor tensor, const Shape& shape);
+
+// The end of an axis holds `groups` of `members` of `size`. This puts the first member of each group first, then the
+// second of each, and so on.
+struct Groups {
+  int64_t groups, members, size;
+};
+FileTensor dealt_out(FileTensor tensor, int axis, const Groups& layout);
+
 // In F32, with each value passed through `change`.
 FileTensor in_f32(FileTensor tensor, const std::function<float(float)>& change = {});
 

@@ -14,6 +14,8 @@ namespace skerry {
   X(llama)                      \
   X(qwen2)                      \
   X(qwen3)                      \
+  X(qwen35)                     \
+  X(qwen35moe)                  \
   X(qwen3moe)
 
 #define SKERRY_ENTRY(name) std::unique_ptr<Model> read_##name(ModelReader& reader);

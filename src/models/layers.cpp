@@ -95,7 +95,10 @@ CachedAttention::CachedAttention(ModelReader& reader, const Dimensions& dimensio
 
 Tensor CachedAttention::operator()(const Batch& batch, const Tensor& q, const Tensor& k, const Tensor& v,
                                    const Tensor& sinks) const {
-  return reshape(attention(q, k, v, batch.caches[state_], batch.paged, options_, sinks), {q.shape()[0], -1});
+  const auto& cache = std::get<AttentionCache>(batch.states[state_]);
+  PagedBatch paged = batch.paged;
+  paged.page_table = cache.page_table;
+  return reshape(attention(q, k, v, cache.pages, paged, options_, sinks), {q.shape()[0], -1});
 }
 
 }  // namespace skerry

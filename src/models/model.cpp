@@ -27,6 +27,11 @@ Architecture find_architecture(const std::string& name) {
 
 }  // namespace
 
+bool ModelSpec::is_recurrent() const {
+  return std::ranges::any_of(states,
+                             [](const StateSpec& state) { return std::holds_alternative<DeltaNetState>(state); });
+}
+
 std::unique_ptr<Model> read_model(const ModelFile& file) {
   try {
     const Architecture read = find_architecture(file.metadata.get<std::string>("general.architecture"));

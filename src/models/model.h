@@ -18,8 +18,14 @@ struct AttentionState {
   int32_t window = 0;
 };
 
+// A delta net's state, and the latest inputs of its convolution.
+struct DeltaNetState {
+  int64_t heads = 0, size = 0, key_size = 0;
+  int64_t channels = 0, taps = 0;
+};
+
 // Something that a model remembers of each sequence. Layers refer to states by index, so several may share one.
-using StateSpec = std::variant<AttentionState>;
+using StateSpec = std::variant<AttentionState, DeltaNetState>;
 
 struct ModelSpec {
   int vocabulary = 0;
@@ -30,15 +36,23 @@ struct ModelSpec {
   bool bidirectional = false;  // every token sees its whole text, which must therefore run in one step
   std::vector<StateSpec> states;
   std::vector<Weight> weights;
+
+  bool is_recurrent() const;
+};
+
+// A window may have pages of its own, and so another table than the batch's.
+struct AttentionCache {
+  PagedCache pages;
+  Tensor page_table;
 };
 
 // The inputs of one step.
 struct Batch {
   Tensor tokens;  // I32 [tokens]
   PagedBatch paged;
-  std::vector<PagedCache> caches;  // one for each state
-  Tensor wanted;                   // I32 [rows]: the tokens whose logits are wanted; absent for all
-  Tensor segments;                 // I32 [tokens], for a bidirectional model: 0 in a pair's first text, 1 in its second
+  std::vector<std::variant<AttentionCache, RecurrentState>> states;  // as ModelSpec lists them
+  Tensor wanted;    // I32 [rows]: the tokens whose logits are wanted; absent for all
+  Tensor segments;  // I32 [tokens], for a bidirectional model: 0 in a pair's first text, 1 in its second
   // [tokens, width], optional: the rows that stand in for the negative tokens, and zeros for the others
   Tensor embedded;
 

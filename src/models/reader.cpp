@@ -116,6 +116,27 @@ void ModelReader::split(const std::string& joined, std::initializer_list<Part> p
   }
 }
 
+bool ModelReader::join(const std::string& joined, const std::string& first, const std::string& second) {
+  const std::string name = joined + ".weight";
+  const auto a = unread_.find(first + ".weight"), b = unread_.find(second + ".weight");
+  if (has(name) || a == unread_.end() || b == unread_.end()) return has(name);
+  const Shape shape = a->second.shape;
+  if (a->second.type != b->second.type || shape != b->second.shape || shape.rank() != 2) return false;
+  unread_[name] = reshaped(stacked({a->second, b->second}, name), {2 * shape[0], shape[1]});
+  unread_.erase(a);
+  unread_.erase(b);
+  return true;
+}
+
+void ModelReader::ignore_all(const std::string& prefix) {
+  auto next = unread_.lower_bound(prefix);
+  while (next != unread_.end() && next->first.starts_with(prefix)) next = unread_.erase(next);
+}
+
+void ModelReader::change(const std::string& tensor, const std::function<FileTensor(const FileTensor&)>& changed) {
+  if (has(tensor)) unread_[tensor] = changed(unread_[tensor]);
+}
+
 int ModelReader::add_state(const StateSpec& state) {
   spec_.states.push_back(state);
   return static_cast<int>(spec_.states.size()) - 1;

@@ -46,6 +46,10 @@ class ModelReader {
   std::vector<float> values(const std::string& name, int64_t size);  // read at once
   Weight constant(const std::string& name, std::vector<float> values);
   void ignore(const std::string& tensor) { unread_.erase(tensor); }
+  void ignore_all(const std::string& prefix);
+
+  // Replaces a tensor, if the file has it, before it is taken.
+  void change(const std::string& tensor, const std::function<FileTensor(const FileTensor&)>& changed);
 
   // If the file has JOINED.weight or JOINED.bias, its rows become those of these parts, in order.
   struct Part {
@@ -53,6 +57,8 @@ class ModelReader {
     int64_t rows;
   };
   void split(const std::string& joined, std::initializer_list<Part> parts);
+  // The reverse, for two matrices of one type and shape. Gives whether there now is a JOINED.weight.
+  bool join(const std::string& joined, const std::string& first, const std::string& second);
 
   // Gives the state's index.
   int add_state(const StateSpec& state);

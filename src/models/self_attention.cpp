@@ -1,15 +1,25 @@
 #include "models/self_attention.h"
 
+#include "files/derived_tensors.h"
+
 namespace skerry {
 
 SelfAttention::SelfAttention(ModelReader& reader, const std::string& prefix, const Dimensions& size,
                              const SelfAttentionOptions& options, const SelfAttention* cache_of)
     : rope_pairs_(options.rope_pairs),
+      gated_(options.gated),
       attention_(cache_of != nullptr ? cache_of->attention_
                                      : CachedAttention(reader, size, options.window, options.scale)) {
-  const int64_t q_rows = size.heads * size.head_size, kv_rows = size.kv_heads * size.head_size;
+  const int64_t joined = size.heads * size.head_size, q_rows = gated_ ? 2 * joined : joined;
+  const int64_t kv_rows = size.kv_heads * size.head_size;
   const std::string name = prefix + "attn_";
   reader.split(name + "qkv", {{name + "q", q_rows}, {name + "k", kv_rows}, {name + "v", kv_rows}});
+  if (gated_) {  // attention takes its heads side by side
+    const auto queries_first = [&](const FileTensor& both) {
+      return dealt_out(both, 0, {size.heads, 2, size.head_size});
+    };
+    for (const char* ending : {"q.weight", "q.bias"}) reader.change(name + ending, queries_first);
+  }
   q_.emplace(reader, name + "q", q_rows, size.width);
   if (options.head_norms) q_norm_.emplace(reader, name + "q_norm", size.head_size);
   if (cache_of != nullptr) {
@@ -21,7 +31,7 @@ SelfAttention::SelfAttention(ModelReader& reader, const std::string& prefix, con
     if (options.value_norm) value_epsilon_ = RmsNorm::read_epsilon(reader);
   }
   if (reader.has(name + "sinks.weight")) sinks_ = reader.vector(name + "sinks.weight", size.heads);
-  out_.emplace(reader, name + "output", size.width, q_rows);
+  out_.emplace(reader, name + "output", size.width, joined);
 }
 
 Tensor SelfAttention::operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last) const {
@@ -31,11 +41,13 @@ Tensor SelfAttention::operator()(const Batch& batch, const Tensor& x, const Tens
   const auto rotate = [&](const Tensor& heads, const std::optional<RmsNorm>& norm) {
     return heads ? rope(norm ? (*norm)(batch, heads) : heads, angles, rope_pairs_) : Tensor();
   };
-  const Tensor q = project(q_), k = project(k_);
+  const Tensor queries = project(q_), k = project(k_);
+  const int64_t heads = queries.shape()[1] / (gated_ ? 2 : 1);
+  const Tensor q = slice(queries, 1, 0, heads);
   Tensor v = v_ ? project(v_) : k;
   if (value_epsilon_) v = rms_norm(v, *value_epsilon_);
-  const Tensor attended =
-      attention_(batch, rotate(q, q_norm_), rotate(k, k_norm_), v, sinks_ ? batch.use(sinks_) : Tensor());
+  Tensor attended = attention_(batch, rotate(q, q_norm_), rotate(k, k_norm_), v, sinks_ ? batch.use(sinks_) : Tensor());
+  if (gated_) attended = glu(reshape(slice(queries, 1, heads, heads), attended.shape()), attended);
   return (*out_)(batch, last ? batch.keep_wanted(attended) : attended);
 }
 

@@ -11,6 +11,7 @@ struct SelfAttentionOptions {
   bool head_norms = false;  // an RMS norm on each head of the queries and keys
   // One with no weight on the values. A layer that has no matrix for them then takes the keys' projection.
   bool value_norm = false;
+  bool gated = false;  // each query is followed by a gate, whose sigmoid multiplies the head's result
   int32_t window = 0;
   std::optional<float> scale;  // where the file gives none; by default, one over the root of the head size
 };
@@ -27,6 +28,7 @@ class SelfAttention {
 
  private:
   RopePairs rope_pairs_;
+  bool gated_;
   CachedAttention attention_;
   std::optional<Linear> q_, k_, v_, out_;
   std::optional<RmsNorm> q_norm_, k_norm_;

@@ -8,11 +8,6 @@ namespace {
 
 using ::testing::ElementsAre;
 
-Tokens joined(Tokens first, const Tokens& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 std::vector<int> step_sizes(Engine& engine) {
   std::vector<int> sizes;
   for (const Stretch& stretch : engine.last_plan().stretches()) sizes.push_back(stretch.count);

@@ -109,7 +109,8 @@ TEST(Fit, TheContextIsTheModelsOwnAsFarAsMemoryAllows) {
 TEST(Fit, TheCacheTakesTheBytesOfItsTypes) {
   const auto bytes = [](int64_t head_size, const char* keys, const char* values) {
     const ModelSpec spec{.states = {AttentionState{.heads = 3, .head_size = head_size}}};
-    return Cache::bytes_per_token(spec, {.cache_type_k = keys, .cache_type_v = values}, {});
+    return Cache(spec, {.cache_tokens = kPageTokens, .cache_type_k = keys, .cache_type_v = values}).bytes({}) /
+           kPageTokens;
   };
   EXPECT_EQ(bytes(64, "bf16", "bf16"), 3 * 64 * 2 * 2);
   EXPECT_EQ(bytes(64, "q8_0", "q4_0"), 3 * 2 * (34 + 18));

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "backends/devices.h"
+#include "files/derived_tensors.h"
 
 namespace skerry::testing {
 namespace {
@@ -83,6 +84,56 @@ ModelFile tiny_model() {
     add(prefix + "ffn_down", {kWidth, kHidden});
   }
   return file;
+}
+
+ModelFile tiny_windowed_model(int window) {
+  ModelFile file = tiny_model();
+  file.metadata.set("llama.attention.sliding_window", window);
+  return file;
+}
+
+ModelFile tiny_recurrent_model() {
+  ModelFile file = tiny_model();
+  const Metadata llama = file.metadata;
+  for (const auto& [key, value] : llama.entries()) {
+    if (key.starts_with("llama.")) file.metadata.set("qwen35" + key.substr(5), value);
+  }
+  file.metadata.set("general.architecture", std::string("qwen35"));
+  for (const auto& [key, value] : {std::pair{"attention.key_length", 16},
+                                   {"full_attention_interval", 2},
+                                   {"ssm.conv_kernel", 4},
+                                   {"ssm.state_size", 16},
+                                   {"ssm.group_count", 1},
+                                   {"ssm.time_step_rank", 2},
+                                   {"ssm.inner_size", 32}}) {
+    file.metadata.set(std::string("qwen35.") + key, value);
+  }
+  std::erase_if(file.tensors, [](const FileTensor& tensor) {
+    const std::string& name = tensor.name;
+    return (name.starts_with("blk.0.attn_") && name != "blk.0.attn_norm.weight") || name == "blk.1.attn_q.weight" ||
+           name.ends_with("ffn_norm.weight");
+  });
+  const std::vector<std::pair<std::string, Shape>> tensors{{"0.attn_qkv.weight", {64, kWidth}},
+                                                           {"0.attn_gate.weight", {32, kWidth}},
+                                                           {"0.ssm_alpha.weight", {2, kWidth}},
+                                                           {"0.ssm_beta.weight", {2, kWidth}},
+                                                           {"0.ssm_conv1d.weight", {64, 4}},
+                                                           {"0.ssm_dt.bias", {2}},
+                                                           {"0.ssm_norm.weight", {16}},
+                                                           {"0.ssm_out.weight", {kWidth, 32}},
+                                                           {"0.post_attention_norm.weight", {kWidth}},
+                                                           {"1.attn_q.weight", {64, kWidth}},
+                                                           {"1.attn_q_norm.weight", {16}},
+                                                           {"1.attn_k_norm.weight", {16}},
+                                                           {"1.post_attention_norm.weight", {kWidth}}};
+  for (const auto& [name, shape] : tensors) file.tensors.push_back(random_tensor("blk." + name, shape));
+  file.tensors.push_back(constant_tensor("blk.0.ssm_a", {-0.002f, -0.2f}));  // one head has a long memory
+  return file;
+}
+
+Tokens joined(Tokens first, const Tokens& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
 Tokens random_tokens(int count, uint32_t seed) {

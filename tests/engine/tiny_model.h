@@ -13,7 +13,10 @@ using Tokens = std::vector<int32_t>;
 inline constexpr int kVocabulary = 260, kEndToken = 258, kTrainedContext = 1024;
 
 ModelFile tiny_model();
+ModelFile tiny_windowed_model(int window);  // every layer has the window
+ModelFile tiny_recurrent_model();           // a qwen35, whose first layer is a delta net
 FileTensor random_tensor(const std::string& name, const Shape& shape);
+Tokens joined(Tokens first, const Tokens& second);
 Tokens random_tokens(int count, uint32_t seed);
 
 // Draws `count` tokens from the whole distribution.

@@ -6,7 +6,6 @@
 #include "files/safetensors/family.h"
 
 namespace skerry::safetensors {
-namespace {
 
 std::vector<TensorRule> decoder_tensors(Layout query_and_key) {
   return {
@@ -36,6 +35,8 @@ std::vector<TensorRule> decoder_tensors(Layout query_and_key) {
       {"lm_head", "output"},
   };
 }
+
+namespace {
 
 std::vector<TensorRule> gpt2_tensors() {
   return {
@@ -137,6 +138,10 @@ const Family& find_family(const Config& config) {
       gemma4_family("gemma4"),
       gemma4_family("gemma4_text"),
       gpt_oss_family(),
+      qwen35_family("qwen3_5"),
+      qwen35_family("qwen3_5_text"),
+      qwen35_family("qwen3_5_moe"),
+      qwen35_family("qwen3_5_moe_text"),
       bert_family(),
   };
   const bool is_mxfp4 = config.find<std::string>("quantization_config.quant_method") == "mxfp4";

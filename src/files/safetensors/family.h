@@ -67,6 +67,10 @@ Family bert_family();
 Family gemma3_family(std::string_view model_type);
 Family gemma4_family(std::string_view model_type);
 Family gpt_oss_family();
+Family qwen35_family(std::string_view model_type);
+
+// Llama's names, with those of its relatives' experts.
+std::vector<TensorRule> decoder_tensors(Layout query_and_key);
 
 struct DecoderFallbacks {
   int64_t context;
@@ -74,6 +78,7 @@ struct DecoderFallbacks {
   int64_t head_size = 0;  // 0 for the width shared among the heads
   int64_t heads = 0;      // 0 where it is required
   double epsilon = 1e-6;
+  int64_t hidden = 0;  // 0 where it is required
 };
 
 // Carries over the sizes that every decoder has, and gives the head size.
@@ -86,7 +91,8 @@ void set_sliding_pattern(Translation& translation, int64_t period);
 
 struct RopeSource {
   double base = 10000;
-  std::string object = {};  // the start of the settings' keys, where it is not the usual one
+  std::string object = {};   // the start of the settings' keys, where it is not the usual one
+  double rotated_share = 0;  // of a head, unless the settings say; 0 where it must be the whole
 };
 
 // Carries over RoPE's base and scaling, in the spelling of transformers 4 or 5.

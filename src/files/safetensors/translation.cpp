@@ -74,7 +74,7 @@ uint32_t translate_sizes(Translation& t, DecoderFallbacks fallback) {
   t.set("block_count", t.count("num_hidden_layers"));
   t.set("context_length", t.count("max_position_embeddings", fallback.context));
   t.set("embedding_length", width);
-  t.set("feed_forward_length", t.count("intermediate_size"));
+  t.set("feed_forward_length", t.count("intermediate_size", fallback.hidden));
   t.set("attention.head_count", heads);
   t.set("attention.head_count_kv", t.count("num_key_value_heads", fallback.kv_heads));
   t.set("attention.key_length", head_size);
@@ -116,8 +116,12 @@ void translate_rope(Translation& t, uint32_t head_size, uint32_t context, const 
     require(!t.config.contains(scaling + layers), "{}{} is not supported", scaling, layers);
   }
   t.allow_only("rope_interleaved", false);
-  t.allow_only("partial_rotary_factor", 1);
-  t.allow_only(scaling + "partial_rotary_factor", 1);
+  const std::string partial = "partial_rotary_factor";
+  if (source.rotated_share == 0) {
+    for (const std::string& key : {partial, scaling + partial}) t.allow_only(key, 1);
+  } else {
+    head_size *= std::min(t.number(scaling + partial, t.number(partial, source.rotated_share)), 1.0);
+  }
   const double base = t.number(scaling + "rope_theta", t.number("rope_theta", source.base));
   t.set("rope.freq_base", static_cast<float>(base));
   t.set("rope.dimension_count", head_size);

@@ -1,0 +1,28 @@
+// What Qwen3.5 and its successors share. Most of their layers are delta nets, and the rest have gated attention.
+#pragma once
+
+#include "models/experts.h"
+
+namespace skerry {
+
+// Whether each layer is a delta net. Layers that only predict further tokens are left out, and their tensors unread.
+std::vector<bool> read_recurrent_layers(ModelReader& reader);
+
+// Of the attention layers.
+int64_t hybrid_head_size(const ModelReader& reader);
+
+// Routed experts, and one that every token uses as far as a sigmoid of its own allows.
+class ExpertsWithShared {
+ public:
+  ExpertsWithShared(ModelReader& reader, const std::string& prefix, int64_t width);
+
+  // Adds the results to `residual`, if there is one.
+  Tensor operator()(const Batch& batch, const Tensor& x, const Tensor& residual = {}) const;
+
+ private:
+  Experts experts_;
+  int64_t hidden_;
+  Linear share_, gate_, up_, down_;
+};
+
+}  // namespace skerry

@@ -1,0 +1,76 @@
+// Qwen3.5 to 3.8. Text has the same position in each of the rotation's sections, which makes it the plain one.
+#include "models/architectures.h"
+#include "models/delta_net.h"
+#include "models/hybrid.h"
+#include "models/rotary.h"
+#include "models/self_attention.h"
+
+namespace skerry {
+namespace {
+
+class Layer {
+ public:
+  Layer(ModelReader& reader, int64_t index, int64_t width, bool recurrent)
+      : mixer_norm_(reader, layer_prefix(index) + "attn_norm", width),
+        mlp_norm_(reader, layer_prefix(index) + "post_attention_norm", width) {
+    const std::string prefix = layer_prefix(index);
+    if (recurrent) {
+      delta_net_.emplace(reader, prefix, width);
+    } else {
+      attention_.emplace(reader, prefix, Dimensions(reader, index),
+                         SelfAttentionOptions{.head_norms = true, .gated = true});
+    }
+    if (Experts::is_in(reader, prefix)) {
+      experts_.emplace(reader, prefix, width);
+    } else {
+      mlp_.emplace(reader, prefix, width, reader.layer_size("feed_forward_length", index));
+    }
+  }
+
+  Tensor operator()(const Batch& batch, Tensor x, const Tensor& angles, bool last) const {
+    const Tensor normed = mixer_norm_(batch, x);
+    if (last) x = batch.keep_wanted(x);
+    x = x + (delta_net_ ? (*delta_net_)(batch, normed, last) : (*attention_)(batch, normed, angles, last));
+    return experts_ ? (*experts_)(batch, mlp_norm_(batch, x), x) : x + (*mlp_)(batch, mlp_norm_(batch, x));
+  }
+
+ private:
+  RmsNorm mixer_norm_, mlp_norm_;
+  std::optional<DeltaNet> delta_net_;
+  std::optional<SelfAttention> attention_;
+  std::optional<ExpertsWithShared> experts_;
+  std::optional<GatedMlp> mlp_;
+};
+
+class Qwen35 : public Model {
+ public:
+  Qwen35(ModelReader& reader, int64_t width)
+      : vocabulary_(reader, width), rotary_(reader, hybrid_head_size(reader)), norm_(reader, "output_norm", width) {
+    for (const bool recurrent : read_recurrent_layers(reader)) {
+      layers_.emplace_back(reader, std::ssize(layers_), width, recurrent);
+    }
+  }
+
+  Prediction predict(const Batch& batch) const override {
+    const Tensor angles = rotary_.table(batch);
+    Tensor x = vocabulary_.embed(batch);
+    for (const Layer& layer : layers_) x = layer(batch, x, angles, &layer == &layers_.back());
+    return vocabulary_.predict(batch, norm_(batch, x));
+  }
+
+ private:
+  Vocabulary vocabulary_;
+  Rotary rotary_;
+  std::vector<Layer> layers_;
+  RmsNorm norm_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> read_qwen35(ModelReader& reader) {
+  return std::make_unique<Qwen35>(reader, reader.size("embedding_length"));
+}
+
+std::unique_ptr<Model> read_qwen35moe(ModelReader& reader) { return read_qwen35(reader); }
+
+}  // namespace skerry
