@@ -25,6 +25,7 @@ add_subdirectory(src/text)
 add_subdirectory(src/models)
 add_subdirectory(src/engine)
 add_subdirectory(src/api)
+add_subdirectory(src/server)
 add_subdirectory(src/cli)
 
 if(SKERRY_PYTHON)

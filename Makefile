@@ -9,7 +9,7 @@ setup = $(PYTHON) scripts/setup_env.py
 .PHONY: build library run test test-full lint format bundle clean
 
 build:
-	@$(setup) tools libs
+	@$(setup) tools libs http
 	@test -f build/build.ninja || cmake --preset default >&2
 	@cmake --build build --target skerry >&2
 

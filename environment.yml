@@ -21,6 +21,8 @@ dependencies:
   - nlohmann_json=3.12.0
   - pcre2=10.47
   - soxr=0.1.3
+  # group: http
+  - cpp-httplib=0.43.2
   # group: bindings
   - nanobind=2.12.0
   - python=3.12
@@ -41,3 +43,8 @@ dependencies:
   - transformers=5.17.0
   - pip:
       - gguf==0.19.0  # conda-forge's predates MXFP4 and NVFP4
+      - anthropic==2.25.0
+      - jsonschema==4.26.0
+      - ollama==0.6.5
+      - openai==3.77.0
+      - playwright==1.66.1

@@ -11,5 +11,5 @@ from scikit_build_core import build
 def __getattr__(hook: str) -> Any:
     if hook.startswith("build_") and hook != "build_sdist":
         setup = Path(__file__).resolve().parent.parent / "scripts" / "setup_env.py"
-        subprocess.run([sys.executable, setup, "libs"], check=True)
+        subprocess.run([sys.executable, setup, "libs", "http"], check=True)
     return getattr(build, hook)

@@ -160,14 +160,15 @@ Stream LanguageModel::stream(Prompt prompt, const GenerateOptions& options) cons
   const bool constrained = !options.json_schema.empty() || !options.grammar.empty();
   auto grammar = constrained ? state_->engine->grammars().get(options.json_schema, options.grammar) : nullptr;
   const std::lock_guard lock(state_->turn);
-  request->id = state_->engine->add({.prompt = std::move(prompt.tokens),
-                                     .max_tokens = options.max_tokens,
-                                     .sampling = options.sampling,
-                                     .stop = options.stop,
-                                     .starts_text = prompt.starts_text,
-                                     .grammar = std::move(grammar),
-                                     .on_text = [request](std::string_view text) { request->generation.text += text; },
-                                     .on_finish = on_finish});
+  Request asked{.prompt = std::move(prompt.tokens),
+                .max_tokens = options.max_tokens,
+                .sampling = options.sampling,
+                .stop = options.stop,
+                .starts_text = prompt.starts_text,
+                .grammar = std::move(grammar),
+                .on_text = [request](std::string_view text) { request->generation.text += text; },
+                .on_finish = on_finish};
+  request->id = state_->engine->add(std::move(asked));
   state_->pending.push_back(request);
   return stream;
 }

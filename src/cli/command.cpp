@@ -100,7 +100,9 @@ Option Options::add_target(const std::string& names, Target target, const std::s
         CLI::Option* option = app_->add_option(names, *list, help)->delimiter(',')->allow_extra_args(false);
         return option->default_str(CLI::detail::join(*list, ","));
       },
-      [&](std::vector<std::string>* list) { return app_->add_option(names, *list, help)->allow_extra_args(false); },
+      [&](std::vector<std::string>* list) {
+        return app_->add_option(names, *list, help)->allow_extra_args(names[0] != '-');
+      },
       [&]<class T>(std::optional<T>* value) { return app_->add_option(names, *value, help); },
       [&](auto* value) { return app_->add_option(names, *value, help)->capture_default_str(); },
   };
@@ -120,7 +122,10 @@ int run_program(int argc, char** argv) {
   CLI::App app("Runs language models on the CPU or a GPU.", "skerry");
   try {
     declare_commands(app);
-    app.parse(with_long_names(app, {argv + 1, argv + argc}));
+    std::vector<std::string> arguments(argv + 1, argv + argc);
+    // A link by this name stands in for that program.
+    if (std::string_view(argv[0]).ends_with("llama-server")) arguments.insert(arguments.begin(), "serve");
+    app.parse(with_long_names(app, std::move(arguments)));
     if (app.get_subcommands().empty()) {
       fmt::print(stderr, "{}", app.help());
       return kUsageFailure;

@@ -26,6 +26,10 @@ void ModelChoice::declare(Options& options, const std::string& context_help) {
       .add("-b,-ub,--batch-size,--ubatch-size", engine.batch_tokens,
            "The most tokens in one step; 0 for 512 on the CPU and 2048 on a GPU")
       .range(0, EngineOptions::kMaxBatchTokens);
+  declare_cache_types(options, engine);
+}
+
+void declare_cache_types(Options& options, EngineOptions& engine) {
   std::vector<std::string> types;
   for (const Type type : kCacheTypes) types.push_back(info(type).name);
   options.add("--ctk,--cache-type-k", engine.cache_type_k, "How the cache holds keys").choices(types);

@@ -37,6 +37,9 @@ struct ModelChoice {
   std::unique_ptr<Engine> load() const;
 };
 
+// --cache-type-k and -v.
+void declare_cache_types(Options& options, EngineOptions& engine);
+
 // --temp, --top-k, --top-p, --min-p, --seed, the penalties and --ignore-eos.
 void declare_sampling(Options& options, SamplingOptions& sampling);
 

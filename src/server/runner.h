@@ -1,0 +1,54 @@
+// One model on its device.
+#pragma once
+
+#include "server/worker.h"
+#include "text/conversation.h"
+
+namespace skerry::server {
+
+struct RunnerOptions {
+  std::string device = "auto";
+  int threads = 0;
+  EngineOptions engine;
+  std::optional<int> gpu_layers;  // all, unless it is 0
+  std::optional<std::string> chat_template;
+};
+
+struct MemoryPlan {
+  std::string device;
+  size_t weights = 0, cache = 0, working = 0;
+  EngineOptions sizes;
+  int layers = 0;  // the blocks and the output
+
+  size_t bytes() const { return weights + cache + working; }
+  bool on_gpu() const { return device != "cpu" && device != "reference"; }
+};
+
+class Runner {
+ public:
+  // Fits the model, and allocates nothing.
+  Runner(const ModelFile& file, const RunnerOptions& options);
+
+  // Once the weights are read, it takes requests.
+  void load(LoadStep until, const Progress& progress, Metrics& metrics);
+
+  const MemoryPlan& plan() const { return plan_; }
+  // What it would take if there were room for the whole context.
+  size_t wanted_bytes() const { return wanted_bytes_; }
+
+  const Engine& engine() const { return *engine_; }
+  Worker& worker() { return *worker_; }
+  bool can_chat() const { return prompter_.has_value(); }
+  const Prompter& prompter() const;  // an Error if it cannot
+
+ private:
+  std::optional<std::string> chat_template_;
+  size_t wanted_bytes_ = 0;
+  MemoryPlan plan_;
+  std::unique_ptr<Engine> engine_;
+  std::optional<Prompter> prompter_;
+  std::string no_prompter_;
+  std::optional<Worker> worker_;
+};
+
+}  // namespace skerry::server

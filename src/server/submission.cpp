@@ -1,0 +1,53 @@
+#include "server/submission.h"
+
+#include <fmt/format.h>
+
+namespace skerry::server {
+namespace {
+
+constexpr std::chrono::milliseconds kLookInterval(25);  // at whether the client is still there
+
+}  // namespace
+
+Submission::Submission(const Call& call, Models::Lease runner)
+    : admission_(call.admission), models_(call.models), runner_(std::move(runner)), gone_(call.http.gone) {}
+
+Submission::~Submission() {
+  for (const auto& [index, ticket] : tickets_) runner_->worker().cancel(ticket);
+}
+
+void Submission::check(const Request& request) const {
+  const int context = runner_->plan().sizes.context;
+  const int64_t tokens = std::ssize(request.prompt);
+  if (tokens > context) {
+    // Agents look for these words, and then shorten their conversation.
+    throw HttpError(400, fmt::format("prompt is too long: {} tokens > {} maximum context length", tokens, context),
+                    {{"code", "context_length_exceeded"}, {"n_prompt_tokens", tokens}, {"n_ctx", context}});
+  }
+  runner_->engine().check(request);
+}
+
+void Submission::submit(int index, Request request, bool logprobs) {
+  tickets_[index] = runner_->worker().submit(std::move(request), logprobs, mailbox_, index);
+}
+
+void Submission::cancel(int index) {
+  if (const auto ticket = tickets_.find(index); ticket != tickets_.end()) runner_->worker().cancel(ticket->second);
+}
+
+std::vector<Update> Submission::updates() {
+  if (const Clock::time_point now = Clock::now(); now >= next_look_) {
+    if (gone_()) throw HttpError(499, "the client has gone");
+    if (models_.interrupted()) throw HttpError(503, "the server is stopping");
+    next_look_ = now + kLookInterval;
+  }
+  std::vector<Update> updates = mailbox_->take(kLookInterval);
+  for (const Update& update : updates) {
+    if (!update.completion) continue;
+    tickets_.erase(update.index);
+    if (!update.completion->error.empty()) throw HttpError(500, update.completion->error);
+  }
+  return updates;
+}
+
+}  // namespace skerry::server
