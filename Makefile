@@ -6,22 +6,32 @@ PREFIX ?= build/install
 export PATH := $(CURDIR)/.env/tools/bin:$(PATH)
 setup = $(PYTHON) scripts/setup_env.py
 
-.PHONY: build library run test test-full lint format bundle clean
+# A Mac builds the Metal back end, and Linux runs its kernels in a simulator.
+ifeq ($(shell uname),Darwin)
+metal_groups = apple
+else
+simulator_groups = simulator
+endif
 
-build:
-	@$(setup) tools libs http
+.PHONY: program build library run test test-full lint format bundle clean
+
+program:
+	@$(setup) tools libs http $(metal_groups)
 	@test -f build/build.ninja || cmake --preset default >&2
 	@cmake --build build --target skerry >&2
 
-library: build
+build: program
+	@$(setup) tools $(simulator_groups)
+
+library: program
 	cmake --build build --target skerry_library
 	cmake --install build --component library --prefix "$(PREFIX)"
 
-run: build
+run: program
 	@build/bin/skerry $(ARGS)
 
 test: build
-	@$(setup) oracles bindings
+	@$(setup) oracles bindings apple
 	@ln -sfn ../../.env/oracles/bin/python build/bin/python
 	cmake --build build
 	ctest --test-dir build --output-on-failure -j2
@@ -42,7 +52,8 @@ format:
 	@$(setup) lint
 	$(PYTHON) scripts/lint.py --fix
 
-bundle: build
+bundle: program
+	cmake --build build --target skerry_installed
 	rm -rf build/bundle
 	cmake --install build --prefix build/bundle/skerry --strip
 	tar -czf build/skerry.tar.gz -C build/bundle skerry

@@ -23,6 +23,8 @@ dependencies:
   - soxr=0.1.3
   # group: http
   - cpp-httplib=0.43.2
+  # group: simulator
+  - clang-19=19.1.7  # compiles the Metal kernels for the CPU
   # group: bindings
   - nanobind=2.12.0
   - python=3.12
@@ -48,3 +50,6 @@ dependencies:
       - ollama==0.6.5
       - openai==3.77.0
       - playwright==1.66.1
+  # group: apple
+  - pip:
+      - mlx-metal==0.32.5  # Apple's own wheel, for the metal-cpp headers in it

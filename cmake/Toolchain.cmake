@@ -7,7 +7,15 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
 # -O3 costs build time and gains nothing outside the kernels, whose targets ask for it themselves.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-restrict>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
+                    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
+
+# How an installed file names its own folder.
+if(APPLE)
+  set(SKERRY_ORIGIN "@loader_path")
+else()
+  set(SKERRY_ORIGIN "$ORIGIN")
+endif()
 
 find_program(CCACHE ccache)
 if(CCACHE)

@@ -18,7 +18,7 @@ target_link_libraries(skerry_module PRIVATE skerry::skerry)
 set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS "SKERRY_VERSION=\"${PROJECT_VERSION}\"")
 set_source_files_properties(arrays.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_target_properties(skerry_module PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}"
-                                               INSTALL_RPATH "$ORIGIN/lib")
+                                               INSTALL_RPATH "${SKERRY_ORIGIN}/lib")
 
 file(GLOB files CONFIGURE_DEPENDS skerry/*.py skerry/py.typed)
 file(MAKE_DIRECTORY "${package}")
@@ -35,7 +35,8 @@ if(SKBUILD)
   set(component COMPONENT python)
   install(TARGETS skerry_module LIBRARY DESTINATION skerry ${component})
   install(DIRECTORY "${package}/_core" DESTINATION skerry ${component})
-  install(TARGETS skerry skerry_library RUNTIME_DEPENDENCY_SET python_needs RUNTIME DESTINATION skerry/bin ${component}
+  install(TARGETS skerry_installed skerry_library RUNTIME_DEPENDENCY_SET python_needs
+          RUNTIME DESTINATION skerry/bin ${component}
           LIBRARY DESTINATION skerry/lib ${component} NAMELINK_SKIP)
   # A process has one C++ runtime, and NumPy may have loaded the system's already.
   install(RUNTIME_DEPENDENCY_SET python_needs DESTINATION skerry/lib ${component}

@@ -11,5 +11,6 @@ from scikit_build_core import build
 def __getattr__(hook: str) -> Any:
     if hook.startswith("build_") and hook != "build_sdist":
         setup = Path(__file__).resolve().parent.parent / "scripts" / "setup_env.py"
-        subprocess.run([sys.executable, setup, "libs", "http"], check=True)
+        groups = ["libs", "http", *(["apple"] if sys.platform == "darwin" else [])]
+        subprocess.run([sys.executable, setup, *groups], check=True)
     return getattr(build, hook)

@@ -113,10 +113,16 @@ class PyPlan {
 }  // namespace
 
 void bind_plans(nb::module_& module) {
-  nb::class_<PyDevice>(module, "Device", "The name is auto, cpu, cuda, cuda:N or reference.")
+  nb::class_<PyDevice>(module, "Device", "The name is auto, cpu, cuda, cuda:N, metal or reference.")
       .def(nb::init<std::string_view, int>(), "name"_a = "auto", "threads"_a = 0, without_gil())
       .def_prop_ro("name", [](const PyDevice& self) { return self.device->info().name; })
       .def_prop_ro("description", [](const PyDevice& self) { return self.device->info().description; })
+      .def(
+          "capture_next_run",
+          [](const PyDevice& self, std::string_view path) {
+            exclusively({self.mutex}, [&] { self.device->capture_next_run(std::string(path)); });
+          },
+          "path"_a, "Records the next run in a .gputrace at this path. Only metal can.")
       .def(
           "load",
           [](const PyDevice& self, Variable& variable) {

@@ -37,7 +37,7 @@ def tidy() -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fix", action="store_true", help="only format, in place")
-    code = sources(".h", ".c", ".cpp", ".cu", ".cuh")
+    code = sources(".h", ".c", ".cpp", ".cu", ".cuh", ".metal")
     if parser.parse_args().fix:
         results = [passes("clang-format", "-i", *code), passes("ruff", "format")]
     else:

@@ -16,6 +16,8 @@ CHANNEL = "conda-forge"
 RATTLER = "py-rattler==0.30.0"
 GROUP_MARK = "# group:"
 PIP_MARK = "pip:"  # the rest of its group comes from PyPI
+# A group that is only wheels has no Python to run them. It is wanted for its files, which are a Mac's on any machine.
+MAC_FILES = ("--no-deps", "--no-compile", "--only-binary=:all:", "--platform=macosx_14_0_arm64")
 
 
 def read_groups() -> dict[str, list[str]]:
@@ -54,7 +56,11 @@ def install(group: str, specs: list[str]) -> None:
     split = specs.index(PIP_MARK) if PIP_MARK in specs else len(specs)
     specs, wheels = specs[:split], specs[split + 1 :]
     client = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    if client:
+    if not specs:
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "-q", "--target", prefix, *MAC_FILES, *wheels], check=True
+        )
+    elif client:
         command = [client, "create", "-y", "-p", str(prefix), "--override-channels", "-c", CHANNEL, *specs]
         subprocess.run(command, check=True, stdout=sys.stderr)
     else:
@@ -64,7 +70,7 @@ def install(group: str, specs: list[str]) -> None:
         child.join()
         if child.exitcode != 0:
             sys.exit(f"Could not install {group}")
-    if wheels:
+    if specs and wheels:
         subprocess.run([prefix / "bin" / "python", "-m", "pip", "install", "-q", *wheels], check=True)
     stamp.write_text(wanted, encoding="utf-8")
 

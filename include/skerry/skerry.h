@@ -35,8 +35,10 @@ typedef struct skerry_graph skerry_graph;
 typedef struct skerry_tensor skerry_tensor; /* belongs to its graph, and is released with it */
 typedef struct skerry_plan skerry_plan;
 
-/* The name is auto, cpu, cuda, cuda:N or reference. 0 threads means one for each core. */
+/* The name is auto, cpu, cuda, cuda:N, metal or reference. 0 threads means one for each core. */
 skerry_status skerry_device_open(const char* name, int threads, skerry_device** device);
+/* Records the device's next run in a .gputrace at this path. It is an error on any device but metal. */
+skerry_status skerry_device_capture_next_run(skerry_device* device, const char* path);
 void skerry_device_free(skerry_device* device);
 
 /* Types go by name: "f32", "i32", "f16", "q4_k". Shapes are outermost first. The use is "plain", "matmul" or "cache".

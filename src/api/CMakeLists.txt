@@ -17,7 +17,7 @@ if(NOT APPLE)
   # system's. With an RPATH, this library searches where libcurl does.
   target_link_options(skerry_library PRIVATE LINKER:-Bsymbolic-functions LINKER:--disable-new-dtags)
 endif()
-set_target_properties(skerry_library PROPERTIES OUTPUT_NAME skerry EXPORT_NAME skerry INSTALL_RPATH "$ORIGIN"
+set_target_properties(skerry_library PROPERTIES OUTPUT_NAME skerry EXPORT_NAME skerry INSTALL_RPATH "${SKERRY_ORIGIN}"
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
                       LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 

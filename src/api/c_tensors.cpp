@@ -59,6 +59,10 @@ skerry_status skerry_device_open(const char* name, int threads, skerry_device** 
   });
 }
 
+skerry_status skerry_device_capture_next_run(skerry_device* device, const char* path) {
+  return guarded([&] { PRESENT(device)->device->capture_next_run(PRESENT(path)); });
+}
+
 skerry_status skerry_variable_new(const char* name, const char* type, const int64_t* shape, size_t rank,
                                   const char* use, const void* data, size_t bytes, skerry_variable** variable) {
   return guarded([&] {

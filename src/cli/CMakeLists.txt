@@ -10,11 +10,15 @@ set_source_files_properties(command.cpp PROPERTIES COMPILE_OPTIONS -O0
 
 # Nothing refers to a command or a route, since each registers itself.
 add_executable(skerry main.cpp)
-target_link_libraries(skerry PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,skerry_cli>")
-set_target_properties(skerry PROPERTIES LINK_LIBRARY_OVERRIDE_skerry_server WHOLE_ARCHIVE)
+add_executable(skerry_installed main.cpp)  # the same, but that the tests add no simulator to it
+foreach(program skerry skerry_installed)
+  target_link_libraries(${program} PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,skerry_cli>")
+  set_target_properties(${program} PROPERTIES LINK_LIBRARY_OVERRIDE_skerry_server WHOLE_ARCHIVE)
+endforeach()
 
 # An installed program finds the packaged libraries beside itself, and the system's where they are.
-set_target_properties(skerry PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
-install(TARGETS skerry RUNTIME_DEPENDENCY_SET libraries)
+set_target_properties(skerry_installed PROPERTIES OUTPUT_NAME skerry INSTALL_RPATH "${SKERRY_ORIGIN}/../lib"
+                                                  RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+install(TARGETS skerry_installed RUNTIME_DEPENDENCY_SET libraries)
 install(RUNTIME_DEPENDENCY_SET libraries DESTINATION lib POST_EXCLUDE_REGEXES "^/(usr/)?lib")
 install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" DESTINATION .)

@@ -15,7 +15,11 @@ class Devices : public Command {
   void run() override {
     Table table({"name", "memory", "free", "description"});
     auto list = nlohmann::ordered_json::array();
-    for (const DeviceInfo& device : list_devices()) {
+    std::vector<DeviceInfo> devices = list_devices();
+    for (const SimulatedDevice& device : simulated_devices()) {
+      if (device.listed) devices.push_back(device.open()->info());
+    }
+    for (const DeviceInfo& device : devices) {
       table.add({device.name, format_bytes(device.total_bytes), format_bytes(device.free_bytes), device.description});
       list.push_back({{"name", device.name},
                       {"description", device.description},

@@ -9,7 +9,7 @@
 namespace skerry::cli {
 
 void DeviceChoice::declare(Options& options) {
-  options.add("--device", name, "auto, cpu, cuda, cuda:N or reference").value_name("NAME");
+  options.add("--device", name, "auto, cpu, cuda, cuda:N, metal or reference").value_name("NAME");
   options.add("-t,--threads", threads, "CPU threads; 0 for one on each core").range(0, 1024);
 }
 

@@ -89,6 +89,7 @@ TEST_F(CApi, BadArgumentsGiveAStatusAndAMessage) {
   REFUSED(skerry_variable_new("w", "f32", kShape, 2, "plain", kValues, 12, &variable), "gave 12 bytes");
   REFUSED(skerry_variable_new("w", "f32", kShape, 2, "plain", kValues, 0, &variable), "gave 0 bytes");
   REFUSED(skerry_plan_new(graph, nullptr, 0, &plan), "needs a device");
+  REFUSED(skerry_device_capture_next_run(device, "run.gputrace"), "only metal records traces");
   REFUSED(skerry_plan_run(nullptr), "'plan' is NULL");
   skerry_model* model = nullptr;
   REFUSED(skerry_model_load("/no such folder/model.gguf", nullptr, &model), "model.gguf");

@@ -89,7 +89,8 @@ def test_plan_needs_no_device(skerry, model):
 
 
 def test_devices_ends_with_the_cpu(skerry):
-    assert json.loads(skerry("devices", "--json").stdout)[-1]["name"] == "cpu"
+    names = [device["name"] for device in json.loads(skerry("devices", "--json").stdout)]
+    assert [name for name in names if name != "metal-sim"][-1] == "cpu"
 
 
 def test_divergence_follows_from_the_logits(skerry, synthetic, model, logits, device, tmp_path):
