@@ -137,7 +137,7 @@ class Convolution {
   Tensor operator()(const Batch& batch, const Tensor& x) const {
     const int64_t width = x.shape()[1];
     const Tensor both = in_(batch, before_(batch, x));
-    const Tensor gated = slice(both, 1, 0, width) * sigmoid(slice(both, 1, width, width));
+    const Tensor gated = glu(slice(both, 1, width, width), slice(both, 1, 0, width));
     const Tensor padded = pad(reshape(gated, {1, -1, width}), {taps_->shape[1] - 1, 0}, {0, 0});
     return out_(batch, silu(within_(batch, reshape(ssm_conv(padded, batch.use(taps_)), x.shape()))));
   }

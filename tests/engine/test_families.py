@@ -9,6 +9,7 @@ import pytest
 import torch
 from random_families import CONFIGURATIONS, clear_cut_sequences, random_model, save
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
 
 EXACT, TUNED = 4e-3, 2e-2  # see test_against_transformers.py
 LENGTHS = [100, 3, 67]  # past the windows, and past a page of the cache
@@ -67,10 +68,10 @@ def test_gemma3_as_published(logits, relative_error, tmp_path):
     assert relative_error(logits(folder, ids[0]), expected[0]) < TUNED
 
 
-def test_gpt_oss_in_mxfp4(skerry, logits, relative_error, tmp_path):
+def test_gpt_oss_in_mxfp4(skerry, logits, peer_logits, relative_error, tmp_path):
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-    model = copy.deepcopy(random_model("gpt-oss"))
+    model = copy.deepcopy(random_model("gpt-oss-whole-pairs"))
     folder = save(model, tmp_path / "model")
     tensors = load_file(folder / "model.safetensors")
     for key, weight in model.state_dict().items():
@@ -89,6 +90,23 @@ def test_gpt_oss_in_mxfp4(skerry, logits, relative_error, tmp_path):
     skerry("convert", folder, "-o", tmp_path / "model.gguf", "--type", "q8_0")
     converted = json.loads(skerry("inspect", tmp_path / "model.gguf", "--json").stdout)["tensors"]
     assert {tensor["type"] for tensor in converted if len(tensor["shape"]) == 3} == {"mxfp4"}
+    for run in (logits, peer_logits):  # at 8 bits, a few tokens go to other experts
+        assert np.median(np.abs(run(tmp_path / "model.gguf", ids[0]) - expected[0])) < 0.05 * expected.std()
+
+
+def test_gemma4s_tokenizer(skerry, tmp_path):
+    folder = save(random_model("gemma4-e2b"), tmp_path / "model", ["<|turn>", "<|channel>"])
+    (folder / "tokenizer_config.json").write_text("{}")
+    skerry("convert", folder, "-o", tmp_path / "model.gguf")
+    text = "<|turn>a  b   é\n\n<|channel> 猫"
+    expected = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+
+    def tokenize(*options):
+        return json.loads(skerry("tokenize", tmp_path / "model.gguf", "--prompt", text, *options).stdout)
+
+    assert tokenize("--add-special") == [2, *expected]
+    # A turn's marker is a control token, which a user cannot write. The markup of reasoning is not.
+    assert (3 in tokenize("--no-parse-special"), 4 in tokenize("--no-parse-special")) == (False, True)
 
 
 def write_synthetic(synth, path, shape, layers):

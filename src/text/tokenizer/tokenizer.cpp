@@ -40,6 +40,8 @@ struct Tokenizer::Parts {
     // A scheme that closes its texts does so with SEP, which has a key of its own.
     const char* add_eos_key = scheme->adds_eos() ? keys::kAddSeparator : keys::kAddEos;
     adds_eos = special.eos && metadata.find<bool>(add_eos_key).value_or(scheme->adds_eos());
+    // Gemma 4 needs its BOS, although its first files say otherwise.
+    if (special.bos && metadata.get<std::string>(keys::kModel) == "gemma4") adds_bos = true;
     collect_added_tokens(metadata);
     collect_bytes();
   }
