@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/log.h"
+
 namespace skerry {
 
 bool is_audio_tensor(std::string_view name) { return name.starts_with("a.") || name.starts_with("mm.a."); }
@@ -29,11 +31,13 @@ std::filesystem::path projector_path(const std::filesystem::path& model) {
 }
 
 std::optional<ModelFile> take_encoders(ModelFile& model) {
-  if (model.metadata.find<std::string>("general.architecture") == "clip") return std::nullopt;
+  if (model.find("token_embd.weight") == nullptr) return std::nullopt;
   ModelFile projector{model.path};
   add_audio_encoder(model, projector);
   for (const auto& [key, value] : projector.metadata.entries()) model.metadata.erase(key);
-  std::erase_if(model.tensors, [](const FileTensor& tensor) { return is_encoder_tensor(tensor.name); });
+  const size_t taken =
+      std::erase_if(model.tensors, [](const FileTensor& tensor) { return is_encoder_tensor(tensor.name); });
+  if (taken > projector.tensors.size()) log(LogLevel::warn, "the model's vision encoder is left out");
   if (projector.tensors.empty()) return std::nullopt;
   projector.metadata.set("general.architecture", std::string("clip"));
   projector.metadata.set("general.type", std::string("mmproj"));

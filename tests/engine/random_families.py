@@ -108,3 +108,24 @@ def clear_cut_sequences(model, count, length):
     for hook in hooks:
         hook.remove()
     return ids, logits
+
+
+def write_synthetic(synth, path, shape, layers, mix="q4_k_m"):
+    """A published model's layers, but narrow, with few experts, and with a short window."""
+
+    class FewExperts(synth.Model):
+        def experts(self, prefix, fine, hidden, count, used, **options):
+            super().experts(prefix, fine, hidden, 4, 4, **options)  # all are used, so that no tie decides
+
+        def floats(self, name, *shape, **options):
+            super().floats(name, *([4] if name.endswith("exps.scale") else shape), **options)
+
+    architecture, _, _, _, build = synth.SHAPES[shape]
+    synth.rng = np.random.default_rng(1)
+    synth.pool.cache_clear()
+    model = FewExperts(architecture, mix, layers, 256, 1024)
+    build(model)
+    if "attention.sliding_window" in model.keys:
+        model.keys["attention.sliding_window"] = 16
+    synth.write(str(path), shape, model)
+    return path

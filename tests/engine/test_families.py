@@ -7,7 +7,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from random_families import CONFIGURATIONS, clear_cut_sequences, random_model, save
+from random_families import CONFIGURATIONS, clear_cut_sequences, random_model, save, write_synthetic
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
@@ -107,27 +107,6 @@ def test_gemma4s_tokenizer(skerry, tmp_path):
     assert tokenize("--add-special") == [2, *expected]
     # A turn's marker is a control token, which a user cannot write. The markup of reasoning is not.
     assert (3 in tokenize("--no-parse-special"), 4 in tokenize("--no-parse-special")) == (False, True)
-
-
-def write_synthetic(synth, path, shape, layers):
-    """A published model's layers, but narrow, with few experts, and with a short window."""
-
-    class FewExperts(synth.Model):
-        def experts(self, prefix, fine, hidden, count, used, **options):
-            super().experts(prefix, fine, hidden, 4, 4, **options)  # all are used, so that no tie decides
-
-        def floats(self, name, *shape, **options):
-            super().floats(name, *([4] if name.endswith("exps.scale") else shape), **options)
-
-    architecture, _, _, _, build = synth.SHAPES[shape]
-    synth.rng = np.random.default_rng(1)
-    synth.pool.cache_clear()
-    model = FewExperts(architecture, "q4_k_m", layers, 256, 1024)
-    build(model)
-    if "attention.sliding_window" in model.keys:
-        model.keys["attention.sliding_window"] = 16
-    synth.write(str(path), shape, model)
-    return path
 
 
 @pytest.mark.parametrize(("shape", "layers"), [("qwen3-30b-a3b", 2), ("gemma4-26b-a4b", 6)])

@@ -8,6 +8,7 @@ import pytest
 import transformers
 from ollama_store import put, rewrite
 from random_families import SIZES, clear_cut_sequences, random_model, randomise, save
+from test_qwen35 import case as qwen35_case
 
 LIBRARY = "registry.ollama.ai/library"
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
@@ -118,6 +119,17 @@ DIALECTS = {
             tensors={"ffn_down_exps.scale": "ffn_gate_inp.per_expert_scale"},
             drop=["gemma4.expert_feed_forward_length"],
             add={"tokenizer.ggml.model": "llama"},
+        ),
+    ),
+    "qwen35moe": (
+        lambda: qwen35_case("experts")[0],
+        dict(
+            tensors={"ssm_dt.bias": "ssm_dt"},
+            add={
+                "qwen35moe.attention.head_count_kv": [0, 2, 0],
+                "qwen35moe.rope.dimension_sections": [3, 3, 2],
+                "qwen35moe.feed_forward_length": 0,
+            },
         ),
     ),
     "gptoss": (

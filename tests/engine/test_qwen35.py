@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from random_families import SIZES, clear_cut_sequences, randomise, save
+from random_families import SIZES, clear_cut_sequences, randomise, save, write_synthetic
 from safetensors.torch import load_file, save_file
 
 EXACT, TUNED = 4e-3, 2e-2  # see test_against_transformers.py
@@ -135,22 +135,6 @@ def test_matrices_that_are_joined_or_cannot_be(converted, logits, relative_error
 def test_bad_settings_are_refused(key, value, message, converted, skerry):
     result = skerry("plan", rewrite(converted("dense"), dict, {f"qwen35.{key}": value}), status=1)
     assert message in result.stderr
-
-
-def write_synthetic(synth, path, shape, layers, mix="q4_k_m"):
-    """A published model's layers, but narrow. All of its few experts are used, so that no tie decides."""
-
-    class FewExperts(synth.Model):
-        def experts(self, prefix, fine, hidden, count, used):
-            super().experts(prefix, fine, hidden, 4, 4)
-
-    architecture, _, _, _, build = synth.SHAPES[shape]
-    synth.rng = np.random.default_rng(1)
-    synth.pool.cache_clear()
-    model = FewExperts(architecture, mix, layers, 256, 1024)
-    build(model)
-    synth.write(str(path), shape, model)
-    return path
 
 
 @pytest.mark.parametrize("shape", ["qwen35-0.8b", "qwen35-35b-a3b"])
