@@ -102,6 +102,31 @@ TEST(Suite, CatchesOneKeyDroppedFromThousands) {
   EXPECT_EQ(verdict.failed, verdict.cases);
 }
 
+TEST(Suite, CatchesEachOptionOfAttentionLeftOut) {
+  const auto fails_without = [](const char* cases, auto AttentionStep::* option) {
+    const Verdict verdict = judge<AttentionStep>({"attention", cases}, [&](AttentionStep step, Memory& memory) {
+      step.*option = {};
+      run(step, memory);
+    });
+    return verdict.cases > 0 && verdict.failed == verdict.cases;
+  };
+  EXPECT_TRUE(fails_without("cap=50", &AttentionStep::logit_cap));
+  EXPECT_TRUE(fails_without("runs=2 alibi", &AttentionStep::max_bias));
+  EXPECT_TRUE(fails_without("sinks=9", &AttentionStep::sinks));
+  EXPECT_TRUE(fails_without("0+300 size=32", &AttentionStep::horizons));
+}
+
+TEST(Suite, CatchesACacheThatIsOneLevelOff) {
+  const auto lower_a_level = [](const AttentionStep& step, Memory& memory) {
+    if (step.window == 1) return run(step, memory);  // it only stores the past
+    const std::span blocks(memory.at<portable::Q8_0::Block>(step.values), step.values.shape.elements() / 32);
+    for (portable::Q8_0::Block& block : blocks) --block.levels[31];
+    run(step, memory);
+  };
+  const Verdict verdict = judge<AttentionStep>({"attention", "window=37 runs=2 cache=q8_0/q8_0"}, lower_a_level);
+  EXPECT_EQ(verdict.failed, 3);
+}
+
 TEST(Suite, CatchesAReadOfAStaleSlot) {
   const auto add_stale_times_zero = [](const AttentionStep& step, Memory& memory) {
     run(step, memory);
