@@ -31,6 +31,10 @@ SKERRY_DEVICE void visit_format_on_device(Type type, Visitor visitor) {
   }
 }
 
+// Its levels are twice an E2M1, whose bits need only be put in place in an f16.
+template <class Form>
+constexpr bool kIsFp4 = std::is_same_v<typename Form::Levels, portable::Fp4Levels>;
+
 // Where things lie in a unit. A lane has a run of 32 weights in each of its two rows, which makes 16 pairs a row.
 // Quantised, a row is kBits words. Floats lie in fragment order.
 template <class Form>
@@ -55,10 +59,19 @@ struct Unit {
   }
 
   // Where bit b of code i lies among a row's words. Their low halves are a bit stream of the pairs' first codes, and
-  // their high halves of the second ones. But a table's codes have a nibble each, in order, as a byte permutation takes
-  // them. Where those have three bits, the last eight are spread over the top bits of the nibbles.
+  // their high halves of the second ones.
+  //
+  // But a table's codes have a nibble each, as a byte permutation takes them, with a pair two nibbles apart. Where
+  // those have three bits, the last eight are spread over the top bits of the nibbles. And of FP4's four pairs in a
+  // word, two lie as in the top byte of an f16, and the others in the gaps.
   static SKERRY_DEVICE int code_bit(int i, int b) {
-    if constexpr (Form::Levels::kIsTable) return i / 8 < Form::kBits ? 4 * i + b : 32 * b + i % 8 * 4 + 3;
+    if constexpr (kIsFp4<Form>) {
+      const int byte = i / 8 * 4 + i % 2 * 2 + 1 - i / 2 % 2;
+      return 8 * byte + (i % 8 < 4 ? (b < 3 ? 1 + b : 7) : (b < 3 ? 4 + b : 0));
+    } else if constexpr (Form::Levels::kIsTable) {
+      const int nibble = i / 4 * 4 + i % 2 * 2 + i / 2 % 2;
+      return i / 8 < Form::kBits ? 4 * nibble + b : 32 * b + nibble % 8 * 4 + 3;
+    }
     const int in_stream = i / 2 * Form::kBits + b;
     return in_stream / 16 * 32 + i % 2 * 16 + in_stream % 16;
   }
@@ -97,6 +110,13 @@ SKERRY_DEVICE half2 affine_of(const portable::ScalesAndMins& header, int slice, 
   return __hmul2(__hsub2(as_half2(fields | kBiases), as_half2(kBiases)), as_half2(scaled_units));
 }
 
+// One instruction, which the compiler would otherwise split among the masks that follow it.
+SKERRY_DEVICE uint32_t select_bits(uint32_t mask, uint32_t where_set, uint32_t elsewhere) {
+  uint32_t bits;
+  asm("lop3.b32 %0, %1, %2, %3, 0xca;" : "=r"(bits) : "r"(mask), "r"(where_set), "r"(elsewhere));
+  return bits;
+}
+
 // A code of up to 11 bits, read as an f16, is that integer times 2^-24. So one mask and one multiply-add turn two
 // codes into two weights. A matrix's gain keeps scale * 2^24 within f16.
 template <class Form>
@@ -116,8 +136,8 @@ class QuantisedSlice {
         } else {
           const int group = (slice * 4 + (lane & 3)) * kGroups + i;
           const portable::Scales s = Form::scales(header, group & (Form::kWeights / Form::kGroup - 1));
-          const float scale = s.unit * (gain * 0x1p24f) * static_cast<float>(s.scale);
-          float offset = Form::kZero == 0 ? -0.0f : scale * (Form::kZero * -0x1p-24f);
+          const float scale = s.unit * (gain * (kIsFp4<Form> ? 0x1p15f : 0x1p24f)) * static_cast<float>(s.scale);
+          float offset = Form::kZero == 0 || kIsFp4<Form> ? -0.0f : scale * (Form::kZero * -0x1p-24f);
           if constexpr (Form::kHasMin) offset -= s.min_unit * gain * static_cast<float>(s.min);
           affine_[row][i] = __floats2half2_rn(scale, offset);
         }
@@ -139,8 +159,13 @@ class QuantisedSlice {
     const half2 affine = affine_[row][2 * index / Form::kGroup];
     half2 scale = __low2half2(affine);
     uint32_t codes;
-    if constexpr (Form::Levels::kIsTable) {
-      codes = __byte_perm(four_levels(row, index / 2), 0, index % 2 == 0 ? 0x4140 : 0x4342);
+    if constexpr (kIsFp4<Form>) {
+      const uint32_t x = words_[word];
+      const uint32_t bytes = index % 4 < 2 ? x : select_bits(0x0e0e0e0e, x >> 3, x << 7);
+      codes = bytes << index % 2 * 8 & 0x8e008e00;  // each level times 2^-15
+    } else if constexpr (Form::Levels::kIsTable) {
+      const uint32_t levels = four_levels(row, index / 2), odd = __byte_perm(levels, 0, 0x4341);
+      codes = index % 2 == 0 ? odd * -256u + levels : odd;
     } else if (bit + kBits > 16) {
       const uint32_t low_mask = (1 << (16 - bit)) - 1;
       codes = (words_[word] >> bit & low_mask * kBothHalves) |
@@ -162,11 +187,20 @@ class QuantisedSlice {
     const uint32_t nibbles =
         quad / 2 < kBits ? words[quad / 2]
                          : (words[0] >> 3 & kNibbles) | (words[1] >> 2 & 2 * kNibbles) | (words[2] >> 1 & 4 * kNibbles);
-    const int shift = quad % 2 * 16;
-    const uint32_t indices = (nibbles & 7 * kNibbles) >> shift, low = permute_bytes(kLow, indices);
-    if constexpr (kBits == 3) return low;
-    const uint32_t choices = ((nibbles >> 1 & 4 * kNibbles) | 0x32103210) >> shift;
-    return permute_bytes(uint64_t{permute_bytes(kHigh, indices)} << 32 | low, choices);
+    // A dot product takes the upper half on another pipe than the busy one, which a shift would use.
+    const auto half_of = [&](uint32_t word) { return quad % 2 == 0 ? word : __dp2a_lo(word, 0x100u, 0u); };
+    if constexpr (kBits == 3) return permute_bytes(kLow, half_of(nibbles & 7 * kNibbles));
+
+    // A nibble's top bit makes a permutation give the sign of its byte. So where all bytes are below 128, each half of
+    // the table gives zeros for the other's codes.
+    const uint32_t low = half_of(nibbles), high = half_of(nibbles ^ 8 * kNibbles);
+    constexpr uint64_t kTops = 0x8080808080808080;
+    if constexpr (((kLow | kHigh) & kTops) == 0) {
+      return permute_bytes(kLow, low) + permute_bytes(kHigh, high);
+    } else {
+      static_assert((kLow & kTops) == 0 && ((kTops - kLow) & kTops) == 0 && (kHigh & kTops) == kTops, "see Table");
+      return static_cast<uint32_t>(kTops) + permute_bytes(kHigh - kTops, high) - permute_bytes(kTops - kLow, low);
+    }
   }
 
   uint32_t words_[2 * kBits];
