@@ -32,12 +32,32 @@ void add_matvecs(Cases& cases) {
   }
 }
 
+// Tokens are spread evenly over the experts.
+void add_experts(Cases& cases) {
+  constexpr int64_t kExperts = 32, kUsed = 8;
+  for (const Type type : {Type::Q4_K, Type::MXFP4}) {
+    for (const int64_t tokens : {1, 128}) {
+      const Shape shape{kExperts, 1536, 2048};
+      cases.add("experts", fmt::format("{} {} tokens={}", type, shape, tokens), [=](Scene& s) {
+        const HostTensor weights = s.random.weights(type, shape);
+        std::vector<int32_t> choices(tokens * kUsed);
+        for (size_t i = 0; i < choices.size(); ++i) choices[i] = static_cast<int32_t>(i % kExperts);
+        const Tensor chosen = s.input({tokens, kUsed}, choices), x = s.random_input({tokens, shape[2]});
+        const size_t bytes_read = weights.bytes.size() * std::min(tokens * kUsed, kExperts) / kExperts;
+        for (size_t i = 0; i < divide_up(kWorkingBytes, bytes_read); ++i) {
+          s.expect(slice(reshape(expert_matmul(x, s.variable(weights, Use::matmul), chosen), {-1}), 0, 0, 1));
+        }
+      });
+    }
+  }
+}
+
 using Draw = std::function<Tensor(const Shape&)>;
 
 // `apply` gets a large x, and draws any other inputs.
 void add_repeats(Cases& cases, std::string_view op, const Shape& shape,
-                 const std::function<Tensor(const Tensor&, const Draw&)>& apply) {
-  cases.add(op, format_as(shape), [=](Scene& s) {
+                 const std::function<Tensor(const Tensor&, const Draw&)>& apply, std::string_view details = "") {
+  cases.add(op, fmt::format("{}{}", shape, details), [=](Scene& s) {
     const Draw draw = [&](const Shape& other) { return s.random_variable(other, 0.5f, 1); };
     const Tensor x = draw(shape);
     for (int i = 0; i < 3; ++i) s.expect(slice(reshape(apply(x, draw), {-1}), 0, 0, 1));
@@ -68,6 +88,8 @@ void add_portable_ops(Cases& cases) {
   for (const auto& named : of_one_input) {
     add_repeats(cases, named.first, shape, [=](const Tensor& x, const Draw&) { return named.second(x); });
   }
+  add_repeats(
+      cases, "cast", shape, [](const Tensor& x, const Draw&) { return dense(permute(x, {1, 0})); }, " transposed");
   add_repeats(cases, "rope", {8192, 32, 128}, [](const Tensor& x, const Draw& draw) {
     return rope(x, draw({x.shape()[0], 64, 2}), RopePairs::split_halves);
   });
@@ -75,6 +97,12 @@ void add_portable_ops(Cases& cases) {
               [](const Tensor& x, const Draw& draw) { return ssm_conv(x, draw({4096, 4})); });
   add_repeats(cases, "pool", {8, 64, 256, 256},
               [](const Tensor& x, const Draw&) { return pool2d(x, Pooling::max, {2, 2}, {2, 2}); });
+  add_repeats(
+      cases, "conv", {8, 64, 256, 256},
+      [](const Tensor& x, const Draw& draw) { return conv2d(x, draw({64, 1, 3, 3}), {1, 1}, {1, 1}, 64); },
+      " depthwise");
+  add_repeats(cases, "upscale", {8, 64, 128, 128},
+              [](const Tensor& x, const Draw&) { return upscale(x, 256, 256, Interpolation::nearest); });
   add_repeats(cases, "batched_matmul", {4, 1024, 1024},
               [](const Tensor& x, const Draw&) { return batched_matmul(x, x); });
 }
@@ -93,6 +121,31 @@ void add_attention_over(Cases& cases, const std::vector<Segment>& segments, int6
     for (const Paging::Cache& cache : caches) x = attention(x, kv, kv, cache.in(s.graph()), batch, {0.1f});
     s.expect(slice(reshape(x, {-1}), 0, 0, 1));
   });
+}
+
+// Very short and very long rows; and one token's worth, where each step waits for the last and only latency counts.
+void add_other_shapes(Cases& cases) {
+  const std::pair<const char*, Tensor (*)(const Tensor&)> along_rows[] = {
+      {"rms_norm", [](const Tensor& x) { return rms_norm(x, 1e-6f); }},
+      {"softmax", [](const Tensor& x) { return softmax(x); }},
+      {"sum", sum},
+      {"cumsum", cumsum},
+      {"argmax", argmax},
+  };
+  for (const auto& named : along_rows) {
+    for (const Shape& shape : {Shape{262144, 128}, Shape{1, 33554432}}) {
+      add_repeats(cases, named.first, shape, [=](const Tensor& x, const Draw&) { return named.second(x); });
+    }
+  }
+  const std::pair<const char*, Tensor (*)(const Tensor&)> small[] = {
+      along_rows[0], along_rows[1], {"maximum", [](const Tensor& x) { return maximum(x, x); }}, {"tanh", tanh}};
+  for (const auto& named : small) {
+    cases.add(named.first, "[1, 4096] in a chain", [=](Scene& s) {
+      Tensor x = s.random_variable({1, 4096}, 0.5f, 1);
+      for (int i = 0; i < 200; ++i) x = named.second(x);
+      s.expect(x);
+    });
+  }
 }
 
 void add_attention(Cases& cases) {
@@ -125,6 +178,9 @@ Timing time_steps(const Case& one, Plan& plan) {
     for (int axis = 0; axis < operand->shape.rank(); ++axis) {
       if (operand->strides[axis] != 0) elements *= operand->shape[axis];
     }
+    if (const auto* experts = std::get_if<ExpertsStep>(&first); experts && operand == &experts->parts[0].weights) {
+      elements = elements / operand->shape[0] * std::min(operand->shape[0], experts->choices.shape.elements());
+    }
     timing.bytes += resident_size(operand->type, elements);
   }
   // Other steps only hand an element to the host.
@@ -136,22 +192,36 @@ Timing time_steps(const Case& one, Plan& plan) {
   return timing;
 }
 
+Timing time_case(const Case& one, Device& device) {
+  Scene scene(one.name);
+  one.build(scene);
+  Timing timing;
+  for (const Stage& stage : scene.stages()) {
+    Plan plan(stage.graph, device);
+    for (const std::vector<Stage::Write>& run : stage.runs) {
+      for (const auto& [input, values] : run) std::ranges::copy(values.bytes, plan.input<std::byte>(input).begin());
+      plan.run();
+    }
+    if (!stage.results.empty()) timing = time_steps(one, plan);
+  }
+  return timing;
+}
+
 }  // namespace
 
 void run_benchmarks(Device& device, const Selection& selection, const std::function<void(const Timing&)>& report) {
   Cases cases;
-  for (const auto add : {add_matvecs, add_attention, add_portable_ops}) add(cases);
-  for (const Case& one : cases.select(selection)) {
-    Scene scene(one.name);
-    one.build(scene);
-    for (const Stage& stage : scene.stages()) {
-      Plan plan(stage.graph, device);
-      for (const std::vector<Stage::Write>& run : stage.runs) {
-        for (const auto& [input, values] : run) std::ranges::copy(values.bytes, plan.input<std::byte>(input).begin());
-        plan.run();
-      }
-      if (!stage.results.empty()) report(time_steps(one, plan));
-    }
+  for (const auto add : {add_matvecs, add_experts, add_attention, add_portable_ops, add_other_shapes}) add(cases);
+  const std::vector<Case> selected = cases.select(selection);
+  double bandwidth = device.info().bytes_per_second;
+  if (bandwidth == 0) {
+    const Timing copy = time_case(cases.select({"copy"})[0], device);
+    bandwidth = copy.bytes / copy.seconds;
+  }
+  for (const Case& one : selected) {
+    Timing timing = time_case(one, device);
+    timing.share = timing.bytes / timing.seconds / bandwidth;
+    report(timing);
   }
 }
 

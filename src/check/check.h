@@ -31,6 +31,7 @@ struct Timing {
   std::string name;
   double seconds = 0;  // the median for one step
   double bytes = 0;    // that it must read and write
+  double share = 0;    // of the memory's rated speed, or of a plain copy's where the device states none
 };
 
 // Times the ops whose speed memory limits, on operands too large for a cache.

@@ -69,8 +69,8 @@ class Check final : public Command {
 
   void time_ops(Device& device) const {
     check::run_benchmarks(device, selection_, [](const check::Timing& timing) {
-      fmt::print("{:<48} {:>10.1f} us {:>8.1f} GB/s\n", timing.name, timing.seconds * 1e6,
-                 timing.bytes / timing.seconds / 1e9);
+      fmt::print("{:<48} {:>10.1f} us {:>8.1f} GB/s {:>4.0f}%\n", timing.name, timing.seconds * 1e6,
+                 timing.bytes / timing.seconds / 1e9, 100 * timing.share);
       std::fflush(stdout);
     });
   }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backends/cpu/launch.h"
+#include "graph/bundling.h"
 
 namespace skerry::cpu {
 namespace {
@@ -68,11 +69,64 @@ void move_piece(const Op& op, Coord where, int64_t count, bool is_integer, uint3
   }
 }
 
-// All is passed by value, so that the compiler lifts out of the loop what is the same along a row.
-template <class Op, class... In>
-void index_piece(const Op op, Coord where, int64_t count, float* __restrict out, const In... inputs) {
-  for (int64_t i = 0; i < count; ++i, ++where.axis[3]) out[i] = op.template at<float>(where, inputs...);
-}
+// The launcher of maps and casts. Each calls apply(rows, count, out) on dense stretches of its inputs.
+class Elementwise {
+ public:
+  static constexpr int64_t kTileRows = 64, kTileColumns = 128, kTileStride = kTileColumns + kMaxLanes;
+  static constexpr size_t kThreadBytes = kMaxInputs * kTileRows * kTileStride * sizeof(float);
+
+  Elementwise(std::vector<Operand> inputs, Operand out) : inputs_(std::move(inputs)), out_(std::move(out)) {
+    merge_axes(inputs_, out_);
+    tiled_ = bring_dense_axis_near(inputs_, out_);
+  }
+
+  template <class T, class Apply>
+  void run(const Frame& frame, const Apply& apply) const {
+    const Sources in = sources_of(inputs_, frame);
+    if (tiled_) return by_tiles<T>(frame, in, apply);
+    const size_t out_bytes = byte_size(out_.type, 1);
+    for_pieces(frame, out_.shape, 1, kStagedElements, [&](Coord where, int64_t count, int64_t index, int thread) {
+      const T* rows[kMaxInputs];
+      for (size_t i = 0; i < inputs_.size(); ++i) {
+        rows[i] = staged(in[i], where, count, frame.thread_memory<T>(thread) + i * kStagedElements);
+      }
+      apply(rows, count, frame.at<std::byte>(out_) + index * out_bytes);
+    });
+  }
+
+ private:
+  // An input that is dense down the rows is transposed a tile at a time, so that each line of it is read once.
+  template <class T, class Apply>
+  void by_tiles(const Frame& frame, const Sources& in, const Apply& apply) const {
+    const Shape& shape = out_.shape;
+    const Shape tiles{shape[0], shape[1], divide_up(shape[2], kTileRows), divide_up(shape[3], kTileColumns)};
+    const Coord strides = out_.strides.padded(0);
+    const size_t out_bytes = byte_size(out_.type, 1);
+    const int64_t cost = std::min(shape[2], kTileRows) * std::min(shape[3], kTileColumns);
+    for_pieces(frame, tiles, cost, 1, [&](Coord where, int64_t, int64_t, int thread) {
+      const int height = std::min(kTileRows, shape[2] - (where.axis[2] *= kTileRows));
+      const int width = std::min(kTileColumns, shape[3] - (where.axis[3] *= kTileColumns));
+      const auto room = [&](size_t i) { return frame.thread_memory<T>(thread) + i * kTileRows * kTileStride; };
+      const auto transposes = [&](size_t i) { return sizeof(T) == 4 && in[i].strides.axis[2] == 1; };
+      for (size_t i = 0; i < inputs_.size(); ++i) {
+        if (!transposes(i)) continue;
+        frame.kernels.transpose(in[i].address<uint32_t>(where), in[i].strides.axis[3], height, width,
+                                reinterpret_cast<uint32_t*>(room(i)), kTileStride);
+      }
+      for (int row = 0; row < height; ++row, ++where.axis[2]) {
+        const T* rows[kMaxInputs];
+        for (size_t i = 0; i < inputs_.size(); ++i) {
+          rows[i] = transposes(i) ? room(i) + row * kTileStride : staged(in[i], where, width, room(i));
+        }
+        apply(rows, width, frame.at<std::byte>(out_) + portable::offset_of(where, strides) * out_bytes);
+      }
+    });
+  }
+
+  std::vector<Operand> inputs_;
+  Operand out_;
+  bool tiled_;
+};
 
 // Attention's kernel turns whole heads.
 void rotate_heads(const IndexStep& step, const Frame& frame) {
@@ -95,58 +149,32 @@ void sort_row(const SortStep& step, const uint32_t* x, const Frame& frame, uint6
   *out = static_cast<int32_t>(first);
   if (count == 1) return;
 
-  // Whenever the candidates fill their room, all but the best are dropped, and the bar for new ones rises.
-  const int64_t room = std::min(width, 4 * count + 64);
-  int64_t held = 0;
-  uint64_t bar = UINT64_MAX;
-  const auto keep_best = [&] {
-    std::nth_element(entries, entries + count - 1, entries + held);
-    held = count;
-    bar = entries[count - 1] >> 32;
-  };
-  for (int64_t i = 0; i < width; ++i) {
-    if (keys[i] >= bar) continue;
-    entries[held++] = uint64_t{keys[i]} << 32 | i;
-    if (held == room) keep_best();
-  }
-  if (held > count) keep_best();
-  std::sort(entries, entries + count);
+  const int64_t held = frame.kernels.candidates(keys, width, count, x + width, entries);
+  if (held > 4 * count) std::nth_element(entries, entries + count - 1, entries + held);
+  std::sort(entries, entries + (held > 4 * count ? count : held));
   std::transform(entries, entries + count, out, [](uint64_t entry) { return static_cast<int32_t>(entry); });
 }
 
 }  // namespace
 
-Launch make_launch(const MapStep& given, const Machine&) {
-  MapStep step = given;
-  merge_axes(step.inputs, step.out);
-  const auto run = [step](const Frame& frame) {
-    const Sources in = sources_of(step.inputs, frame);
-    for_pieces(frame, step.out.shape, 1, kStagedElements, [&](Coord where, int64_t count, int64_t index, int thread) {
-      const float* rows[kMaxInputs];
-      for (size_t i = 0; i < step.inputs.size(); ++i) {
-        rows[i] = staged(in[i], where, count, frame.thread_memory(thread) + i * kStagedElements);
-      }
-      frame.kernels.map(step.op, rows, count, frame.at(step.out) + index);
+Launch make_launch(const MapStep& step, const Machine&) {
+  const auto run = [op = step.op, work = Elementwise(step.inputs, step.out)](const Frame& frame) {
+    work.run<float>(frame, [&](const float* const* rows, int64_t count, std::byte* out) {
+      frame.kernels.map(op, rows, count, reinterpret_cast<float*>(out));
     });
   };
-  return {.run = run, .thread_bytes = kMaxInputs * kStagedElements * sizeof(float)};
+  return {.run = run, .thread_bytes = Elementwise::kThreadBytes};
 }
 
-Launch make_launch(const CastStep& given, const Machine&) {
-  CastStep step = given;
-  merge_axes(step.inputs, step.out);
-  const auto run = [step](const Frame& frame) {
-    const Source x = sources_of(step.inputs, frame)[0];
-    const size_t from_bytes = byte_size(step.inputs[0].type, 1), to_bytes = byte_size(step.out.type, 1);
-    for_pieces(frame, step.out.shape, 1, kStagedElements, [&](Coord where, int64_t count, int64_t index, int thread) {
-      const auto row = [&]<class T>(T) -> const void* {
-        return staged(x, where, count, frame.thread_memory<T>(thread));
-      };
-      frame.kernels.cast(step.inputs[0].type, from_bytes == 2 ? row(uint16_t{}) : row(uint32_t{}), count, step.out.type,
-                         frame.at<std::byte>(step.out) + index * to_bytes);
-    });
+Launch make_launch(const CastStep& step, const Machine&) {
+  const Type from = step.inputs[0].type, to = step.out.type;
+  const auto run = [from, to, work = Elementwise(step.inputs, step.out)](const Frame& frame) {
+    const auto cast = [&](const auto* rows, int64_t count, std::byte* out) {
+      frame.kernels.cast(from, rows[0], count, to, out);
+    };
+    byte_size(from, 1) == 2 ? work.run<uint16_t>(frame, cast) : work.run<uint32_t>(frame, cast);
   };
-  return {.run = run, .thread_bytes = kStagedElements * sizeof(float)};
+  return {.run = run, .thread_bytes = Elementwise::kThreadBytes};
 }
 
 Launch make_launch(const MoveStep& step, const Machine&) {
@@ -165,19 +193,29 @@ Launch make_launch(const IndexStep& step, const Machine&) {
       step.inputs[1].strides == dense_strides(step.inputs[1].shape)) {
     return {[step](const Frame& frame) { rotate_heads(step, frame); }};
   }
-  return {[step](const Frame& frame) {
-    constexpr int64_t kCost = 8;  // of an element without vectors
-    const Sources in = sources_of(step.inputs, frame);
-    for_pieces(frame, step.out.shape, kCost, INT64_MAX, [&](Coord where, int64_t count, int64_t index, int) {
-      visit_op(step.op, [&]<size_t... kInput>(const auto& op, std::index_sequence<kInput...>) {
-        index_piece(op, where, count, frame.at(step.out) + index, in[kInput]...);
-      });
+  const BundledAxis bundled = bundled_axis(step, IndexPiece::kRows);
+  const Coord strides = step.out.strides.padded(0);
+  Coord shape = step.out.shape.padded(1);
+  const int64_t bundle = bundled.along.count > 1 ? IndexPiece::kRows : 1, size = shape.axis[bundled.axis];
+  shape.axis[bundled.axis] = divide_up(size, bundle);
+  return {[=](const Frame& frame) {
+    constexpr int64_t kCost = 4;
+    IndexPiece shared{.row_steps = bundled.along.steps, .out_stride = strides.axis[bundled.axis]};
+    std::copy_n(sources_of(step.inputs, frame).begin(), kMaxInputs, shared.inputs.begin());
+    for_pieces(frame, Shape(shape.axis), kCost, INT64_MAX, [&](Coord where, int64_t count, int64_t, int) {
+      IndexPiece piece = shared;
+      piece.rows = std::min(bundle, size - (where.axis[bundled.axis] *= bundle));
+      piece.where = where;
+      piece.count = count;
+      piece.out = frame.at(step.out) + portable::offset_of(where, strides);
+      frame.kernels.index(step.op, piece);
     });
   }};
 }
 
 Launch make_launch(const RowStep& step, const Machine&) {
   const int64_t columns = step.inputs[0].shape[-1];
+  const int varying = varying_inputs(step);
   const auto run = [=](const Frame& frame) {
     const Sources in = sources_of(step.inputs, frame);
     frame.for_ranges(step.out.shape.rows(), columns, [&](int64_t begin, int64_t end, int thread) {
@@ -187,13 +225,15 @@ Launch make_launch(const RowStep& step, const Machine&) {
         for (size_t i = 1; i < step.inputs.size(); ++i) {
           const Coord where = portable::coord_of(row * columns, in[0].shape);
           if (std::exchange(sources[i], in[i].address<float>(where)) == in[i].address<float>(where)) continue;
-          rows[i] = staged(in[i], where, columns, frame.thread_memory(thread) + (i - 1) * columns);
+          rows[i] = std::cmp_less(i, varying)
+                        ? staged(in[i], where, columns, frame.thread_memory(thread) + (i - 1) * columns)
+                        : sources[i];
         }
-        frame.kernels.map_row(step.op, rows, columns, frame.at(step.out) + row * step.out.shape[-1]);
+        frame.kernels.map_next_row(step.op, rows, varying, columns, frame.at(step.out) + row * step.out.shape[-1]);
       }
     });
   };
-  return {.run = run, .thread_bytes = (step.inputs.size() - 1) * columns * sizeof(float)};
+  return {.run = run, .thread_bytes = (varying - 1) * columns * sizeof(float)};
 }
 
 Launch make_launch(const ScanStep& step, const Machine&) {

@@ -66,6 +66,7 @@ void add_image_cases(Cases& cases) {
                                {{2, 3, 9, 11}, {7, 3, 3, 2}, {1, 1}, {2, 0, 2}},
                                {{2, 6, 4, 5}, {4, 6, 1, 1}},
                                {{1, 3, 28, 28}, {8, 3, 14, 14}, {14}, {14}},
+                               {{1, 11, 3, 150}, {11, 1, 2, 3}, {1, 1}, {3, 2, 2}, 11},
                                {{2, 4, 7, 9}, {4, 1, 3, 3}, {2, 1}, {1, 2, 2}, 4}}) {
     add("conv", c, conv1d, conv2d);
   }
@@ -79,6 +80,10 @@ void add_image_cases(Cases& cases) {
   for (const auto& named : {std::pair{Pooling::max, "max"}, {Pooling::average, "average"}}) {
     pools.add(fmt::format("{} in 1D", named.second),
               [=](Inputs& in) { return pool1d(in.values({in.batch(2), 3, 101}), named.first, {2, 2}); });
+    for (const int64_t stride : {1, 8, 9}) {
+      pools.add(fmt::format("{} of long rows, stride={}", named.second, stride),
+                [=](Inputs& in) { return pool1d(in.values({in.batch(9), 1, 400}), named.first, {5, stride, 2}); });
+    }
     pools.add(fmt::format("{} in 2D", named.second), [=](Inputs& in) {
       return pool2d(in.values({in.batch(2), 3, 9, 12}, -2, 0.5f), named.first, {3, 2, 1}, {4, 1, 2});
     });

@@ -138,10 +138,12 @@ void add_sort_cases(Cases& cases) {
   sorts.add("i32", [](Inputs& in) { return argsort(any_integers(in, {3, in.batch(300)}), Order::descending); });
   sorts.add_plain("[501, 2048] descending",
                   [](Inputs& in) { return argsort(in.values({501, 2048}), Order::descending); });
-  for (const auto& t : {std::pair{8, 128}, {2, 2}, {40, 50000}, {5000, 13000}}) {
+  for (const auto& t : {std::pair{8, 128}, {2, 2}, {40, 50000}, {64, 20483}, {65, 300}, {3, 4096}, {5000, 13000}}) {
     tops.add(fmt::format("{} of {}", t.first, t.second),
              [=](Inputs& in) { return top_k(with_ties(in, {2, t.second}), in.batch(t.first)); });
   }
+  tops.add_plain("64 of 1100000, in three rounds", [](Inputs& in) { return top_k(in.values({1100000}), 64); });
+  tops.add_plain("of many rows", [](Inputs& in) { return top_k(with_ties(in, {300, 1030}), 8); });
   tops.add_plain("of a rising row", [](Inputs& in) { return top_k(arange(in.scene.graph(), 9000), 10); });
   tops.add_plain("of equal values", [](Inputs& in) { return top_k(fill(in.scene.graph(), {9000}, -HUGE_VALF), 10); });
 }

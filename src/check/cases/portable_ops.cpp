@@ -18,6 +18,7 @@ void add_map_cases(Cases& cases, const MapOp& op) {
   }
   add("of variables", [](Scene& s, int) { return s.random_variable({9, 64}, -6, 6); });
   add("transposed", [](Scene& s, int) { return permute(s.random_input({37, 70}, 6), {1, 0}); });
+  add("reversed axes", [](Scene& s, int) { return permute(s.random_input({67, 3, 41}, 6), {2, 1, 0}); });
   add("permuted", [](Scene& s, int) { return permute(s.random_input({2, 5, 3, 32}, 6), {2, 0, 1, 3}); });
   add("sliced columns", [](Scene& s, int i) { return slice(s.random_input({11, 200}, 6), 1, 1 + 2 * i, 64); });
   add("unaligned", [](Scene& s, int i) { return slice(s.random_input({300}, 6), 0, 1 + i, 256); });
@@ -48,8 +49,16 @@ void add_row_cases(Cases& cases, const RowOp& op) {
   const auto add = [&](std::string_view details, const std::function<Tensor(Scene&)>& input) {
     cases.add(op_name(op), details, [=](Scene& s) { s.expect(map_row_inputs(op, [&](int) { return input(s); })); });
   };
-  for (const Shape& shape :
-       {Shape{1}, {3, 7}, {1, 576}, {2, 1025}, {1, 4096}, {5, 3, 128}, {300, 100}, {2, 28672}, {70000, 2}}) {
+  for (const Shape& shape : {Shape{1},
+                             {3, 7},
+                             {1, 576},
+                             {2, 1025},
+                             {1, 4096},
+                             {5, 3, 128},
+                             {300, 100},
+                             {2, 28672},
+                             {70000, 2},
+                             {3, 40001}}) {
     add(format_as(shape), [=](Scene& s) { return s.random_input(shape, 3); });
   }
   for (const float magnitude : {0.0f, 1e-3f, 1e5f}) {
@@ -83,10 +92,15 @@ void add_named_row_cases(Cases& cases) {
       });
     }
   }
+  softmaxes.add("masked, of long rows", [](Inputs& in) {
+    return softmax(in.values({in.batch(2), 33000}, -9, 9), {.mask = in.values({33000})});
+  });
+  softmaxes.add_plain("with a mask for each row",
+                      [](Inputs& in) { return softmax(in.values({5, 200}, -9, 9), {.mask = in.values({5, 1})}); });
   softmaxes.add("scaled", [](Inputs& in) { return softmax(in.values({in.batch(5), 70}), {.scale = -30}); });
   softmaxes.add_plain("of minus infinities",
                       [](Inputs& in) { return softmax(fill(in.scene.graph(), {2, 70}, -HUGE_VALF)); });
-  for (const Shape& shape : {Shape{1}, {2, 3, 7}, {3, 256}, {3, 257}, {2, 8192}, {2, 20001}}) {
+  for (const Shape& shape : {Shape{1}, {2, 3, 7}, {3, 256}, {3, 257}, {140, 1000}, {2, 8192}, {2, 20001}, {2, 40001}}) {
     OpCases{cases, "cumsum"}.add(format_as(shape), [=](Inputs& in) { return cumsum(in.values(in.batched(shape))); });
     OpCases{cases, "mean"}.add(format_as(shape), [=](Inputs& in) { return mean(in.values(in.batched(shape))); });
   }

@@ -14,12 +14,24 @@ HWY_BEFORE_NAMESPACE();
 namespace skerry::cpu::HWY_NAMESPACE {
 namespace {
 
-// `count` is a multiple of the lanes, so that each op is compiled only once.
+// Vectors that are worked on together. The compiler interleaves their instructions, since the long chains of a function
+// such as exp would otherwise leave the processor waiting.
+constexpr int kTogether = kLanes >= 16 ? 4 : 1, kStride = kTogether * kLanes;
+
+// `count` is a multiple of the stride, so that each op is compiled only once.
 template <class Op, size_t... kInput>
 HWY_FLATTEN HWY_NOINLINE void map_with(Op op, const float* const* inputs, int64_t count, float* out,
                                        std::index_sequence<kInput...>) {
+  constexpr int kAhead = 512;
   const float* const in[] = {inputs[kInput]...};
-  for (int64_t i = 0; i < count; i += kLanes) hn::StoreU(op(Simd(hn::LoadU(df, in[kInput] + i))...).v, df, out + i);
+  for (int64_t i = 0; i < count; i += kStride) {
+    Floats results[kTogether];
+    SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
+      __builtin_prefetch(in[0] + i + j * kLanes + kAhead);
+      results[j] = op(Simd(hn::LoadU(df, in[kInput] + i + j * kLanes))...).v;
+    }
+    SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) hn::StoreU(results[j], df, out + i + j * kLanes);
+  }
 }
 
 HWY_NOINLINE void map_vectors(const MapOp& any, const float* const* inputs, int64_t count, float* out) {
@@ -27,17 +39,18 @@ HWY_NOINLINE void map_vectors(const MapOp& any, const float* const* inputs, int6
 }
 
 void map(const MapOp& op, const float* const* inputs, int64_t count, float* out) {
-  const int64_t whole = count / kLanes * kLanes;
+  const int64_t whole = count / kStride * kStride;
   map_vectors(op, inputs, whole, out);
   if (whole == count) return;
-  HWY_ALIGN float tails[portable::kMaxInputs][kLanes];
+  HWY_ALIGN float tails[portable::kMaxInputs][kStride];
   const float* padded[portable::kMaxInputs];
   for (int i = 0; i < input_count(op); ++i) {
-    hn::Store(hn::LoadN(df, inputs[i] + whole, count - whole), df, tails[i]);
+    std::fill_n(tails[i], kStride, 0.0f);
+    std::copy(inputs[i] + whole, inputs[i] + count, tails[i]);
     padded[i] = tails[i];
   }
-  map_vectors(op, padded, kLanes, tails[0]);
-  hn::StoreN(hn::Load(df, tails[0]), df, out + whole, count - whole);
+  map_vectors(op, padded, kStride, tails[0]);
+  std::copy_n(tails[0], count - whole, out + whole);
 }
 
 HWY_INLINE Floats combine(portable::Fold fold, Floats a, Floats b) {
@@ -49,41 +62,74 @@ HWY_INLINE Floats combine_lanes(portable::Fold fold, Floats lanes) {
   return sums ? hn::SumOfLanes(df, lanes) : hn::MaxOfLanes(df, lanes);
 }
 
-template <class Op, size_t... kInput>
-HWY_FLATTEN void map_row_with(Op op, const float* const* inputs, int64_t count, float* out,
-                              std::index_sequence<kInput...>) {
-  constexpr int64_t kStretch = 64 * kLanes;  // summed apart, so that a long row does not drift
+// Memory would stand idle through all passes but the first, so the later ones fetch what lies `ahead` of the row.
+template <int kVarying, class Op, size_t... kInput>
+HWY_FLATTEN HWY_NOINLINE void map_row_with(Op op, const float* const* inputs, int64_t count, int64_t ahead,
+                                           float* out) {
+  constexpr int64_t kStretch = 64 * kStride;  // summed apart, so that a long row does not drift
   const Simd length(static_cast<float>(count));
-  const int64_t whole = count / kLanes * kLanes;
+  const int64_t whole = count / kStride * kStride;
   const float* const in[] = {inputs[kInput]...};
-  const Simd tails[] = {Simd(hn::LoadN(df, in[kInput] + whole, count - whole))...};
+  const Simd fixed[] = {Simd(kInput >= kVarying && count > 0 ? *in[kInput] : 0.0f)...};
+  const auto at = [&](size_t input, int64_t i)
+                      HWY_ATTR { return input < kVarying ? Simd(hn::LoadU(df, in[input] + i)) : fixed[input]; };
+  const auto tail = [&](size_t input, int64_t i) HWY_ATTR {
+    return input < kVarying ? Simd(hn::LoadN(df, in[input] + i, count - i)) : fixed[input];
+  };
+
   portable::Folds<Simd> folds;
   SKERRY_UNROLL for (int pass = 0; pass < Op::kPasses; ++pass) {
     const portable::Fold fold = Op::fold(pass);
     const Floats identity = hn::Set(df, fold == portable::Fold::sum ? 0.0f : -kInfinity);
-    Floats all =
-        hn::IfThenElse(hn::FirstN(df, count - whole), op.term(pass, folds, length, tails[kInput]...).v, identity);
+    Floats all = identity;
+    for (int64_t i = whole; i < count; i += kLanes) {
+      const Floats terms = op.term(pass, folds, length, tail(kInput, i)...).v;
+      all = combine(fold, all, hn::IfThenElse(hn::FirstN(df, count - i), terms, identity));
+    }
     for (int64_t start = 0; start < whole; start += kStretch) {
-      Floats stretch = identity;
-      for (int64_t i = start; i < std::min(whole, start + kStretch); i += kLanes) {
-        stretch = combine(fold, stretch, op.term(pass, folds, length, Simd(hn::LoadU(df, in[kInput] + i))...).v);
+      Floats stretches[kTogether];
+      SKERRY_UNROLL for (Floats& stretch : stretches) stretch = identity;
+      for (int64_t i = start; i < std::min(whole, start + kStretch); i += kStride) {
+        SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
+          if (pass > 0) __builtin_prefetch(in[0] + ahead + i + j * kLanes, 0, 2);
+          stretches[j] = combine(fold, stretches[j], op.term(pass, folds, length, at(kInput, i + j * kLanes)...).v);
+        }
       }
-      all = combine(fold, all, stretch);
+      SKERRY_UNROLL for (const Floats& stretch : stretches) all = combine(fold, all, stretch);
     }
     folds.of[pass].v = combine_lanes(fold, all);
   }
   if constexpr (Op::kReduces) {
     *out = hn::GetLane(op.finish(folds, length).v);
   } else {
-    for (int64_t i = 0; i < whole; i += kLanes) {
-      hn::StoreU(op.finish(folds, length, Simd(hn::LoadU(df, in[kInput] + i))...).v, df, out + i);
+    for (int64_t i = 0; i < whole; i += kStride) {
+      Floats results[kTogether];
+      SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
+        if (Op::kPasses == 1) __builtin_prefetch(in[0] + ahead + i + j * kLanes, 0, 2);
+        results[j] = op.finish(folds, length, at(kInput, i + j * kLanes)...).v;
+      }
+      SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) hn::StoreU(results[j], df, out + i + j * kLanes);
     }
-    if (whole < count) hn::StoreN(op.finish(folds, length, tails[kInput]...).v, df, out + whole, count - whole);
+    for (int64_t i = whole; i < count; i += kLanes) {
+      hn::StoreN(op.finish(folds, length, tail(kInput, i)...).v, df, out + i, count - i);
+    }
   }
 }
 
-void map_row(const RowOp& any, const float* const* inputs, int64_t count, float* out) {
-  visit_op(any, [&](auto op, auto each_input) { map_row_with(op, inputs, count, out, each_input); });
+void map_any_row(const RowOp& any, const float* const* inputs, int varying, int64_t count, int64_t ahead, float* out) {
+  visit_op(any, [&]<class Op, size_t... kInput>(Op op, std::index_sequence<kInput...>) {
+    constexpr std::array kKernels{map_row_with<kInput + 1, Op, kInput...>...};
+    kKernels[varying - 1](op, inputs, count, ahead, out);
+  });
+}
+
+void map_row(const RowOp& op, const float* const* inputs, int64_t count, float* out) {
+  map_any_row(op, inputs, input_count(op), count, 0, out);
+}
+
+void map_next_row(const RowOp& op, const float* const* inputs, int varying, int64_t count, float* out) {
+  constexpr int64_t kLeastAhead = 1024, kMostAhead = 32768;  // past memory's latency, and within the second cache
+  map_any_row(op, inputs, varying, count, count > kMostAhead ? kLeastAhead : std::max(count, kLeastAhead), out);
 }
 
 // Turns the pairs (first[i * kStep], second[i * kStep]). The compiler vectorises it.
@@ -110,6 +156,7 @@ void rotate(portable::Rope rope, const float* table, int pairs, float* head) {
 void add_elementwise(Kernels& kernels) {
   kernels.map = map;
   kernels.map_row = map_row;
+  kernels.map_next_row = map_next_row;
   kernels.rotate = rotate;
 }
 

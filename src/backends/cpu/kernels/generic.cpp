@@ -1,5 +1,6 @@
 // The kernels of casts, scans, sorts and products of computed tensors.
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "backends/cpu/kernels/kernels.h"
@@ -50,6 +51,71 @@ int64_t sort_keys(const uint32_t* HWY_RESTRICT x, int64_t count, bool is_integer
   int64_t i = 0;
   while (i + kLanes <= count && hn::AllFalse(du, hn::LoadU(du, keys + i) == hn::Set(du, least))) i += kLanes;
   return std::find(keys + i, keys + count, least) - keys;
+}
+
+// The least keys of interleaved classes are all different elements, so the wanted-th of them bounds the wanted keys.
+uint32_t bound_for(const uint32_t* keys, int64_t count, int64_t wanted, uint32_t* least) {
+  const int64_t classes = (2 * wanted + kLanes - 1) / kLanes * kLanes;
+  if (count < 2 * classes) return UINT32_MAX;
+  for (int64_t first = 0; first < classes; first += kLanes) {
+    Words own = hn::LoadU(du, keys + first);
+    for (int64_t i = first + classes; i + kLanes <= count; i += classes) own = hn::Min(own, hn::LoadU(du, keys + i));
+    hn::StoreU(own, du, least + first);
+  }
+  if (classes > 4 * kMaxLanes) {
+    std::nth_element(least, least + wanted - 1, least + classes);
+    return least[wanted - 1];
+  }
+  // Among few, counting has no branch to mispredict.
+  uint32_t bound = 0;
+  for (int64_t i = 0; i < classes; ++i) {
+    int64_t below = 0;
+    for (int64_t j = 0; j < classes; j += kLanes) {
+      below += hn::CountTrue(du, hn::LoadU(du, least + j) < hn::Set(du, least[i]));
+    }
+    bound = std::max(bound, least[i] * (below < wanted));
+  }
+  return bound;
+}
+
+int64_t candidates(const uint32_t* keys, int64_t count, int64_t wanted, const uint32_t* upcoming, uint64_t* out) {
+  const uint32_t bound = bound_for(keys, count, wanted, reinterpret_cast<uint32_t*>(out));
+  int64_t found = 0;
+  for (int64_t first = 0; first < count; first += kLanes) {
+    __builtin_prefetch(upcoming + first);
+    uint64_t lanes = first + kLanes <= count ? hn::BitsFromMask(du, hn::LoadU(du, keys + first) <= hn::Set(du, bound))
+                                             : (uint64_t{1} << (count - first)) - 1;
+    for (; lanes != 0; lanes &= lanes - 1) {
+      const int64_t i = first + std::countr_zero(lanes);
+      out[found++] = uint64_t{keys[i]} << 32 | i;
+    }
+  }
+  return found;
+}
+
+void transpose(const uint32_t* x, int64_t x_stride, int rows, int columns, uint32_t* out, int64_t out_stride) {
+  constexpr int kAhead = 16;  // x's rows lie too far apart for the processor to see the pattern
+  const hn::Full128<uint32_t> d;
+  const int whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+  for (int column = 0; column < whole_columns; column += 4) {
+    for (int row = 0; row < whole_rows; row += 4) {
+      const uint32_t* from = x + column * x_stride + row;
+      __builtin_prefetch(x + (column + kAhead + row / 4 % 4) * x_stride + row);
+      const auto load = [&](int i) HWY_ATTR { return hn::LoadU(d, from + i * x_stride); };
+      const auto a = hn::InterleaveLower(d, load(0), load(2)), b = hn::InterleaveLower(d, load(1), load(3));
+      const auto c = hn::InterleaveUpper(d, load(0), load(2)), e = hn::InterleaveUpper(d, load(1), load(3));
+      uint32_t* to = out + row * out_stride + column;
+      hn::StoreU(hn::InterleaveLower(d, a, b), d, to);
+      hn::StoreU(hn::InterleaveUpper(d, a, b), d, to + out_stride);
+      hn::StoreU(hn::InterleaveLower(d, c, e), d, to + 2 * out_stride);
+      hn::StoreU(hn::InterleaveUpper(d, c, e), d, to + 3 * out_stride);
+    }
+  }
+  for (int row = 0; row < rows; ++row) {
+    for (int column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
+      out[row * out_stride + column] = x[column * x_stride + row];
+    }
+  }
 }
 
 // Lanes past the end hold zeros.
@@ -163,6 +229,8 @@ void add_generic(Kernels& kernels) {
   kernels.cast = cast;
   kernels.cumsum = cumsum;
   kernels.sort_keys = sort_keys;
+  kernels.candidates = candidates;
+  kernels.transpose = transpose;
   kernels.scan = scan;
   kernels.multiply_tile = multiply_tile;
 }

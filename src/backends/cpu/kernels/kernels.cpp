@@ -12,6 +12,7 @@ namespace skerry::cpu::HWY_NAMESPACE {
 
 void add_elementwise(Kernels& kernels);
 void add_generic(Kernels& kernels);
+void add_index(Kernels& kernels);
 void add_matmul(Kernels& kernels);
 void add_attention(Kernels& kernels);
 void add_delta_net(Kernels& kernels);
@@ -25,7 +26,8 @@ static Kernels gather_kernels() {
                           : HWY_TARGET == HWY_NEON_WITHOUT_AES ? "neon"
                                                                : "plain",
                   .lanes = HWY_LANES(float)};
-  for (const auto add : {add_elementwise, add_generic, add_matmul, add_attention, add_delta_net, add_sampling}) {
+  for (const auto add :
+       {add_elementwise, add_generic, add_index, add_matmul, add_attention, add_delta_net, add_sampling}) {
     add(kernels);
   }
   return kernels;

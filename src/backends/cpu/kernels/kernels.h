@@ -1,6 +1,7 @@
 // The single-threaded kernels, compiled once for each instruction set. The launchers above them share out the work.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -31,6 +32,19 @@ struct MatmulKernel {
   size_t record_bytes;
   void (*encode)(const float* x, int64_t columns, std::byte* records, size_t chunk_stride);
   void (*multiply)(const Product& product);
+};
+
+// A stretch of a row of an IndexStep's output, and the same stretch of the next few rows that are computed alike.
+struct IndexPiece {
+  static constexpr int kRows = 4;
+
+  std::array<portable::Source, portable::kMaxInputs> inputs;
+  const int64_t* row_steps;  // of each input
+  portable::Coord where;
+  int64_t count;
+  int rows;
+  float* out;
+  int64_t out_stride;
 };
 
 // A part of a ProductStep's output.
@@ -91,12 +105,20 @@ struct Kernels {
 
   void (*map)(const MapOp& op, const float* const* inputs, int64_t count, float* out);
   void (*map_row)(const RowOp& op, const float* const* inputs, int64_t count, float* out);
+  // For one of many rows: it fetches the next ahead. Of the inputs from `varying` on, it reads only one value.
+  void (*map_next_row)(const RowOp& op, const float* const* inputs, int varying, int64_t count, float* out);
+  void (*index)(const IndexOp& op, const IndexPiece& piece);
   void (*rotate)(portable::Rope rope, const float* table, int pairs, float* head);
 
   void (*cast)(Type from, const void* x, int64_t count, Type to, void* out);
   void (*cumsum)(const float* x, int64_t count, float* out);
   // Writes each portable::sort_key, and gives the first place of the least.
   int64_t (*sort_keys)(const uint32_t* x, int64_t count, bool is_integer, bool descending, uint32_t* keys);
+  // Lists keys, each above its place, among which are the `wanted` least, and gives how many. It fetches as many values
+  // from `upcoming` meanwhile.
+  int64_t (*candidates)(const uint32_t* keys, int64_t count, int64_t wanted, const uint32_t* upcoming, uint64_t* out);
+  // out[row][column] = x[column][row], with 32-bit elements.
+  void (*transpose)(const uint32_t* x, int64_t x_stride, int rows, int columns, uint32_t* out, int64_t out_stride);
   // Takes one of a ScanStep's states through all the tokens.
   void (*scan)(const ScanOp& op, const portable::Source* inputs, int64_t lane, float* out);
   // `panel` has room for kDepth rows of two vectors.

@@ -42,9 +42,37 @@ HWY_INLINE Floats load_f16(const uint16_t* bits) {
   return hn::IfThenElse(hn::Abs(value) > hn::Set(df, 65504.0f), hn::Or(value, hn::Set(df, kInfinity)), value);
 }
 
-// Highway's Exp holds only below 104, and turns NaN into 0.
+// Of x, with the terms from the highest power down.
+template <size_t kCount>
+HWY_INLINE Floats polynomial(Floats x, const float (&terms)[kCount]) {
+  Floats sum = hn::Set(df, terms[0]);
+  SKERRY_UNROLL for (size_t i = 1; i < kCount; ++i) sum = hn::MulAdd(sum, x, hn::Set(df, terms[i]));
+  return sum;
+}
+
+// e^x = 2^power * (1 + rest * factor), for x up to a few hundred either way. The polynomial is a minimax fit, within
+// 2e-8.
+struct SplitExponential {
+  HWY_INLINE explicit SplitExponential(Floats x)
+      : rounded(hn::MulAdd(x, hn::Set(df, 1.44269504f), hn::Set(df, 0x1.8p23f))),
+        power(rounded - hn::Set(df, 0x1.8p23f)),
+        rest(hn::MulAdd(power, hn::Set(df, 2.12194440e-4f), hn::MulAdd(power, hn::Set(df, -0.693359375f), x))),
+        factor(polynomial(rest, {0.00138825085f, 0.00836658012f, 0.0416672006f, 0.166665435f, 0.49999997f, 1.0f})) {}
+
+  Floats rounded;  // whose low bits are the power
+  Floats power, rest, factor;
+};
+
 HWY_INLINE Floats exponential(Floats x) {
-  return hn::IfThenElse(x < hn::Set(df, 100.0f), hn::Exp(df, x), x + hn::Set(df, kInfinity));
+  if constexpr (HWY_TARGET == HWY_AVX3_DL) {
+    // Here one instruction scales by any power of two, and Min passes on a NaN in its second argument.
+    const SplitExponential e(hn::Min(hn::Set(df, 100.0f), x));
+    const Floats value = hn::MulByFloorPow2(hn::MulAdd(e.rest, e.factor, hn::Set(df, 1.0f)), e.power);
+    return hn::IfThenZeroElse(x < hn::Set(df, -104.0f), value);
+  } else {
+    // Highway's Exp holds only below 104, and turns NaN into 0.
+    return hn::IfThenElse(x < hn::Set(df, 100.0f), hn::Exp(df, x), x + hn::Set(df, kInfinity));
+  }
 }
 
 // The value type that portable ops get. They are compiled for the baseline, where nothing of this target can be
@@ -92,7 +120,6 @@ inline Simd periodic(const Simd& x, Floats moderate, float (*function)(float)) {
 
 inline Simd exp(const Simd& x) { return Simd(exponential(x.v)); }
 inline Simd sqrt(const Simd& x) { return Simd(hn::Sqrt(x.v)); }
-inline Simd tanh(const Simd& x) { return select(x != x, x, Simd(hn::Tanh(df, x.v))); }
 inline Simd sin(const Simd& x) { return select(x == Simd(), x, periodic(x, hn::Sin(df, x.v), sinf)); }
 inline Simd cos(const Simd& x) { return periodic(x, hn::Cos(df, x.v), cosf); }
 inline Simd fabs(const Simd& x) { return Simd(hn::Abs(x.v)); }
@@ -108,7 +135,27 @@ inline Simd logarithm(const Simd& x, float edge, Floats inside) {
 }
 
 inline Simd log(const Simd& x) { return logarithm(x, 0, hn::Log(df, x.v)); }
-inline Simd log1p(const Simd& x) { return logarithm(x, -1, hn::Log1p(df, x.v)); }
+
+// 1 + x = 2^power * (1 + rest), where rest keeps the digits that the sum loses. The fit is within 3e-8.
+inline Simd log1p(const Simd& x) {
+  const Floats one = hn::Set(df, 1.0f);
+  const Ints power = hn::ShiftRight<23>(hn::BitCast(di, x.v + one) - hn::BitCast(di, hn::Set(df, 0.70710678f)));
+  const Floats fourfold =
+      hn::BitCast(df, hn::ShiftLeft<23>(hn::Set(di, 129) - power));  // 4 / 2^power is never subnormal
+  const Floats rest = hn::MulAdd(x.v * fourfold, hn::Set(df, 0.25f), hn::MulSub(fourfold, hn::Set(df, 0.25f), one));
+  const Floats factor = polynomial(rest, {0.0873484835f, -0.143075302f, 0.149179757f, -0.16570507f, 0.199620724f,
+                                          -0.250017554f, 0.333339512f, -0.499999911f, 1.0f});
+  return logarithm(x, -1, hn::MulAdd(hn::ConvertTo(df, power), hn::Set(df, 0.69314718f), rest * factor));
+}
+
+// (e^2x - 1) / (e^2x + 1), which is 1 in f32 from 10 on.
+inline Simd tanh(const Simd& x) {
+  const Floats size = select(fabs(x) > Simd(10.0f), Simd(10.0f), fabs(x)).v, one = hn::Set(df, 1.0f);
+  const SplitExponential e(size + size);
+  const Floats scale = hn::BitCast(df, hn::ShiftLeft<23>(hn::BitCast(di, e.rounded)) + hn::BitCast(di, one));
+  const Floats less_one = hn::MulAdd(e.rest * scale, e.factor, scale - one);
+  return Simd(hn::CopySignToAbs(less_one / (less_one + hn::Set(df, 2.0f)), x.v));
+}
 
 inline Simd expm1(const Simd& x) {
   return select(x < Simd(100.0f), Simd(hn::CopySign(hn::Expm1(df, x.v), x.v)), x + Simd(kInfinity));
@@ -119,8 +166,7 @@ inline Simd erfc(const Simd& x) {
   constexpr float kTerms[] = {0.154171838f,  -0.0372109455f, -0.262130211f, 0.109985505f, 0.27911f,
                               -0.157727168f, -0.375048263f,  0.189367558f,  1.34528526f,  -0.671794066f};
   const Simd t = Simd(2.0f) / (Simd(2.0f) + fabs(x));
-  Simd p;
-  SKERRY_UNROLL for (const float term : kTerms) p = p * (t - Simd(0.5f)) + Simd(term);
+  const Simd p(polynomial(t.v - hn::Set(df, 0.5f), kTerms));
   const Simd tail = t * exp(p - x * x);
   return select(x < Simd(0.0f), Simd(2.0f) - tail, tail);
 }

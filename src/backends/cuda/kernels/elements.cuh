@@ -11,9 +11,26 @@
 
 namespace skerry::cuda {
 
+// portable::coord_of, with as few and as narrow divisions as will do.
+SKERRY_DEVICE portable::Coord place_of(int64_t index, const portable::Coord& shape) {
+  if (index > INT32_MAX) return portable::coord_of<uint64_t>(index, shape);
+  portable::Coord where{};
+  auto rest = static_cast<uint32_t>(index);
+#pragma unroll
+  for (int axis = portable::kMaxRank - 1; axis > 0; --axis) {
+    if (shape.axis[axis] == 1) continue;
+    const auto size = static_cast<uint32_t>(shape.axis[axis]);
+    const uint32_t quotient = rest < shape.axis[axis] ? 0 : rest / size;
+    where.axis[axis] = rest - quotient * size;
+    rest = quotient;
+  }
+  where.axis[0] = rest;
+  return where;
+}
+
 template <int kEach>
 struct Elements {
-  static constexpr int kThreads = 256;
+  static constexpr int kThreads = 256, kSectorElements = 8;
 
   // A thread's elements are `spacing` apart, from `where` on, for as long as they are less than `room` from it.
   struct Share {
@@ -22,12 +39,15 @@ struct Elements {
     int spacing, room;
   };
 
-  Elements() = default;
-  explicit Elements(const Shape& out) : pieces(out.padded(1)), columns(pieces.axis[3]) {
-    const uint64_t wanted = std::min<int64_t>(divide_up(columns, kEach), kThreads);
+  // For an input that is dense along the axis before the last, a block takes a tile: its threads go a sector along a
+  // row and then down that axis, so that they read whole sectors as well as write them.
+  explicit Elements(const Operand& out, bool in_tiles = false)
+      : pieces(out.shape.padded(1)), strides(out.strides.padded(0)), columns(pieces.axis[3]), tiled(in_tiles) {
+    const uint64_t wanted = std::min<int64_t>(divide_up(columns, kEach), tiled ? kSectorElements : kThreads);
     spacing_shift = std::bit_width(wanted - 1);
     pieces.axis[3] = divide_up(columns, int64_t{kEach} << spacing_shift);
-    count = out.rows() * pieces.axis[3];
+    count = out.shape.rows() * pieces.axis[3];
+    if (tiled) std::swap(pieces.axis[2], pieces.axis[3]);
   }
 
   LaunchShape launch_shape() const { return {dim3(divide_up(count << spacing_shift, kThreads)), kThreads}; }
@@ -36,18 +56,19 @@ struct Elements {
   SKERRY_DEVICE Share share() const {
     const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x, piece = thread >> spacing_shift;
     const int spacing = 1 << spacing_shift;
-    portable::Coord where =
-        count <= UINT32_MAX ? portable::coord_of<uint32_t>(piece, pieces) : portable::coord_of<uint64_t>(piece, pieces);
+    portable::Coord where = place_of(piece, pieces);
+    if (tiled) where = {{where.axis[0], where.axis[1], where.axis[3], where.axis[2]}};
     where.axis[3] = where.axis[3] * (kEach * spacing) + (threadIdx.x & (spacing - 1));
-    const int64_t row = (where.axis[0] * pieces.axis[1] + where.axis[1]) * pieces.axis[2] + where.axis[2];
     const int64_t left = piece < count ? columns - where.axis[3] : 0;
-    return {where, row * columns + where.axis[3], spacing,
+    return {where, portable::offset_of(where, strides), spacing,
             static_cast<int>(left < kEach * spacing ? left : kEach * spacing)};
   }
 
   portable::Coord pieces;  // the output's shape, with each row counted in pieces of kEach * spacing elements
+  portable::Coord strides;
   int64_t columns, count;
   int spacing_shift;
+  bool tiled;
 };
 
 // A step as its kernel takes it. One more input than the op counts leaves room for a scan's state.

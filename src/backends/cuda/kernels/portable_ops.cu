@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "backends/cuda/kernels/elements.cuh"
+#include "graph/bundling.h"
 #include "graph/scalar_type.h"
 
 namespace skerry::cuda {
@@ -16,7 +17,7 @@ SKERRY_DEVICE void load_share(const portable::Source& input, const Streamed::Sha
   const T* source = input.address<T>(share.where);
   const int64_t step = input.strides.axis[3] * share.spacing;
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) values[i] = i * share.spacing < share.room ? source[i * step] : T{};
+  for (int i = 0; i < kEach; ++i, source += step) values[i] = i * share.spacing < share.room ? *source : T{};
 }
 
 template <class T, class Share, int kCount>
@@ -28,8 +29,10 @@ SKERRY_DEVICE void store_share(const T (&values)[kCount], const Share& share, T*
   }
 }
 
+// Without the bounds, the compiler saves registers by waiting for each load before it starts the next.
 template <class Op, size_t... kInput>
-__global__ void map_elements(const __grid_constant__ Problem<Op, float, Streamed> p) {
+__global__ void __launch_bounds__(Streamed::kThreads, 4)
+    map_elements(const __grid_constant__ Problem<Op, float, Streamed> p) {
   const Streamed::Share share = p.layout.share();
   follow_previous_kernel();
   float in[Op::kInputs][kEach], results[kEach];
@@ -96,43 +99,112 @@ __global__ void index_elements(const __grid_constant__ Problem<Op, float, Indexe
   store_share(results, share, p.out);
 }
 
+using Bundle = portable::Bundle<float, kEach>;
+
+struct BundledInput : portable::Source {
+  SKERRY_DEVICE Bundle operator()(portable::Coord where) const {
+    const float* first = address<float>(where);
+    Bundle values(*first);
+#pragma unroll
+    for (int i = 1; i < kEach; ++i) {
+      first += step;
+      if (step != 0 && i < count) values.of[i] = *first;
+    }
+    return values;
+  }
+
+  int64_t step;
+  int count;
+};
+
+struct Bundled {
+  static constexpr int kThreads = 256;
+
+  explicit Bundled(const IndexStep& step) : bundles(step.out.shape.padded(1)), strides(step.out.strides.padded(0)) {
+    const BundledAxis bundled = bundled_axis(step, kEach);
+    along = bundled.along;
+    out_step = strides.axis[bundled.axis];
+    if (along.count > 1) {
+      is_bundled.axis[bundled.axis] = 1;
+      bundles.axis[bundled.axis] = divide_up(along.count, kEach);
+    }
+    for (const int64_t size : bundles.axis) count *= size;
+  }
+
+  portable::Coord bundles, strides, is_bundled{};  // `bundles` is the output's shape, counted in bundles
+  portable::Alike along;
+  int64_t out_step, count = 1;
+};
+
+// A thread takes a bundle along an outer axis, and its neighbours those along the row.
 template <class Op, size_t... kInput>
-void launch(const MapStep& step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
-  const Streamed layout(step.out.shape);
+__global__ void __launch_bounds__(Bundled::kThreads, 4)
+    index_bundles(const __grid_constant__ Problem<Op, float, Bundled> p) {
+  const Bundled& all = p.layout;
+  const int64_t bundle = int64_t{blockIdx.x} * Bundled::kThreads + threadIdx.x;
+  portable::Coord where = place_of(bundle, all.bundles);
+#pragma unroll
+  for (int axis = 0; axis < portable::kMaxRank - 1; ++axis) where.axis[axis] *= all.is_bundled.axis[axis] ? kEach : 1;
+  const int count = min(all.along.count - portable::offset_of(where, all.is_bundled), int64_t{kEach});
+  follow_previous_kernel();
+  if (bundle >= all.count) return;
+  const Bundle results =
+      p.op.template at<Bundle>(where, BundledInput{p.inputs[kInput], all.along.steps[kInput], count}...);
+  float* out = p.out + portable::offset_of(where, all.strides);
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    if (i < count) out[i * all.out_step] = results.of[i];
+  }
+}
+
+// It reshapes the step's operands to suit.
+template <class AnyStep>
+Streamed arrange(AnyStep& step) {
+  merge_axes(step.inputs, step.out);
+  const bool tiled = bring_dense_axis_near(step.inputs, step.out);
+  return Streamed(step.out, tiled);
+}
+
+template <class Op, size_t... kInput>
+void launch(MapStep step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
+  const Streamed layout = arrange(step);
   lowering.launch(map_elements<Op, kInput...>, layout.launch_shape(), problem_of<float>(op, step, layout, lowering));
 }
 
 template <class Op, size_t... kInput>
 void launch(const MoveStep& step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
-  const Moved layout{Streamed(step.out.shape), step.out.type == Type::I32};
+  const Moved layout{Streamed(step.out), step.out.type == Type::I32};
   lowering.launch(move_elements<Op, kInput...>, layout.elements.launch_shape(),
                   problem_of<uint32_t>(op, step, layout, lowering));
 }
 
 template <class Op, size_t... kInput>
 void launch(const IndexStep& step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
-  const Indexed layout(step.out.shape);
+  const Indexed layout(step.out);
   lowering.launch(index_elements<Op, kInput...>, layout.launch_shape(), problem_of<float>(op, step, layout, lowering));
 }
 
+template <Bundles Op, size_t... kInput>
+void launch(const IndexStep& step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
+  const Bundled layout(step);
+  lowering.launch(index_bundles<Op, kInput...>, {dim3(divide_up(layout.count, Bundled::kThreads)), Bundled::kThreads},
+                  problem_of<float>(op, step, layout, lowering));
+}
+
 template <class From, class To>
-void launch(const CastStep& step, From, To, Lowering& lowering) {
-  const Streamed layout(step.out.shape);
+void launch(CastStep step, From, To, Lowering& lowering) {
+  const Streamed layout = arrange(step);
   lowering.launch(cast_elements<From, To>, layout.launch_shape(),
                   problem_of<typename To::Bits>(OneInput{}, step, layout, lowering));
 }
 
 }  // namespace
 
-void lower(const MapStep& given, Lowering& lowering) {
-  MapStep step = given;
-  merge_axes(step.inputs, step.out);
+void lower(const MapStep& step, Lowering& lowering) {
   visit_op(step.op, [&](const auto& op, auto each_input) { launch(step, op, each_input, lowering); });
 }
 
-void lower(const CastStep& given, Lowering& lowering) {
-  CastStep step = given;
-  merge_axes(step.inputs, step.out);
+void lower(const CastStep& step, Lowering& lowering) {
   visit_scalars(step.inputs[0].type, step.out.type, [&](auto from, auto to) { launch(step, from, to, lowering); });
 }
 

@@ -1,181 +1,175 @@
-// The generic launchers that work along rows: reductions, scans and running sums.
+// The generic launchers of row ops and running sums. A row that is one stretch long is read once and stays in
+// registers. Rows that are cut into pieces take a launch for each pass, which leaves a partial fold for each piece.
 #include <utility>
 
 #include "backends/cuda/kernels/elements.cuh"
-#include "backends/cuda/kernels/reduce.cuh"
+#include "backends/cuda/kernels/row_groups.cuh"
 
 namespace skerry::cuda {
 namespace {
 
-using portable::Coord;
+constexpr int kQuads = RowGroups::kQuads;
 
-constexpr int kMaxThreads = 1024, kEach = 8;
+// A fold of portable ops. Unlike Max, it passes NaN on.
+struct Folder {
+  bool sums;
 
-// Unlike Max, it passes NaN on.
-struct Larger {
-  SKERRY_DEVICE float operator()(float a, float b) const { return portable::larger(a, b); }
+  SKERRY_DEVICE float identity() const { return sums ? 0 : -INFINITY; }
+  SKERRY_DEVICE float operator()(float a, float b) const { return sums ? a + b : portable::larger(a, b); }
+
+  SKERRY_DEVICE float of_partials(const RowGroup& group, const float* partials, int64_t count) const {
+    float own = identity();
+    for (int i = group.lane; i < count; i += group.lanes) own = (*this)(own, partials[i]);
+    return group.reduce(own, identity(), *this);
+  }
 };
 
-dim3 threads_for(int64_t columns) {
-  return dim3(std::clamp<int64_t>(round_up(divide_up(columns, kEach), kWarpSize), kWarpSize, kMaxThreads));
-}
+struct Rows {
+  RowGroups groups;
+  portable::Coord shape;  // of the rows
+  float* partials;        // [passes, rows, pieces]
+  // The passes that this launch makes over the elements, where the op's finish counts as one more.
+  int first_pass, last_pass;
 
-// Calls visit(column, values), once kEach of a thread's columns are loaded, so that those loads are in flight together.
-template <int kInputs, class Visit>
-SKERRY_DEVICE void for_columns(const float* const* rows, const portable::Source* inputs, int64_t columns,
-                               const Visit& visit) {
-  const int spacing = blockDim.x;
-  for (int64_t first = threadIdx.x; first < columns; first += kEach * spacing) {
-    const int room = columns - first < kEach * spacing ? static_cast<int>(columns - first) : kEach * spacing;
-    float values[kEach][kInputs];
-#pragma unroll
-    for (int input = 0; input < kInputs; ++input) {
-      const int64_t stride = input == 0 ? 1 : inputs[input].strides.axis[3];
-      const float* source = rows[input] + first * stride;
-#pragma unroll
-      for (int i = 0; i < kEach; ++i) values[i][input] = i * spacing < room ? source[i * spacing * stride] : 0;
-    }
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      if (i * spacing < room) visit(first + i * spacing, values[i]);
-    }
+  SKERRY_DEVICE float* partials_of(int pass, int64_t row) const {
+    return partials + (pass * groups.rows + row) * groups.pieces;
   }
-}
+};
 
-template <class Op, size_t... kInput>
-__global__ void __launch_bounds__(kMaxThreads) each_row(const __grid_constant__ Problem<Op, float, Coord> p) {
+// Inputs from kVarying on are the same along a row, so the compiler lifts what follows from them alone.
+template <int kVarying, class Op, size_t... kInput>
+__global__ void __launch_bounds__(RowGroups::kMostThreads, kVarying <= 2 ? 2 : 1)
+    each_row(const __grid_constant__ Problem<Op, float, Rows> p) {
+  const Rows& rows = p.layout;
+  const RowGroup group(rows.groups);
+  const int64_t columns = rows.groups.columns;
+  const portable::Coord where = place_of(group.row, rows.shape);
+  const float* const in[] = {kInput == 0 ? static_cast<const float*>(p.inputs[0].data) + group.row * columns
+                                         : p.inputs[kInput].template address<float>(where)...};
   follow_previous_kernel();
-  const int64_t columns = p.inputs[0].shape.axis[3];
-  const Coord where = portable::coord_of<uint32_t>(blockIdx.x, p.layout);
-  const float* const rows[] = {kInput == 0 ? static_cast<const float*>(p.inputs[0].data) + blockIdx.x * columns
-                                           : p.inputs[kInput].template address<float>(where)...};
+  const float fixed[] = {kInput >= kVarying && columns > 0 ? *in[kInput] : 0 ...};
+
+  Quad<float> held[kVarying][kQuads];
+  bool holds = false;
+  // Calls visit(column, room, values), where values(i, input) gives an input's element i of the quad.
+  const auto for_quads = [&](const auto& visit) {
+    for (int64_t start = group.begin; start < group.end; start += rows.groups.stretch()) {
+      const int length = group.length_from(start);
+#pragma unroll
+      for (int i = 0; i < kVarying; ++i) {
+        const int64_t stride = i == 0 ? 1 : p.inputs[i].strides.axis[3];
+        if (!holds) load_stretch(group, in[i] + start * stride, length, held[i], stride);
+      }
+#pragma unroll
+      for (int quad = 0; quad < kQuads; ++quad) {
+        const int room = length - group.offset(quad);
+        if (room <= 0) break;
+        visit(start + group.offset(quad), room,
+              [&](int i, int input) { return input < kVarying ? held[input][quad].of[i] : fixed[input]; });
+      }
+    }
+    holds = group.end - group.begin <= rows.groups.stretch();
+  };
+
   const auto count = static_cast<float>(columns);
   portable::Folds<float> folds{};
 #pragma unroll
   for (int pass = 0; pass < Op::kPasses; ++pass) {
-    const bool sums = Op::fold(pass) == portable::Fold::sum;
-    float own = sums ? 0 : -INFINITY;
-    for_columns<Op::kInputs>(rows, p.inputs, columns, [&](int64_t, const float* values) {
-      const float term = p.op.term(pass, folds, count, values[kInput]...);
-      own = sums ? own + term : portable::larger(own, term);
+    const Folder fold{Op::fold(pass) == portable::Fold::sum};
+    if (pass < rows.first_pass) {
+      folds.of[pass] = fold.of_partials(group, rows.partials_of(pass, group.row), rows.groups.pieces);
+      continue;
+    }
+    float own = fold.identity();
+    for_quads([&](int64_t, int room, const auto& values) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float folded = fold(own, p.op.term(pass, folds, count, values(i, kInput)...));
+        own = i < room ? folded : own;
+      }
     });
-    folds.of[pass] = sums ? block_reduce(own, 0.0f, Sum{}) : block_reduce(own, -INFINITY, Larger{});
+    folds.of[pass] = group.reduce(own, fold.identity(), fold);
+    if (pass == rows.last_pass) {
+      if (group.lane == 0) rows.partials_of(pass, group.row)[group.piece] = folds.of[pass];
+      return;
+    }
   }
+  if (!group.present) return;
   if constexpr (Op::kReduces) {
-    if (threadIdx.x == 0) p.out[blockIdx.x] = p.op.finish(folds, count);
+    if (group.lane == 0 && group.piece == 0) p.out[group.row] = p.op.finish(folds, count);
   } else {
-    float* out = p.out + blockIdx.x * columns;
-    for_columns<Op::kInputs>(rows, p.inputs, columns, [&](int64_t column, const float* values) {
-      out[column] = p.op.finish(folds, count, values[kInput]...);
+    for_quads([&](int64_t column, int room, const auto& values) {
+      Quad<float> results;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) results.of[i] = p.op.finish(folds, count, values(i, kInput)...);
+      store_quad(results, room, p.out + group.row * columns + column);
     });
   }
+}
+
+Rows rows_of(const Operand& x, int passes, Lowering& lowering) {
+  RowGroups groups(x.shape.rows(), x.shape[-1], lowering.card());
+  groups.cut_if_few(lowering.card());
+  portable::Coord shape = x.shape.padded(1);
+  shape.axis[3] = 1;
+  return {groups, shape, lowering.workspace<float>(groups.pieces > 1 ? passes * groups.rows * groups.pieces : 0), 0,
+          groups.pieces > 1 ? 0 : passes};
 }
 
 template <class Op, size_t... kInput>
 void launch(const RowStep& step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
-  Coord rows = step.out.shape.padded(1);
-  rows.axis[3] = 1;
-  lowering.launch(each_row<Op, kInput...>, {dim3(step.out.shape.rows()), threads_for(step.inputs[0].shape[-1])},
-                  problem_of<float>(op, step, rows, lowering));
-}
-
-// A warp holds one state in registers. Lanes past its end hold zeros.
-template <int kParts>
-struct ScanState {
-  SKERRY_DEVICE int index(int part) const { return part * kWarpSize + lane_index(); }
-  SKERRY_DEVICE int parts() const { return kParts; }
-  SKERRY_DEVICE float get(int part) const { return values[part]; }
-  SKERRY_DEVICE void set(int part, float value) { values[part] = index(part) < size ? value : 0; }
-  SKERRY_DEVICE float position(int part) const { return static_cast<float>(index(part)); }
-  SKERRY_DEVICE float total(float value) const { return warp_reduce(value, Sum{}); }
-  SKERRY_DEVICE float row(const portable::Source& input, Coord where, int part) const {
-    return index(part) < size ? input.address<float>(where)[index(part)] : 0;
-  }
-
-  int size;
-  float values[kParts];
-};
-
-constexpr int kScanWarps = 4;
-
-// The layout is the number of states.
-template <int kParts, class Op, size_t... kInput>
-__global__ void each_state(const __grid_constant__ Problem<Op, float, int64_t> p) {
-  follow_previous_kernel();
-  const int64_t lane = int64_t{blockIdx.x} * kScanWarps + warp_index();
-  if (lane >= p.layout) return;
-  const portable::Source& initial = p.inputs[Op::kInputs];
-  ScanState<kParts> state{static_cast<int>(initial.shape.axis[3]), {}};
-  const Coord start = portable::coord_of<int64_t>(lane * state.size, initial.shape), &shape = p.inputs[0].shape;
-#pragma unroll
-  for (int part = 0; part < kParts; ++part) state.set(part, state.row(initial, start, part));
-
-  const int64_t tokens = shape.axis[1], width = shape.axis[2] * shape.axis[3];
-  float* column = p.out + start.axis[0] * tokens * width + start.axis[1] * shape.axis[3] + start.axis[2];
-  for (int64_t token = 0; token < tokens; ++token) {
-    const Coord where{{start.axis[0], token, start.axis[1], start.axis[2]}};
-    const float result = p.op.template step<float>(state, where, p.inputs[kInput]...);
-    if (lane_index() == 0) column[token * width] = result;
-  }
-  float* last = p.out + shape.axis[0] * tokens * width + lane * state.size;
-#pragma unroll
-  for (int part = 0; part < kParts; ++part) {
-    if (state.index(part) < state.size) last[state.index(part)] = state.get(part);
+  void (*const kernels[])(Problem<Op, float, Rows>) = {each_row<kInput + 1, Op, kInput...>...};
+  for (Rows rows = rows_of(step.inputs[0], Op::kPasses, lowering); rows.last_pass <= Op::kPasses;
+       rows.first_pass = ++rows.last_pass) {
+    lowering.launch(kernels[varying_inputs(step) - 1], rows.groups.launch_shape(),
+                    problem_of<float>(op, step, rows, lowering));
   }
 }
 
-template <class Op, size_t... kInput>
-void launch(const ScanStep& step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
-  const int64_t states = step.inputs.back().shape.rows(), size = step.inputs.back().shape[-1];
-  void (*kernel)(Problem<Op, float, int64_t>) = each_state<portable::kMaxStateSize / kWarpSize, Op, kInput...>;
-  if (size <= 4 * kWarpSize) kernel = each_state<4, Op, kInput...>;
-  if (size <= kWarpSize) kernel = each_state<1, Op, kInput...>;
-  lowering.launch(kernel, {dim3(divide_up(states, kScanWarps)), kScanWarps * kWarpSize},
-                  problem_of<float>(op, step, states, lowering));
-}
-
-struct RunningSums {
-  const float* x;
-  float* out;
-  int64_t columns;
-};
-
-SKERRY_DEVICE float sum_up_to_lane(float value) {
+// Over each run of `lanes` lanes of a warp.
+SKERRY_DEVICE float sum_up_to_lane(float value, int lanes) {
 #pragma unroll
   for (int distance = 1; distance < kWarpSize; distance *= 2) {
     const float before = __shfl_up_sync(kAllLanes, value, distance);
-    if (lane_index() >= distance) value += before;
+    if ((lane_index() & (lanes - 1)) >= distance) value += before;
   }
   return value;
 }
 
-// Each warp sums a stretch of the row from zero, and then adds the totals of the warps before it.
-__global__ void __launch_bounds__(kMaxThreads) running_sums(const RunningSums p) {
-  __shared__ float of_warp[kWarpSize];
+// Gives the sum of the group's earlier lanes, and adds all of them to `total`.
+SKERRY_DEVICE float sum_before_lane(const RowGroup& group, float value, float& total) {
+  const int lanes = min(group.lanes, kWarpSize), warp = group.lane / kWarpSize;
+  const float up_to = sum_up_to_lane(value, lanes), previous = __shfl_up_sync(kAllLanes, up_to, 1);
+  float before = total + ((group.lane & (lanes - 1)) > 0 ? previous : 0);
+  if (group.lanes <= kWarpSize) {
+    total += __shfl_sync(kAllLanes, up_to, lanes - 1, lanes);
+    return before;
+  }
+  const float of_warps = sum_up_to_lane(group.of_warps(up_to, 0.0f), kWarpSize);
+  if (warp > 0) before += __shfl_sync(kAllLanes, of_warps, warp - 1);
+  total += __shfl_sync(kAllLanes, of_warps, kWarpSize - 1);
+  return before;
+}
+
+// The partials are the sums of the pieces.
+__global__ void __launch_bounds__(RowGroups::kMostThreads, 2)
+    running_sums(const __grid_constant__ Problem<portable::Sum, float, Rows> p) {
+  const RowGroups& all = p.layout.groups;
+  const RowGroup group(all);
   follow_previous_kernel();
-  const float* x = p.x + blockIdx.x * p.columns;
-  float* out = p.out + blockIdx.x * p.columns;
-  const int warp = warp_index(), warps = blockDim.x / kWarpSize;
-  float carried = 0;
-  for (int64_t start = 0; start < p.columns; start += kEach * blockDim.x) {
-    const int64_t first = start + warp * kEach * kWarpSize + lane_index();
-    float sums[kEach], total = 0;
+  float total = all.pieces > 1 ? Folder{true}.of_partials(group, p.layout.partials_of(0, group.row), group.piece) : 0;
+  for (int64_t start = group.begin; start < group.end; start += all.stretch()) {
+    const int64_t first = group.row * all.columns + start;
+    const int length = group.length_from(start);
+    Quad<float> quads[kQuads];
+    load_stretch(group, static_cast<const float*>(p.inputs[0].data) + first, length, quads);
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) sums[i] = first + i * kWarpSize < p.columns ? x[first + i * kWarpSize] : 0;
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      sums[i] = total + sum_up_to_lane(sums[i]);
-      total = __shfl_sync(kAllLanes, sums[i], kWarpSize - 1);
-    }
-    __syncthreads();
-    if (lane_index() == 0) of_warp[warp] = total;
-    __syncthreads();
-    const float totals = sum_up_to_lane(lane_index() < warps ? of_warp[lane_index()] : 0);
-    const float before = carried + (warp > 0 ? __shfl_sync(kAllLanes, totals, warp - 1) : 0);
-    carried += __shfl_sync(kAllLanes, totals, kWarpSize - 1);
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      if (first + i * kWarpSize < p.columns) out[first + i * kWarpSize] = before + sums[i];
+    for (int quad = 0; quad < kQuads; ++quad) {
+      float* sums = quads[quad].of;
+      for (int i = 1; i < 4; ++i) sums[i] += sums[i - 1];
+      const float before = sum_before_lane(group, sums[3], total);
+      for (int i = 0; i < 4; ++i) sums[i] += before;
+      if (group.present) store_quad(quads[quad], length - group.offset(quad), p.out + first + group.offset(quad));
     }
   }
 }
@@ -186,13 +180,11 @@ void lower(const RowStep& step, Lowering& lowering) {
   visit_op(step.op, [&](const auto& op, auto each_input) { launch(step, op, each_input, lowering); });
 }
 
-void lower(const ScanStep& step, Lowering& lowering) {
-  visit_op(step.op, [&](const auto& op, auto each_input) { launch(step, op, each_input, lowering); });
-}
-
 void lower(const CumsumStep& step, Lowering& lowering) {
-  const RunningSums p{lowering.address<float>(step.inputs[0]), lowering.address<float>(step.out), step.out.shape[-1]};
-  lowering.launch(running_sums, {dim3(step.out.shape.rows()), threads_for(p.columns)}, p);
+  const Rows rows = rows_of(step.inputs[0], 1, lowering);
+  const auto problem = problem_of<float>(portable::Sum{}, step, rows, lowering);
+  if (rows.groups.pieces > 1) lowering.launch(each_row<1, portable::Sum, 0>, rows.groups.launch_shape(), problem);
+  lowering.launch(running_sums, rows.groups.launch_shape(), problem);
 }
 
 }  // namespace skerry::cuda

@@ -3,8 +3,8 @@
 // fixed beforehand and nothing is allocated, so they can be captured.
 #include <cub/block/block_merge_sort.cuh>
 
-#include "backends/cuda/kernels/reduce.cuh"
-#include "backends/cuda/lowering.h"
+#include "backends/cuda/kernels/pick.h"
+#include "backends/cuda/kernels/ptx.cuh"
 #include "base/math.h"
 #include "portable/scalars.h"
 
@@ -48,7 +48,7 @@ struct Below {
   SKERRY_DEVICE bool operator()(uint64_t a, uint64_t b) const { return a < b; }
 };
 
-template <int kThreads, int kEach, bool kOnlyFirst>
+template <int kThreads, int kEach>
 __global__ void __launch_bounds__(kThreads) sort_tiles(const Tiles p) {
   follow_previous_kernel();
   const auto tiles = static_cast<uint32_t>(p.out.count());
@@ -62,20 +62,12 @@ __global__ void __launch_bounds__(kThreads) sort_tiles(const Tiles p) {
         portable::sort_key(present ? p.x[row * p.out.columns + column] : 0, p.is_integer, p.descending);
     entries[i] = present ? uint64_t{key} << 32 | column : kNoEntry;
   }
-  if constexpr (kOnlyFirst) {
-    uint64_t inverted = 0;
+  using Sorter = cub::BlockMergeSort<uint64_t, kThreads, kEach>;
+  __shared__ typename Sorter::TempStorage storage;
+  Sorter(storage).Sort(entries, Below{});
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) inverted = Max{}(inverted, ~entries[i]);
-    inverted = block_reduce(inverted, uint64_t{0}, Max{});
-    if (threadIdx.x == 0) p.out.store(start, 0, ~inverted);
-  } else {
-    using Sorter = cub::BlockMergeSort<uint64_t, kThreads, kEach>;
-    __shared__ typename Sorter::TempStorage storage;
-    Sorter(storage).Sort(entries, Below{});
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      if (entries[i] != kNoEntry) p.out.store(start, threadIdx.x * kEach + i, entries[i]);
-    }
+  for (int i = 0; i < kEach; ++i) {
+    if (entries[i] != kNoEntry) p.out.store(start, threadIdx.x * kEach + i, entries[i]);
   }
 }
 
@@ -110,9 +102,8 @@ struct TileKernel {
 };
 
 template <int kThreads, int kEach>
-TileKernel tile_kernel(bool only_first) {
-  return {only_first ? sort_tiles<kThreads, kEach, true> : sort_tiles<kThreads, kEach, false>, kThreads,
-          kThreads * kEach};
+TileKernel tile_kernel() {
+  return {sort_tiles<kThreads, kEach>, kThreads, kThreads * kEach};
 }
 
 }  // namespace
@@ -120,7 +111,8 @@ TileKernel tile_kernel(bool only_first) {
 void lower(const SortStep& step, Lowering& lowering) {
   const Operand& x = step.inputs[0];
   const int64_t rows = x.shape.rows(), columns = x.shape[-1], wanted = step.out.shape[-1];
-  const TileKernel tiles = columns <= 256 ? tile_kernel<32, 8>(wanted == 1) : tile_kernel<256, 16>(wanted == 1);
+  if (wanted <= kMostPicks) return lower_pick(step, lowering);
+  const TileKernel tiles = columns <= 256 ? tile_kernel<32, 8>() : tile_kernel<256, 16>();
   const auto places = [&](const Runs& runs) { return rows * runs.count() * runs.room(); };
 
   std::vector<Runs> stages{{nullptr, lowering.address<int32_t>(step.out), columns, wanted, tiles.span}};
