@@ -41,12 +41,15 @@ __global__ __launch_bounds__(kPrepareWarps* kWarpSize,
 #pragma unroll
     for (int i = 0; i < kWarpHeads; ++i) {
       const int head = min(first + i, last);
+      const float squares =
+          kParts > 1 ? transform.wide_squares(a, heads + head * a.size, lane_index(), [](float x) { return x; }) : 0;
       if (kind == Attention::kQueries) {
         uint16_t* query = p.queries + (static_cast<size_t>(token) * a.heads + head) * kSize;
-        transform.apply(loaded[i], [&](int column, float x) { query[column] = element_bits(a.type<kPlain>(0), x); });
+        transform.apply(loaded[i], squares,
+                        [&](int column, float x) { query[column] = element_bits(a.type<kPlain>(0), x); });
       } else {
         unsigned char* group = a.group_of(kind - 1, page, head, position);
-        transform.apply(loaded[i], [&](int column, float x) {
+        transform.apply(loaded[i], squares, [&](int column, float x) {
           encode_block(a.type<kPlain>(kind - 1), position, column, x,
                        [&](int offset, uint16_t bits) { *reinterpret_cast<uint16_t*>(group + offset) = bits; });
         });
@@ -127,16 +130,12 @@ Attention attention_of(const AttentionStep& step, Lowering& lowering) {
 void lower(const AttentionStep& step, Lowering& lowering) {
   const Attention a = attention_of(step, lowering);
   const bool several_sequences = step.page_table.shape[0] > 1;
-  if (a.is_plain() && !step.horizons) {
-    visit_head_size<kPartColumns>(
-        a.size, [&](auto size) { lower_runs<size(), Type::F16, true>(a, several_sequences, lowering); });
-  } else {
-    visit_head_size(a.size, [&](auto size) {
-      const bool brain_floats = step.keys.type == Type::BF16;
-      (brain_floats ? lower_runs<size(), Type::BF16, false>
-                    : lower_runs<size(), Type::F16, false>)(a, several_sequences, lowering);
-    });
-  }
+  visit_head_size(a.size, [&](auto size) {
+    const auto lower_with = a.is_plain() && !step.horizons ? lower_runs<size(), Type::F16, true>
+                            : step.keys.type == Type::BF16 ? lower_runs<size(), Type::BF16, false>
+                                                           : lower_runs<size(), Type::F16, false>;
+    lower_with(a, several_sequences, lowering);
+  });
   if (several_sequences) lower_lone_tokens(step, lowering);
 }
 

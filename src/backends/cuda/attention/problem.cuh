@@ -46,7 +46,7 @@ struct Attention {
   bool stores;             // there are k and v
 
   // Plain kernels leave out the code for everything else.
-  bool is_plain() const { return types[0] == Type::F16 && types[1] == Type::F16 && !bends && size <= kPartColumns; }
+  bool is_plain() const { return types[0] == Type::F16 && types[1] == Type::F16 && !bends; }
   template <bool kPlain>
   SKERRY_DEVICE Type type(int which) const {
     return kPlain ? Type::F16 : types[which];
@@ -97,7 +97,6 @@ class HeadTransform {
 
   struct Loaded {
     float own[kElements], partner[kElements];
-    float other[kElements];  // part, where there are two
   };
 
   SKERRY_DEVICE HeadTransform(const Attention& a, int kind, int token, int part, int lane)
@@ -123,24 +122,33 @@ class HeadTransform {
   SKERRY_DEVICE Loaded load(const float* head) const {
     Loaded x;
 #pragma unroll
-    for (int n = 0; n < kElements; ++n) {
+    for (int n = 0; n < kElements; ++n)
       x.own[n] = load_relaxed(head + element(n)), x.partner[n] = load_relaxed(head + partners_[n]);
-      if constexpr (kParts > 1) x.other[n] = load_relaxed(head + min(column(n) ^ kColumns, size_ - 1));
-    }
     return x;
   }
 
-  // Calls store(i, value) for each of the lane's elements. Those past the head's size are zeros.
+  // A lane's share of the squares of a head that has several parts.
+  template <class Open>
+  static SKERRY_DEVICE float wide_squares(const Attention& a, const float* head, int lane, Open open) {
+    float x[kParts * kElements], squares = 0;
+#pragma unroll
+    for (int n = 0; n < kParts * kElements; ++n) x[n] = load_relaxed(head + min(n * kWarpSize + lane, a.size - 1));
+#pragma unroll
+    for (int n = 0; n < kParts * kElements; ++n) {
+      const float value = open(x[n]);
+      squares += n * kWarpSize + lane < a.size ? value * value : 0.0f;
+    }
+    return squares;
+  }
+
+  // Calls store(i, value) for each of the lane's elements. Those past the head's size are zeros. `squares` is from
+  // wide_squares(), or else 0.
   template <class Store>
-  SKERRY_DEVICE void apply(const Loaded& x, Store store) const {
+  SKERRY_DEVICE void apply(const Loaded& x, float squares, Store store) const {
     float factor = 1;
     if (normed_) {
-      float squares = 0;
 #pragma unroll
-      for (int n = 0; n < kElements; ++n) {
-        squares += present(n) ? x.own[n] * x.own[n] : 0.0f;
-        if constexpr (kParts > 1) squares += (column(n) ^ kColumns) < size_ ? x.other[n] * x.other[n] : 0.0f;
-      }
+      for (int n = 0; kParts == 1 && n < kElements; ++n) squares += present(n) ? x.own[n] * x.own[n] : 0.0f;
       factor = rsqrtf(warp_reduce(squares, Sum{}) / static_cast<float>(size_) + epsilon_);
     }
 #pragma unroll

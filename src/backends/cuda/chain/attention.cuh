@@ -71,6 +71,17 @@ class AttentionWorker {
     total_ = lane_ % 4 == 0 ? 1 : 0;
   }
 
+  static SKERRY_DEVICE auto receive(const HeadTransform<kSize>& transform, const float* head, Receiver& receiver) {
+    typename HeadTransform<kSize>::Loaded x;
+    do {
+      x = transform.load(head);
+#pragma unroll
+      for (int n = 0; n < kColumns / kWarpSize; ++n)
+        x.own[n] = receiver.open(x.own[n]), x.partner[n] = receiver.open(x.partner[n]);
+    } while (receiver.must_retry());
+    return x;
+  }
+
   // A warp for each query head, and for the key and the value of each fresh position in the stretch.
   SKERRY_DEVICE void prepare() const {
     if (thread_ < Area::kHeads) area_.top[thread_] = flip(__float_as_int(kNoScore));
@@ -79,8 +90,7 @@ class AttentionWorker {
     const int first_fresh = max(s_.fresh, s_.begin), tasks = s_.heads + 2 * max(0, s_.end - first_fresh);
     Receiver receiver(step_.received, worker_.runs);
 #pragma unroll 1
-    for (int index = worker_.index; index < tasks * kParts; index += kWorkers) {
-      const int task = index / kParts;
+    for (int task = worker_.index; task < tasks; task += kWorkers) {
       const uint32_t kv_task = task - s_.heads;
       const bool is_query = task < s_.heads;
       const int kind = is_query ? Attention::kQueries : Attention::kKeys + kv_task % 2;
@@ -89,28 +99,27 @@ class AttentionWorker {
       const float* head = a_.inputs[kind].data + static_cast<size_t>(token) * a_.inputs[kind].token_stride +
                           (is_query ? s_.first_head + task : s_.kv_head) * a_.size;
       // Each token's first block of heads stores it.
-      const bool stores =
-          !is_query && position == s_.position && s_.first_head == s_.kv_head * a_.group && index % kParts == part();
+      const bool stores = !is_query && position == s_.position && s_.first_head == s_.kv_head * a_.group && part() == 0;
       unsigned char* group = a_.group_of(kv_task % 2, s_.page, s_.kv_head, position);
 
-      const HeadTransform<kSize> transform(a_, kind, token, index % kParts, lane_);
-      typename HeadTransform<kSize>::Loaded x;
-      do {
-        x = transform.load(head);
-#pragma unroll
-        for (int n = 0; n < kColumns / kWarpSize; ++n) {
-          x.own[n] = receiver.open(x.own[n]), x.partner[n] = receiver.open(x.partner[n]);
-          if constexpr (kParts > 1) x.other[n] = receiver.open(x.other[n]);
-        }
-      } while (receiver.must_retry());
-      transform.apply(x, [&](int column, float value) SKERRY_INLINE {
-        if (is_query) area_.in.q[task][column] = element_bits(a_.type<kPlain>(0), value);
-        if (is_query) return;
-        encode_block(a_.type<kPlain>(kv_task % 2), position, column, value, [&](int offset, uint16_t bits) {
-          *reinterpret_cast<uint16_t*>(area_.in.fresh[kv_task % 2] + offset) = bits;
-          if (stores) *reinterpret_cast<uint16_t*>(group + offset) = bits;
+      float squares = 0;
+      if constexpr (kParts > 1) {
+        do {
+          squares = HeadTransform<kSize>::wide_squares(a_, head, lane_, [&](float x) { return receiver.open(x); });
+        } while (receiver.must_retry());
+      }
+#pragma unroll 1
+      for (int i = 0; i < kParts; ++i) {
+        const HeadTransform<kSize> transform(a_, kind, token, i, lane_);
+        transform.apply(receive(transform, head, receiver), squares, [&](int column, float value) SKERRY_INLINE {
+          if (is_query) area_.in.q[task][column] = element_bits(a_.type<kPlain>(0), value);
+          if (is_query) return;
+          encode_block(a_.type<kPlain>(kv_task % 2), position, column, value, [&](int offset, uint16_t bits) {
+            *reinterpret_cast<uint16_t*>(area_.in.fresh[kv_task % 2] + offset) = bits;
+            if (stores) *reinterpret_cast<uint16_t*>(group + offset) = bits;
+          });
         });
-      });
+      }
     }
   }
 

@@ -170,7 +170,7 @@ class ChainBuilder {
     p.head_blocks = divide_up(p.a.group, TokenAttention::kBlockHeads);
     p.partial_heads = std::min(p.a.group, TokenAttention::kBlockHeads);
     p.plain = p.a.is_plain();
-    rich_ |= !p.plain;
+    rich_ |= !p.plain || p.a.size > kPartColumns;
     const int size = padded_head_size(p.a.size), columns = part_columns(size);
     p.parts = size / columns;
     for (int i = 0; i < 2; ++i) p.piece_bytes[i] = piece_positions(size) * cached_bytes(p.a.types[i], columns);

@@ -18,7 +18,7 @@ SKERRY_DEVICE void attend_slots(const ChainStep& step, Worker& worker) {
       sync_first<kWorkerThreads>();
     }
     if (!kRich || p.plain) {
-      visit_head_size<kPartColumns>(
+      visit_head_size<kRich ? 512 : kPartColumns>(
           p.a.size, [&](auto size) SKERRY_INLINE { AttentionWorker<size(), true>(step, worker, slot).run(); });
     } else {
       visit_head_size(p.a.size,
