@@ -59,12 +59,13 @@ TEST_F(ChainDependencies, LayersThatOnlyReadACacheShareAChainAndGetTheirQueriesB
   Tensor x = layer(floats({1, 256}), shared);
   for (int i = 0; i < 2; ++i) {
     const Tensor q = reshape(project(x, 256), {1, 4, 64});
-    x = reshape(attention(q, {}, {}, shared, {ints({1}), ints({1}), ints({1, 2})}, {}), {1, 256});
+    const Tensor mixed = attention(q, {}, {}, shared, {ints({1}), ints({1}), ints({1, 2})}, {});
+    x = x + project(reshape(mixed, {1, 256}), 256);
   }
   const std::vector<Step> steps = steps_to(layer(x, shared));
   EXPECT_EQ(chain_length(steps, kMultiprocessors), 6);
-  EXPECT_EQ(chain_length(std::span(steps).subspan(6), kMultiprocessors), 4);
-  EXPECT_EQ(places_in_mail(steps[7], steps[8]), Places(std::vector<size_t>{0}));
+  EXPECT_EQ(chain_length(std::span(steps).subspan(6), kMultiprocessors), 6);
+  EXPECT_EQ(places_in_mail(steps[8], steps[9]), Places(std::vector<size_t>{0}));
 }
 
 TEST_F(ChainDependencies, AChainEndsAfterAttentionWhosePositionsMayBeOverwritten) {
