@@ -1,5 +1,8 @@
 #pragma once
 
+// Before any message is formatted, or clang cannot format a Shape later.
+#include <fmt/format.h>
+
 #include <cstddef>
 #include <vector>
 
