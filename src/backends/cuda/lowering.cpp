@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/chain/dependencies.h"
+#include "backends/cuda/delta/delta_net.h"
 #include "base/math.h"
 
 namespace skerry::cuda {
@@ -29,14 +30,7 @@ Lowering::Lowering(const Schedule& schedule, const Context& context, const Memor
     if (chained > 0) {
       lower_chain(rest.first(chained), *this);
     } else {
-      std::visit(
-          [&](const auto& step) {
-            if constexpr (requires { lower(step, *this); })
-              lower(step, *this);
-            else
-              fail("CUDA cannot run {}", label(rest.front()));
-          },
-          rest.front());
+      std::visit([&](const auto& step) { lower(step, *this); }, rest.front());
     }
   }
 }
