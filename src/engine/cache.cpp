@@ -44,7 +44,6 @@ CacheLayout::CacheLayout(const ModelSpec& spec, const EngineOptions& options, St
 }
 
 Cache::Cache(const ModelSpec& spec, const EngineOptions& options, StateCounts counts) : layout_(spec, options, counts) {
-  const Type keys = cache_type_named(options.cache_type_k), values = cache_type_named(options.cache_type_v);
   for (const StateSpec& any : spec.states) {
     const auto add = [&](const char* name, Type type, const Shape& shape, Use use) {
       variables_.push_back(std::make_shared<Variable>(name + std::to_string(variables_.size() / 2), type, shape, use));
@@ -57,6 +56,8 @@ Cache::Cache(const ModelSpec& spec, const EngineOptions& options, StateCounts co
       add("recurrent state ", Type::F32, {layout_.slots, net.heads, net.size, net.key_size}, Use::state);
       continue;
     }
+    const auto type = [&](const std::string& name) { return state->always_f16 ? Type::F16 : cache_type_named(name); };
+    const Type keys = type(options.cache_type_k), values = type(options.cache_type_v);
     check_cache_types(keys, values, state->head_size);
     const Shape shape{windowed_.back() ? layout_.window_pages : layout_.pages, state->heads, kPageTokens,
                       state->head_size};

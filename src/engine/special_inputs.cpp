@@ -31,6 +31,15 @@ void write_rows(std::span<float> out, int64_t width, std::span<const Chunk> chun
   }
 }
 
+void write_lookups(std::span<float> out, const Lookup& lookup, std::span<const Chunk> chunks) {
+  for (const Chunk& chunk : chunks) {
+    for (int position = chunk.start; position < chunk.end(); ++position, out = out.subspan(lookup.width)) {
+      lookup.find(std::span(chunk.sequence->tokens).first(position + 1), out.first(lookup.width));
+    }
+  }
+  std::ranges::fill(out, 0.0f);
+}
+
 }  // namespace
 
 void check_special_inputs(const Request& request, const ModelSpec& spec) {
@@ -56,13 +65,15 @@ void add_special_inputs(Batch& batch, const ModelSpec& spec, bool embeds) {
   Graph& graph = batch.tokens.graph();
   const int64_t tokens = batch.tokens.shape()[0];
   if (embeds) batch.embedded = graph.input(Type::F32, {tokens, spec.width});
+  if (spec.lookup.width > 0) batch.looked_up = graph.input(Type::F32, {tokens, spec.lookup.width});
   if (!spec.bidirectional) return;
   batch.paged.horizons = graph.input(Type::I32, {tokens});
   batch.segments = graph.input(Type::I32, {tokens});
 }
 
-void write_special_inputs(Plan& plan, const Batch& batch, std::span<const Chunk> chunks) {
+void write_special_inputs(Plan& plan, const Batch& batch, const ModelSpec& spec, std::span<const Chunk> chunks) {
   if (batch.embedded) write_rows(plan.input<float>(batch.embedded), batch.embedded.shape()[1], chunks);
+  if (batch.looked_up) write_lookups(plan.input<float>(batch.looked_up), spec.lookup, chunks);
   if (batch.segments) {
     write_text_bounds(plan.input<int32_t>(batch.paged.horizons), plan.input<int32_t>(batch.segments), chunks);
   }

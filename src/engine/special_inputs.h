@@ -1,4 +1,5 @@
-// What a step needs beside tokens and pages: where an encoder's texts end and divide, and rows that replace tokens.
+// What a step needs beside tokens and pages: where an encoder's texts end and divide, rows that replace tokens,
+// and what the model has the host look up.
 #pragma once
 
 #include <deque>
@@ -16,7 +17,7 @@ void check_special_inputs(const Request& request, const ModelSpec& spec);
 bool has_embedded_rows(const Chunk& chunk);
 
 void add_special_inputs(Batch& batch, const ModelSpec& spec, bool embeds);
-void write_special_inputs(Plan& plan, const Batch& batch, std::span<const Chunk> chunks);
+void write_special_inputs(Plan& plan, const Batch& batch, const ModelSpec& spec, std::span<const Chunk> chunks);
 
 // The cache knows a prefix by its tokens, so embedded rows take the place of theirs under a negative one. Only rows
 // that are exactly the same as recent ones get the same token again.

@@ -9,7 +9,11 @@
 namespace skerry {
 
 StepPlan::StepPlan(Graph&& graph, const Model& model, const Cache& cache, Device& device, const Bucket& bucket)
-    : bucket_(bucket), tensors_(graph, model, cache, bucket), plan_(graph, device), table_rows_(bucket.sequences) {
+    : spec_(model.spec()),
+      bucket_(bucket),
+      tensors_(graph, model, cache, bucket),
+      plan_(graph, device),
+      table_rows_(bucket.sequences) {
   for (const Tensor& table : {tensors_.batch.paged.page_table, tensors_.window_table, tensors_.slots}) {
     if (table) std::ranges::fill(plan_.input<int32_t>(table), 0);
   }
@@ -19,7 +23,7 @@ StepPlan::StepPlan(Graph&& graph, const Model& model, const Cache& cache, Device
 void StepPlan::run(std::span<const Chunk> chunks) {
   write_tokens(chunks);
   write_tables(chunks);
-  write_special_inputs(plan_, tensors_.batch, chunks);
+  write_special_inputs(plan_, tensors_.batch, spec_, chunks);
   if (bucket_.selects_rows) write_wanted(chunks);
   if (bucket_.adjustments > 0) write_sampling(chunks);
   plan_.run();

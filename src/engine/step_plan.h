@@ -41,6 +41,7 @@ class StepPlan {
     size_t pages = 0, window_pages = 0;
   };
 
+  const ModelSpec& spec_;
   Bucket bucket_;
   StepTensors tensors_;
   Plan plan_;

@@ -16,7 +16,8 @@ namespace skerry {
   X(qwen3)                      \
   X(qwen35)                     \
   X(qwen35moe)                  \
-  X(qwen3moe)
+  X(qwen3moe)                   \
+  X(qwen4exp)
 
 #define SKERRY_ENTRY(name) std::unique_ptr<Model> read_##name(ModelReader& reader);
 SKERRY_ARCHITECTURES(SKERRY_ENTRY)

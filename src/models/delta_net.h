@@ -11,7 +11,7 @@ class DeltaNet {
  public:
   enum class Gate { silu, sigmoid };
 
-  DeltaNet(ModelReader& reader, const std::string& prefix, int64_t width, Gate gate = Gate::silu);
+  DeltaNet(ModelReader& reader, const std::string& prefix, int64_t width, Gate gate);
 
   // In the last layer tokens mix no further, so only the wanted rows are given.
   Tensor operator()(const Batch& batch, const Tensor& x, bool last) const;

@@ -28,6 +28,26 @@ std::vector<bool> read_recurrent_layers(ModelReader& reader) {
 
 int64_t hybrid_head_size(const ModelReader& reader) { return reader.size("attention.key_length"); }
 
+RmsNorm read_stream_norm(ModelReader& reader, const std::string& name, int64_t streams, int64_t width) {
+  reader.change(name + ".weight", [&](const FileTensor& all) {
+    return all.shape == Shape{streams * width} ? reshaped(in_f32(all), {streams, width}) : all;
+  });
+  return {reader.floats(name + ".weight", {streams, width}), RmsNorm::read_epsilon(reader)};
+}
+
+TokenMixer::TokenMixer(ModelReader& reader, int64_t layer, int64_t width, bool recurrent, DeltaNet::Gate gate) {
+  if (recurrent) {
+    delta_net_.emplace(reader, layer_prefix(layer), width, gate);
+  } else {
+    attention_.emplace(reader, layer_prefix(layer), Dimensions(reader, layer),
+                       SelfAttentionOptions{.head_norms = true, .gated = true});
+  }
+}
+
+Tensor TokenMixer::operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last) const {
+  return delta_net_ ? (*delta_net_)(batch, x, last) : (*attention_)(batch, x, angles, last);
+}
+
 ExpertsWithShared::ExpertsWithShared(ModelReader& reader, const std::string& prefix, int64_t width)
     : experts_(reader, prefix, width),
       hidden_(reader.size("expert_shared_feed_forward_length", reader.find<int64_t>("feed_forward_length"))),

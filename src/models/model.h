@@ -16,6 +16,7 @@ using Weight = std::shared_ptr<Variable>;
 struct AttentionState {
   int64_t heads = 0, head_size = 0;
   int32_t window = 0;
+  bool always_f16 = false;  // whatever types the user gives the cache
 };
 
 // A delta net's state, and the latest inputs of its convolution.
@@ -27,6 +28,12 @@ struct DeltaNetState {
 // Something that a model remembers of each sequence. Layers refer to states by index, so several may share one.
 using StateSpec = std::variant<AttentionState, DeltaNetState>;
 
+// Values that the host finds for a token. `find` gets its sequence up to and including it.
+struct Lookup {
+  int64_t width = 0;  // 0 where there are none
+  std::function<void(std::span<const int32_t> tokens, std::span<float> values)> find;
+};
+
 struct ModelSpec {
   int vocabulary = 0;
   int context = 0;               // the length that it was trained for
@@ -36,6 +43,7 @@ struct ModelSpec {
   bool bidirectional = false;  // every token sees its whole text, which must therefore run in one step
   std::vector<StateSpec> states;
   std::vector<Weight> weights;
+  Lookup lookup;
 
   bool is_recurrent() const;
 };
@@ -55,6 +63,7 @@ struct Batch {
   Tensor segments;  // I32 [tokens], for a bidirectional model: 0 in a pair's first text, 1 in its second
   // [tokens, width], optional: the rows that stand in for the negative tokens, and zeros for the others
   Tensor embedded;
+  Tensor looked_up;  // [tokens, the Lookup's width], if the model has one
 
   Tensor use(const Weight& weight) const { return tokens.graph().variable(weight); }
   Tensor keep_wanted(const Tensor& x) const { return wanted ? get_rows(x, wanted) : x; }

@@ -1,9 +1,7 @@
 // Qwen3.5 to 3.8. Text has the same position in each of the rotation's sections, which makes it the plain one.
 #include "models/architectures.h"
-#include "models/delta_net.h"
 #include "models/hybrid.h"
 #include "models/rotary.h"
-#include "models/self_attention.h"
 
 namespace skerry {
 namespace {
@@ -12,14 +10,9 @@ class Layer {
  public:
   Layer(ModelReader& reader, int64_t index, int64_t width, bool recurrent)
       : mixer_norm_(reader, layer_prefix(index) + "attn_norm", width),
-        mlp_norm_(reader, layer_prefix(index) + "post_attention_norm", width) {
+        mlp_norm_(reader, layer_prefix(index) + "post_attention_norm", width),
+        mixer_(reader, index, width, recurrent, DeltaNet::Gate::silu) {
     const std::string prefix = layer_prefix(index);
-    if (recurrent) {
-      delta_net_.emplace(reader, prefix, width);
-    } else {
-      attention_.emplace(reader, prefix, Dimensions(reader, index),
-                         SelfAttentionOptions{.head_norms = true, .gated = true});
-    }
     if (Experts::is_in(reader, prefix)) {
       experts_.emplace(reader, prefix, width);
     } else {
@@ -30,14 +23,13 @@ class Layer {
   Tensor operator()(const Batch& batch, Tensor x, const Tensor& angles, bool last) const {
     const Tensor normed = mixer_norm_(batch, x);
     if (last) x = batch.keep_wanted(x);
-    x = x + (delta_net_ ? (*delta_net_)(batch, normed, last) : (*attention_)(batch, normed, angles, last));
+    x = x + mixer_(batch, normed, angles, last);
     return experts_ ? (*experts_)(batch, mlp_norm_(batch, x), x) : x + (*mlp_)(batch, mlp_norm_(batch, x));
   }
 
  private:
   RmsNorm mixer_norm_, mlp_norm_;
-  std::optional<DeltaNet> delta_net_;
-  std::optional<SelfAttention> attention_;
+  TokenMixer mixer_;
   std::optional<ExpertsWithShared> experts_;
   std::optional<GatedMlp> mlp_;
 };

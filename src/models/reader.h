@@ -44,6 +44,7 @@ class ModelReader {
   Weight floats(const std::string& name, const Shape& shape, float factor = 1);  // F32, whatever it is stored as
   Weight vector(const std::string& name, int64_t size) { return floats(name, {size}); }
   std::vector<float> values(const std::string& name, int64_t size);  // read at once
+  HostTensor on_host(const std::string& name, const Shape& shape) { return take(name, shape).read(); }
   Weight constant(const std::string& name, std::vector<float> values);
   void ignore(const std::string& tensor) { unread_.erase(tensor); }
   void ignore_all(const std::string& prefix);
@@ -63,6 +64,8 @@ class ModelReader {
   // Gives the state's index.
   int add_state(const StateSpec& state);
   void forbid_longer_context() { spec_.context_is_hard = true; }
+  void limit_context(int64_t positions);  // which also forbids a longer one
+  void set_lookup(Lookup lookup) { spec_.lookup = std::move(lookup); }
   void make_bidirectional() { spec_.bidirectional = true; }
   int vocabulary() const { return spec_.vocabulary; }
   int context() const { return spec_.context; }

@@ -27,18 +27,24 @@ CONFIGURATIONS = {
 }
 
 
-@functools.cache
-def case(name):
-    kind, settings = CONFIGURATIONS[name]
-    config = transformers.AutoConfig.for_model(kind, **SIZES | HYBRID | settings)
-    model = randomise(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
-    for key, weight in model.state_dict().items():
-        if key.endswith("norm.weight") and "linear_attn" not in key:
+def randomise_hybrid(model):
+    hashing = {key: values.clone() for key, values in model.state_dict().items() if not values.is_floating_point()}
+    for key, weight in randomise(model).state_dict().items():
+        if "norm" in key and "linear_attn" not in key:
             weight -= 1  # these multiply by one plus their weight
         if key.endswith("conv1d.weight"):
             weight *= 4
         if key.endswith("A_log"):
             weight.copy_(torch.linspace(-5, 1, len(weight)))  # from hundreds of tokens of memory to one
+    model.load_state_dict(hashing, strict=False)
+    return model
+
+
+@functools.cache
+def case(name):
+    kind, settings = CONFIGURATIONS[name]
+    config = transformers.AutoConfig.for_model(kind, **SIZES | HYBRID | settings)
+    model = randomise_hybrid(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
     return model, *clear_cut_sequences(model, len(LENGTHS), max(LENGTHS))
 
 
