@@ -7,6 +7,3 @@ target_compile_definitions(skerry_cpu PRIVATE "HWY_DISABLED_TARGETS=(~(${targets
 
 file(GLOB hot_sources CONFIGURE_DEPENDS kernels/*.cpp generic_launches.cpp packing.cpp)
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-Wno-psabi")
-# On x86, GCC interleaves independent chains of instructions only if it is asked to.
-set_property(SOURCE kernels/elementwise.cpp APPEND PROPERTY COMPILE_OPTIONS
-             "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

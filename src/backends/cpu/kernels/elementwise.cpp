@@ -1,3 +1,9 @@
+// The kernels of map and row ops. On x86, GCC interleaves independent chains of instructions only if it is asked to.
+#if defined(__GNUC__) && !defined(__clang__) && !defined(SKERRY_SCHEDULED)
+#define SKERRY_SCHEDULED
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include <algorithm>
 #include <utility>
 
