@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/parse_double.h"
 #include "text/tokenizer/utf8.h"
 
 namespace skerry {
@@ -125,7 +126,7 @@ std::string_view Json::kind_name() const {
 
 double Json::number() const {
   double value = 0;
-  if (is_number()) std::from_chars(text_.data(), text_.data() + text_.size(), value);
+  if (is_number()) parse_double(text_.data(), text_.data() + text_.size(), value);
   return value;
 }
 

@@ -152,7 +152,7 @@ class CpuDevice : public Device {
     const HostTensor source = read_source(variable);
     const size_t row_bytes = byte_size(band.type, band.columns);
     const int64_t task_bands =
-        divide_up(std::min(kTaskBytes, bands * band.bytes() / (2 * context_->pool.size()) + 1), band.bytes());
+        divide_up(std::min<size_t>(kTaskBytes, bands * band.bytes() / (2 * context_->pool.size()) + 1), band.bytes());
     const auto start_of = [&](int64_t i) {
       return (i / matrix_bands * rows + i % matrix_bands * band.rows) * row_bytes;
     };

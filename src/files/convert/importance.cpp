@@ -147,7 +147,7 @@ std::vector<float> Importance::of_columns(const FileTensor& matrix) {
     }
     int64_t layer = 0;
     std::from_chars(matrix.name.data() + 4, matrix.name.data() + matrix.name.size(), layer);
-    while (followed_layers_ <= std::min(layer, std::ssize(model_.tensors))) {
+    while (followed_layers_ <= std::min<int64_t>(layer, std::ssize(model_.tensors))) {
       follow_layer("blk." + std::to_string(followed_layers_++) + ".");
     }
     inputs = std::move(inputs_[matrix.name]);

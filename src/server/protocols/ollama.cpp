@@ -2,7 +2,8 @@
 #include "server/protocols/ollama.h"
 
 #include <algorithm>
-#include <charconv>
+
+#include "base/parse_double.h"
 
 namespace skerry::server {
 namespace {
@@ -17,7 +18,7 @@ std::optional<double> read_duration(Fields& body, std::string_view key) {
   double seconds = 0;
   for (std::string_view rest = given.text(); !rest.empty();) {
     double amount = 0;
-    const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), amount);
+    const auto [end, error] = parse_double(rest.data(), rest.data() + rest.size(), amount);
     if (error != std::errc()) body.refuse(key, "expected seconds, or a duration such as 5m");
     if (amount < 0) return -1;
     rest.remove_prefix(end - rest.data());

@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <string>
+
+#include "base/parse_double.h"
 
 namespace skerry::grammar {
 namespace {
@@ -38,7 +39,7 @@ class Numbers {
   Fixed innermost(const NumberRange::Bound& bound, int inwards) const {
     const std::string text = fmt::format("{:.{}f}", std::clamp(bound.value, -1e19, 1e19), decimals_);
     double rounded = 0;
-    std::from_chars(text.data(), text.data() + text.size(), rounded);
+    parse_double(text.data(), text.data() + text.size(), rounded);
     const double margin = (rounded - bound.value) * inwards;
     return to_fixed(text) + (margin < 0 || (margin == 0 && bound.exclusive) ? inwards : 0);
   }

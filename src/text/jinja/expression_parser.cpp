@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/parse_double.h"
 
 namespace skerry::jinja {
 namespace {
@@ -170,7 +171,7 @@ Expression ExpressionParser::number() {
   const char* end = digits.data() + digits.size();
   int64_t whole = 0;
   double fraction = 0;
-  const auto [stop, error] = real ? std::from_chars(digits.data(), end, fraction)
+  const auto [stop, error] = real ? parse_double(digits.data(), end, fraction)
                                   : std::from_chars(digits.data() + (base == 10 ? 0 : 2), end, whole, base);
   require(error == std::errc() && stop == end, "the number {:.40} is malformed or too large", digits);
   return node(Type::literal, real ? Value(fraction) : Value(whole));

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/parse_double.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
@@ -26,8 +27,14 @@ std::optional<T> parse_number(std::string_view text, Base... base) {
   if (digits.starts_with('+')) digits.erase(0, 1);
   if (((base == 16 && digits.starts_with("0x")) || ...)) digits.erase(0, 2);
   T number{};
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number, base...);
-  if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
+  const char* end = digits.data() + digits.size();
+  std::from_chars_result parsed{};
+  if constexpr (std::is_integral_v<T>) {
+    parsed = std::from_chars(digits.data(), end, number, base...);
+  } else {
+    parsed = parse_double(digits.data(), end, number);
+  }
+  if (parsed.ec != std::errc() || parsed.ptr != end) return std::nullopt;
   return number;
 }
 
