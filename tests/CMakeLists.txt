@@ -45,6 +45,10 @@ endfunction()
 
 skerry_driver(chat render_template text)
 skerry_driver(engine encode_audio engine)
+if(LINUX)
+  target_sources(encode_audio PRIVATE metal/simulator/registration.cpp)
+  target_link_libraries(encode_audio PRIVATE skerry_metal_simulator)
+endif()
 skerry_driver(ops run_op backends plan)
 
 # Each folder's test_*.py files make one test, FOLDER_oracle.
