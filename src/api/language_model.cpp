@@ -180,14 +180,14 @@ Generation LanguageModel::generate(Prompt prompt, const GenerateOptions& options
 std::vector<std::vector<float>> LanguageModel::embed(std::span<const std::string> texts,
                                                      const EmbeddingOptions& options, const Progress& progress) const {
   const Engine& engine = *state_->engine;
-  return state_->run_each<std::vector<float>>(texts.size(), progress, [&](size_t i, auto on_result) {
+  return state_->run_each<std::vector<float>>(texts.size(), progress, [&](size_t i, const auto& on_result) {
     return embedding_request(engine, embedding_tokens(engine, texts[i], options.truncate), options, on_result);
   });
 }
 
 std::vector<float> LanguageModel::rerank(std::string_view query, std::span<const std::string> documents, bool truncate,
                                          const Progress& progress) const {
-  return state_->run_each<float>(documents.size(), progress, [&](size_t i, auto on_result) {
+  return state_->run_each<float>(documents.size(), progress, [&](size_t i, const auto& on_result) {
     return ranking_request(*state_->engine, query, documents[i], truncate, on_result);
   });
 }
