@@ -3,6 +3,18 @@
 #include <algorithm>
 
 namespace skerry {
+namespace {
+
+// A norm of a strided view starts with a dense copy, which a step that takes the view does not need.
+Tensor before_copy(Draft& draft, const Tensor& x, bool (*step_takes)(const Tensor&)) {
+  const Node& copy = node_of(x);
+  if (copy.portable_op<MapOp, portable::Copy>() == nullptr || !is_whole(x) || !draft.can_absorb(x.node())) return x;
+  if (copy.inputs[0].shape() != x.shape() || !step_takes(copy.inputs[0])) return x;
+  draft.cover(x.node());
+  return copy.inputs[0];
+}
+
+}  // namespace
 
 FusedNorm absorb_norm(Draft& draft, Tensor& x, size_t reads, bool (*step_takes)(const Tensor&)) {
   const Node& product = node_of(x);
@@ -18,8 +30,9 @@ FusedNorm absorb_norm(Draft& draft, Tensor& x, size_t reads, bool (*step_takes)(
     if (op == nullptr || !is_whole(normed) || !draft.can_absorb(normed.node())) continue;
     if (!has_width(norm.shape) || !has_width(normed.shape())) continue;
     if (!has_width(weight.shape()) || weight.shape().elements() != width || !is_dense(weight)) continue;
-    const Tensor source = reshape(norm.inputs[0], x.shape());
+    Tensor source = reshape(norm.inputs[0], x.shape());
     if (!step_takes(source)) continue;
+    source = before_copy(draft, source, step_takes);
 
     draft.cover(x.node());
     draft.cover(normed.node());

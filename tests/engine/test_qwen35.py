@@ -156,9 +156,11 @@ def test_synthetic_file_against_llama_cpp(shape, synth, logits, peer_logits, tmp
     assert ours < 1.1 * theirs < 0.1
 
 
-def test_a_delta_net_layer_is_five_launches(skerry, synth, tmp_path):
+@pytest.mark.parametrize("tokens", [1, 64])
+def test_a_layer_is_five_launches_or_six_with_attention(tokens, skerry, synth, tmp_path):
     def launches(layers):
         model = write_synthetic(synth, tmp_path / f"{layers}.gguf", "qwen35-0.8b", layers)
-        return json.loads(skerry("plan", model, "--device", "cuda", "--json").stdout)["launches"]
+        return json.loads(skerry("plan", model, "--device", "cuda", "--tokens", tokens, "--json").stdout)["launches"]
 
-    assert launches(5) - launches(4) == 5
+    assert launches(6) - launches(5) == 5
+    assert launches(9) - launches(5) == 3 * 5 + 6
