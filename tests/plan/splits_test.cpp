@@ -88,7 +88,7 @@ TEST_F(Splits, LightWorkFollowsToSaveSplits) {
   graph.output(silu(rms_norm(silu(project(floats({1, 4}), 4)), 1e-5f)));
   const SplitPlan plan(graph, devices);
   EXPECT_THAT(sites(plan), ElementsAre(0, 1));
-  EXPECT_THAT(plan.describe(), HasSubstr("rms_norm runs on second"));
+  EXPECT_THAT(plan.describe(), HasSubstr("these go too: rms_norm"));
 }
 
 TEST_F(Splits, OpsRunWhereTheirVariablesLiveAndOnlyTheResidualCrosses) {
