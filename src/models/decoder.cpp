@@ -1,7 +1,7 @@
 #include "models/decoder.h"
 
 #include "models/experts.h"
-#include "models/rotary.h"
+#include "models/layer_stack.h"
 #include "models/self_attention.h"
 
 namespace skerry {
@@ -37,35 +37,16 @@ class Layer {
   std::optional<Experts> experts_;
 };
 
-class Decoder : public Model {
- public:
-  Decoder(ModelReader& reader, const Dimensions& size, const DecoderOptions& options)
-      : vocabulary_(reader, size.width),
-        rotary_(reader, size.head_size, {.exact_yarn = options.exact_yarn}),
-        norm_(reader, "output_norm", size.width) {
-    const Windows windows(reader, options.window_period);
-    for (int64_t i = 0; i < size.layers; ++i)
-      layers_.emplace_back(reader, layer_prefix(i), size, options, windows.of(i));
-  }
-
-  Prediction predict(const Batch& batch) const override {
-    const Tensor angles = rotary_.table(batch);
-    Tensor x = vocabulary_.embed(batch);
-    for (const Layer& layer : layers_) x = layer(batch, x, angles, &layer == &layers_.back());
-    return vocabulary_.predict(batch, norm_(batch, x));
-  }
-
- private:
-  Vocabulary vocabulary_;
-  Rotary rotary_;
-  std::vector<Layer> layers_;
-  RmsNorm norm_;
-};
-
 }  // namespace
 
 std::unique_ptr<Model> read_decoder(ModelReader& reader, const DecoderOptions& options) {
-  return std::make_unique<Decoder>(reader, Dimensions(reader), options);
+  const Dimensions size(reader);
+  auto model = std::make_unique<LayerStack<Layer>>(reader, size.width,
+                                                   Rotary(reader, size.head_size, {.exact_yarn = options.exact_yarn}));
+  const Windows windows(reader, options.window_period);
+  for (int64_t i = 0; i < size.layers; ++i)
+    model->layers.emplace_back(reader, layer_prefix(i), size, options, windows.of(i));
+  return model;
 }
 
 }  // namespace skerry

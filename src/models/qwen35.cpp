@@ -1,7 +1,7 @@
 // Qwen3.5 to 3.8. Text has the same position in each of the rotation's sections, which makes it the plain one.
 #include "models/architectures.h"
 #include "models/hybrid.h"
-#include "models/rotary.h"
+#include "models/layer_stack.h"
 
 namespace skerry {
 namespace {
@@ -34,33 +34,14 @@ class Layer {
   std::optional<GatedMlp> mlp_;
 };
 
-class Qwen35 : public Model {
- public:
-  Qwen35(ModelReader& reader, int64_t width)
-      : vocabulary_(reader, width), rotary_(reader, hybrid_head_size(reader)), norm_(reader, "output_norm", width) {
-    for (const bool recurrent : read_recurrent_layers(reader)) {
-      layers_.emplace_back(reader, std::ssize(layers_), width, recurrent);
-    }
-  }
-
-  Prediction predict(const Batch& batch) const override {
-    const Tensor angles = rotary_.table(batch);
-    Tensor x = vocabulary_.embed(batch);
-    for (const Layer& layer : layers_) x = layer(batch, x, angles, &layer == &layers_.back());
-    return vocabulary_.predict(batch, norm_(batch, x));
-  }
-
- private:
-  Vocabulary vocabulary_;
-  Rotary rotary_;
-  std::vector<Layer> layers_;
-  RmsNorm norm_;
-};
-
 }  // namespace
 
 std::unique_ptr<Model> read_qwen35(ModelReader& reader) {
-  return std::make_unique<Qwen35>(reader, reader.size("embedding_length"));
+  const int64_t width = reader.size("embedding_length");
+  auto model = std::make_unique<LayerStack<Layer>>(reader, width, Rotary(reader, hybrid_head_size(reader)));
+  for (const bool recurrent : read_recurrent_layers(reader))
+    model->layers.emplace_back(reader, std::ssize(model->layers), width, recurrent);
+  return model;
 }
 
 std::unique_ptr<Model> read_qwen35moe(ModelReader& reader) { return read_qwen35(reader); }
