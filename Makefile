@@ -37,6 +37,8 @@ test: build
 	ctest --test-dir build --output-on-failure -j2
 
 test-full: test
+	cmake --preset threads
+	cmake --build build-threads --target skerry
 	SKERRY_BUILD=build .env/oracles/bin/python -m pytest -m slow
 	cmake --preset sanitize
 	cmake --build build-sanitize

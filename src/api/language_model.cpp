@@ -153,21 +153,21 @@ Stream LanguageModel::stream(Prompt prompt, const GenerateOptions& options) cons
   stream.handle_ = std::make_shared<Stream::Handle>();
   stream.handle_->model = state_;
   const std::shared_ptr<Pending> request = stream.handle_->request;
-  const auto on_finish = [request](const Completion& completion) {
+  Request asked;
+  asked.prompt = std::move(prompt.tokens);
+  asked.max_tokens = options.max_tokens;
+  asked.sampling = options.sampling;
+  asked.stop = options.stop;
+  asked.starts_text = prompt.starts_text;
+  if (!options.json_schema.empty() || !options.grammar.empty()) {
+    asked.grammar = state_->engine->grammars().get(options.json_schema, options.grammar);
+  }
+  asked.on_text = [request](std::string_view text) { request->generation.text += text; };
+  asked.on_finish = [request](const Completion& completion) {
     static_cast<Completion&>(request->generation) = completion;
     request->finished = true;
   };
-  const bool constrained = !options.json_schema.empty() || !options.grammar.empty();
-  auto grammar = constrained ? state_->engine->grammars().get(options.json_schema, options.grammar) : nullptr;
   const std::lock_guard lock(state_->turn);
-  Request asked{.prompt = std::move(prompt.tokens),
-                .max_tokens = options.max_tokens,
-                .sampling = options.sampling,
-                .stop = options.stop,
-                .starts_text = prompt.starts_text,
-                .grammar = std::move(grammar),
-                .on_text = [request](std::string_view text) { request->generation.text += text; },
-                .on_finish = on_finish};
   request->id = state_->engine->add(std::move(asked));
   state_->pending.push_back(request);
   return stream;

@@ -4,8 +4,10 @@
 #include <sstream>
 
 #include "base/log.h"
+#include "cli/audio_options.h"
 #include "cli/model_options.h"
 #include "cli/text_file.h"
+#include "files/encoders.h"
 #include "files/hub.h"
 #include "server/server.h"
 
@@ -52,6 +54,7 @@ class Serve : public Command {
                 "GGUF files, folders of safetensors, or names on the hub or in Ollama. Several load on demand");
     options.add("-m,--model,--hf,--hf-repo", flagged_sources_, "The same as MODEL").value_name("MODEL");
     options.add("-a,--alias", aliases_, "What clients call each model, in order [its file's name]").value_name("NAME");
+    projector_.declare(options);
     device_.declare(options);
     options
         .add("-c,--ctx-size", context_,
@@ -130,6 +133,10 @@ class Serve : public Command {
     sources_.insert(sources_.end(), flagged_sources_.begin(), flagged_sources_.end());
     usage(!sources_.empty(), "MODEL is required");
     usage(aliases_.size() <= sources_.size(), "--alias is given more often than there are models");
+    usage(!projector_.name || sources_.size() == 1, "--mmproj goes with a single model");
+    server_.models.add_encoders = [this](ModelFile& file) {
+      if (!has_audio_encoder(file)) add_audio_encoder(projector_.open(file), file);
+    };
     std::set<std::string> names;
     for (size_t i = 0; i < sources_.size(); ++i) {
       const std::string &source = sources_[i], name = i < aliases_.size() ? aliases_[i] : name_of(source);
@@ -193,6 +200,7 @@ class Serve : public Command {
 
   server::ServerOptions server_;
   DeviceChoice device_;
+  ProjectorChoice projector_;
   std::vector<std::string> sources_, flagged_sources_, aliases_, keys_;
   std::optional<std::string> key_file_, template_file_, pooling_, unused_[5];
   std::string gpu_layers_ = "all", variables_ = "{}", reasoning_ = "auto";

@@ -16,7 +16,17 @@ int32_t token_of(const Engine& engine, const char* spelling) {
   return *token;
 }
 
+void add_longest_piece(Graph& graph, const AudioModel& model) {
+  graph.output(model.encode(graph.input(Type::F32, {model.spec().longest})).rows);
+}
+
 }  // namespace
+
+Footprint audio_footprint(const ModelFile& file, const Fusions& fusions) {
+  Graph graph;
+  add_longest_piece(graph, *read_audio_model(file));
+  return footprint(plan_graph(graph, fusions).schedule);
+}
 
 AudioEncoder::AudioEncoder(const Engine& engine, const ModelFile& file)
     : model_(read_audio_model(file)),
@@ -27,6 +37,12 @@ AudioEncoder::AudioEncoder(const Engine& engine, const ModelFile& file)
   require(model_->spec().width == engine.spec().width,
           "{}: the encoder is for a model of width {}, but this one's is {}", file.path.string(), model_->spec().width,
           engine.spec().width);
+}
+
+void AudioEncoder::load() const {
+  Graph graph;
+  add_longest_piece(graph, *model_);
+  const Plan plan(graph, *device_);
 }
 
 AudioEncoder::Rows AudioEncoder::encode(std::span<const float> samples) const {

@@ -6,6 +6,7 @@
 
 #include "engine/engine.h"
 #include "models/audio_model.h"
+#include "plan/describe.h"
 
 namespace skerry {
 
@@ -18,6 +19,9 @@ class AudioEncoder {
   AudioEncoder(const Engine& engine, const ModelFile& file);
 
   int rate() const { return model_->spec().rate; }  // for decode_audio()
+
+  // Loads the weights now, and the working memory of the longest piece.
+  void load() const;
 
   // One channel at that rate. A sound that is longer than the encoder was trained for goes through it in pieces.
   Rows encode(std::span<const float> samples) const;
@@ -33,5 +37,8 @@ class AudioEncoder {
   std::shared_ptr<Device> device_;
   int32_t opener_, placeholder_, closer_;
 };
+
+// What an encoder takes on a device, found without one.
+Footprint audio_footprint(const ModelFile& file, const Fusions& fusions);
 
 }  // namespace skerry

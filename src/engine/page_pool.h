@@ -31,6 +31,9 @@ class PagePool {
 
   void release(PageList& list);
 
+  // How many of these tokens are in the tree. It changes nothing but last_known().
+  int known(std::span<const int32_t> tokens) { return longest_prefix(tokens), known_; }
+
   // How many of the tokens that the last acquire() could reuse were in the tree, with a snapshot or without.
   int last_known() const { return known_; }
 

@@ -114,16 +114,51 @@ void Scheduler::add_chunk(Sequence& sequence) {
   logit_rows_left_ -= logit_rows;
 }
 
+void Scheduler::add_prompts(int longest) {
+  for (const auto& sequence : running_) {
+    const int left = sequence->length() - sequence->computed;
+    if (left > 1 && left <= longest && std::ranges::count(batch_, sequence.get(), &Chunk::sequence) == 0)
+      add_chunk(*sequence);
+  }
+}
+
+// Starts, out of their turn, requests that have at most so many tokens to compute.
+void Scheduler::admit_ahead(int longest) {
+  constexpr size_t kMostLooks = 64;
+  for (size_t look = 0, place = 0; look < kMostLooks && place < waiting_.size() && tokens_left_ > 0; ++look) {
+    const Sequence& sequence = *waiting_[place];
+    if (sequence.length() - pool_.known(sequence.tokens) <= longest) {
+      std::rotate(waiting_.begin(), waiting_.begin() + place, waiting_.begin() + place + 1);
+      if (admit_next()) {
+        add_chunk(*running_.back());
+        continue;
+      }
+      std::rotate(waiting_.begin(), waiting_.begin() + 1, waiting_.begin() + place + 1);
+    }
+    ++place;
+  }
+}
+
 std::span<const Chunk> Scheduler::next_batch() {
   make_room();
   batch_.clear();
   tokens_left_ = options_.batch_tokens;
   logit_rows_left_ = kMaxLogitRows;
-  for (const bool decoding : {true, false}) {
-    for (const auto& sequence : running_) {
-      if ((sequence->length() - sequence->computed == 1) == decoding) add_chunk(*sequence);
-    }
+  int longest = 0;
+  for (const auto& sequence : running_) {
+    const int left = sequence->length() - sequence->computed;
+    if (left == 1) add_chunk(*sequence);
+    longest = std::max(longest, left);
   }
+  if (longest > options_.batch_tokens) {
+    // Its equals still wait, and so can share its prefix.
+    const int kept = divide_up(tokens_left_, 2);
+    tokens_left_ -= kept;
+    add_prompts(longest / 4);
+    admit_ahead(longest / 4);
+    tokens_left_ += kept;
+  }
+  add_prompts(longest);
   while (tokens_left_ > 0 && admit_next()) add_chunk(*running_.back());
   return batch_;
 }

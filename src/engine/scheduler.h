@@ -24,7 +24,8 @@ class Scheduler {
   Sequence* find(RequestId id);
   bool empty() const { return running_.empty() && waiting_.empty(); }
 
-  // Decoding sequences come first, and prompts fill the rest. Valid until the next call.
+  // Decoding sequences come first, and prompts fill the rest in order. One that takes several steps leaves half of each
+  // to those that are far shorter. Valid until the next call.
   std::span<const Chunk> next_batch();
 
   // Notes that the chunk has run.
@@ -43,6 +44,8 @@ class Scheduler {
   bool admit_next();
   int step_limit(const Sequence& sequence) const;
   void add_chunk(Sequence& sequence);
+  void add_prompts(int longest);
+  void admit_ahead(int longest);
 
   EngineOptions options_;
   CacheLayout layout_;

@@ -109,6 +109,11 @@ class Generation {
     reasoning_ = prompt.reasoning;
 
     Request& request = task_.request;
+    if (!task_.sounds.empty()) {
+      request.prompt = std::move(all);
+      submission_.runner().ears().insert(submission_.hear(task_.sounds), request);
+      all = request.prompt;
+    }
     request.starts_text = !prompt.continues;
     request.shown = format_.shown_tokens(tokenizer_);
     if (format_.syntax == CallSyntax::gemma) request.stop.emplace_back(markers::kGemmaResponse);

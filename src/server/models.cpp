@@ -138,7 +138,8 @@ std::shared_ptr<const ModelFile> Models::open(Entry& entry) {
   const Progress stoppable = [&](std::string_view, int64_t, int64_t) {
     require(!interrupted_, "the server is stopping");
   };
-  const auto file = std::make_shared<const ModelFile>(open_model_file(resolve_model(entry.status.source, stoppable)));
+  const auto file = std::make_shared<ModelFile>(open_model_file(resolve_model(entry.status.source, stoppable)));
+  if (options_.add_encoders) options_.add_encoders(*file);
   const Lock lock(mutex_);
   return entry.status.file = file;
 }

@@ -36,8 +36,9 @@ class Models {
   struct Options {
     std::vector<ModelSource> sources;
     RunnerOptions runner;
-    int max_loaded = 0;  // 0 for as many as fit
-    bool lazy = false;   // even a single model waits to be asked for
+    std::function<void(ModelFile& file)> add_encoders;  // from a projector file
+    int max_loaded = 0;                                 // 0 for as many as fit
+    bool lazy = false;                                  // even a single model waits to be asked for
   };
 
   Models(Options options, Metrics& metrics);

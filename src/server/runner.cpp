@@ -6,6 +6,7 @@
 #include "backends/devices.h"
 #include "base/error.h"
 #include "engine/fit.h"
+#include "files/encoders.h"
 #include "text/grammar/grammar.h"
 
 namespace skerry::server {
@@ -38,19 +39,30 @@ Runner::Runner(const ModelFile& file, const RunnerOptions& options) : chat_templ
           layers);
 
   std::shared_ptr<Device> device = open_device(on_gpu == 0 ? "cpu" : options.device, {.threads = options.threads});
-  const DeviceInfo info = device->info();
-  DeviceInfo unlimited = info;
+  const Fusions fusions = device->fusions();
+  DeviceInfo info = device->info(), unlimited = info;
   unlimited.total_bytes = 0;
-  const Fit whole = fit_model(*model, unlimited, device->fusions(), options.engine);
-  wanted_bytes_ = whole.bytes() + kSpareBytes / 2;
-  engine_ =
-      std::make_unique<Engine>(file, std::move(device), with_ample_cache(options.engine, whole, info), LoadStep::fit);
+  const Fit whole = fit_model(*model, unlimited, fusions, options.engine);
+  EngineOptions sizes = options.engine;
+  if (has_audio_encoder(file)) {
+    hearing_ = audio_footprint(file, fusions);
+    info.free_bytes -= std::min(info.free_bytes, hearing_.total());
+    const int context = fit_model(*model, info, fusions, sizes).options.context;
+    if (context < whole.options.context) sizes.context = context;
+  }
+  wanted_bytes_ = whole.bytes() + hearing_.total() + kSpareBytes / 2;
+  engine_ = std::make_unique<Engine>(file, std::move(device), with_ample_cache(sizes, whole, info), LoadStep::fit);
   const Fit& fit = engine_->fit();
-  plan_ = {info.name, fit.weight_bytes, fit.cache_bytes, fit.working_bytes, fit.options, layers};
+  // Programs share their working memory.
+  const size_t working = std::max(fit.working_bytes, hearing_.scratch);
+  plan_ = {info.name, fit.weight_bytes + hearing_.weights, fit.cache_bytes, working, fit.options, layers};
 }
 
 void Runner::load(LoadStep until, const Progress& progress, Metrics& metrics) {
-  if (until < LoadStep::commit) return engine_->load(until);
+  if (until == LoadStep::fit) return;
+  engine_->load(LoadStep::alloc);
+  for_hearing_.hold(*engine_->shared_device(), plan_.bytes() - engine_->fit().bytes());
+  if (until == LoadStep::alloc) return;
   std::future<void> text_side = std::async(std::launch::async, [&] {
     engine_->grammars().trie();
     try {
@@ -62,7 +74,14 @@ void Runner::load(LoadStep until, const Progress& progress, Metrics& metrics) {
   });
   engine_->load(until, progress);
   text_side.get();
+  for_hearing_ = {};
+  if (has_audio_encoder(engine_->file())) ears_.emplace(*engine_, engine_->file()).load();
   worker_.emplace(*engine_, metrics);
+}
+
+const AudioEncoder& Runner::ears() const {
+  require(ears_.has_value(), "input_audio: the model has no audio encoder; --mmproj names one that is in another file");
+  return *ears_;
 }
 
 const Prompter& Runner::prompter() const {

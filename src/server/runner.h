@@ -1,6 +1,8 @@
 // One model on its device.
 #pragma once
 
+#include "engine/audio_encoder.h"
+#include "engine/reservation.h"
 #include "server/worker.h"
 #include "text/conversation.h"
 
@@ -40,12 +42,16 @@ class Runner {
   Worker& worker() { return *worker_; }
   bool can_chat() const { return prompter_.has_value(); }
   const Prompter& prompter() const;  // an Error if it cannot
+  const AudioEncoder& ears() const;  // an Error for a model that has none
 
  private:
   std::optional<std::string> chat_template_;
   size_t wanted_bytes_ = 0;
   MemoryPlan plan_;
   std::unique_ptr<Engine> engine_;
+  Footprint hearing_;
+  Reservation for_hearing_;
+  std::optional<AudioEncoder> ears_;
   std::optional<Prompter> prompter_;
   std::string no_prompter_;
   std::optional<Worker> worker_;

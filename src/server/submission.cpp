@@ -2,10 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <future>
+
+#include "files/audio.h"
+
 namespace skerry::server {
 namespace {
 
 constexpr std::chrono::milliseconds kLookInterval(25);  // at whether the client is still there
+constexpr int kMaxSoundSeconds = 600;
 
 }  // namespace
 
@@ -14,6 +19,30 @@ Submission::Submission(const Call& call, Models::Lease runner)
 
 Submission::~Submission() {
   for (const auto& [index, ticket] : tickets_) runner_->worker().cancel(ticket);
+}
+
+void Submission::require_client() const {
+  if (gone_()) throw HttpError(499, "the client has gone");
+  if (models_.interrupted()) throw HttpError(503, "the server is stopping");
+}
+
+std::vector<AudioEncoder::Rows> Submission::hear(std::span<const std::string> files) {
+  const AudioEncoder& ears = runner_->ears();
+  std::vector<AudioEncoder::Rows> clips;
+  int64_t total = 0;
+  for (const std::string& file : files) {
+    std::vector<float> samples = decode_audio(std::as_bytes(std::span(file)), ears.rate(), kMaxSoundSeconds);
+    require((total += std::ssize(samples)) <= int64_t{kMaxSoundSeconds} * ears.rate(),
+            "the sounds are past the limit of {} seconds in all", kMaxSoundSeconds);
+    const auto errand = std::make_shared<std::packaged_task<AudioEncoder::Rows()>>(
+        [&ears, samples = std::move(samples)] { return ears.encode(samples); });
+    std::future<AudioEncoder::Rows> rows = errand->get_future();
+    runner_->worker().run_errand([errand] { (*errand)(); });
+    do require_client();
+    while (rows.wait_for(kLookInterval) != std::future_status::ready);
+    clips.push_back(rows.get());
+  }
+  return clips;
 }
 
 void Submission::check(const Request& request) const {
@@ -37,8 +66,7 @@ void Submission::cancel(int index) {
 
 std::vector<Update> Submission::updates() {
   if (const Clock::time_point now = Clock::now(); now >= next_look_) {
-    if (gone_()) throw HttpError(499, "the client has gone");
-    if (models_.interrupted()) throw HttpError(503, "the server is stopping");
+    require_client();
     next_look_ = now + kLookInterval;
   }
   std::vector<Update> updates = mailbox_->take(kLookInterval);

@@ -13,6 +13,9 @@ class Submission {
 
   const Runner& runner() const { return *runner_; }
 
+  // Encodes the contents of audio files.
+  std::vector<AudioEncoder::Rows> hear(std::span<const std::string> files);
+
   // Throws now what the engine would have against the request.
   void check(const Request& request) const;
 
@@ -24,6 +27,8 @@ class Submission {
   std::vector<Update> updates();
 
  private:
+  void require_client() const;
+
   std::shared_ptr<void> admission_;
   const Models& models_;
   Models::Lease runner_;

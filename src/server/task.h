@@ -15,8 +15,9 @@ struct Task {
   Conversation conversation;
   // In place of a conversation. Each is a text, in which control tokens are read, or an array of texts and tokens.
   std::vector<Json> prompts;
-  Json context = Json::array();  // the tokens of earlier turns, which go before the conversation
-  Request request;               // the options of every answer
+  std::vector<std::string> sounds;  // the contents of the conversation's audio files, in order
+  Json context = Json::array();     // the tokens of earlier turns, which go before the conversation
+  Request request;                  // the options of every answer
   AnswerDemands demands;
   int choices = 1;  // for each prompt
   bool logprobs = false, stream = false;

@@ -45,6 +45,11 @@ Worker::Ticket Worker::submit(Request request, bool logprobs, std::shared_ptr<Ma
 void Worker::cancel(Ticket ticket) {
   const std::lock_guard lock(mutex_);
   cancelled_.push_back(ticket);
+}
+
+void Worker::run_errand(std::function<void()> errand) {
+  const std::lock_guard lock(mutex_);
+  errands_.push_back(std::move(errand));
   has_orders_.notify_one();
 }
 
@@ -60,17 +65,21 @@ std::string Worker::failure() const {
 
 void Worker::run() {
   for (std::unique_lock lock(mutex_);;) {
-    has_orders_.wait(lock, [&] { return !jobs_.empty() || !submitted_.empty() || !cancelled_.empty() || closing_; });
+    has_orders_.wait(lock, [&] { return !jobs_.empty() || !submitted_.empty() || !errands_.empty() || closing_; });
     if (closing_ && jobs_.empty() && submitted_.empty()) return;
     std::vector<Job> submitted = std::exchange(submitted_, {});
     const std::vector<Ticket> cancelled = std::exchange(cancelled_, {});
+    const std::vector<std::function<void()>> errands = std::exchange(errands_, {});
     lock.unlock();
 
+    step_began_ = Clock::now().time_since_epoch().count();
+    for (const auto& errand : errands) errand();
     for (Job& job : submitted) start(std::move(job));
     for (const Ticket ticket : cancelled) {
       if (const auto job = jobs_.find(ticket); job != jobs_.end()) engine_.cancel(job->second.id);
     }
     if (!jobs_.empty()) step();
+    step_began_ = 0;
 
     lock.lock();
     if (written_.empty()) continue;
@@ -104,7 +113,6 @@ void Worker::start(Job submitted) {
 
 // A step that fails takes every request with it, and the next request finds out whether the device has recovered.
 void Worker::step() {
-  step_began_ = Clock::now().time_since_epoch().count();
   try {
     error_.clear();
     engine_.step();
@@ -114,7 +122,6 @@ void Worker::step() {
     for (const auto& [ticket, job] : jobs_) engine_.cancel(job.id);
     engine_.step();  // which only reports them
   }
-  step_began_ = 0;
   ++metrics_.steps;
 }
 

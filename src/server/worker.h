@@ -52,6 +52,9 @@ class Worker {
   Ticket submit(Request request, bool logprobs, std::shared_ptr<Mailbox> mailbox, int index);
   void cancel(Ticket ticket);
 
+  // Other work for the device, which runs between two steps. It must not throw.
+  void run_errand(std::function<void()> errand);
+
   // For how long the current step has run.
   Clock::duration step_time() const;
   // Why the latest step failed, if it did.
@@ -90,6 +93,7 @@ class Worker {
   Ticket last_ticket_ = 0;
   std::vector<Job> submitted_;
   std::vector<Ticket> cancelled_;
+  std::vector<std::function<void()>> errands_;
   Letters letters_;
   std::string failure_;
   bool closing_ = false;

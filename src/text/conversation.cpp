@@ -35,8 +35,24 @@ std::string id_for(const AnswerFormat& format, const std::string& id) {
   return is_mistral ? fmt::format("{:09x}", std::hash<std::string>()(id) & 0xFFFFFFFFF) : id;
 }
 
+Json content_json(const Message& message) {
+  if (message.sounds.empty()) return message.content;
+  Json parts = Json::array();
+  size_t done = 0;
+  const auto add_text = [&](size_t end) {
+    if (end > done) parts.push({{"type", "text"}, {"text", message.content.substr(done, end - done)}});
+    done = end;
+  };
+  for (const size_t place : message.sounds) {
+    add_text(place);
+    parts.push({{"type", "audio"}});
+  }
+  add_text(message.content.size());
+  return parts;
+}
+
 Json message_json(const AnswerFormat& format, const Message& message) {
-  Json json = {{"role", message.role}, {"content", message.content}};
+  Json json = {{"role", message.role}, {"content", content_json(message)}};
   if (!message.name.empty()) json.add("name", message.name);
   if (message.role == "tool") json.add("tool_call_id", id_for(format, message.call_id));
   if (!message.reasoning.empty() && format.syntax != CallSyntax::harmony)
@@ -153,6 +169,8 @@ void Prompter::place_system_messages(std::vector<Message>& messages) const {
                          messages.back().calls.empty();
     if (repeats && (leading || moved || last_was_moved || !takes_repeated_roles_)) {
       add_paragraph(messages.back().content, message.content);
+      const size_t shift = messages.back().content.size() - message.content.size();
+      for (const size_t place : message.sounds) messages.back().sounds.push_back(shift + place);
       messages.back().calls = std::move(message.calls);
     } else {
       messages.push_back(std::move(message));

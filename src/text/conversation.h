@@ -9,8 +9,9 @@ struct Message {
   std::string role;  // system, developer, user, assistant, tool, or one that the template knows
   std::string content, reasoning;
   std::vector<ToolCall> calls;
-  std::string name;     // of the speaker, or of the tool that answers
-  std::string call_id;  // that a tool answers
+  std::string name;            // of the speaker, or of the tool that answers
+  std::string call_id;         // that a tool answers
+  std::vector<size_t> sounds;  // where each lies in the content
 };
 
 struct Conversation {

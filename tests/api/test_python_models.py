@@ -31,6 +31,11 @@ def test_the_cache_may_be_quantised(smollm, device, oracle):
         skerry.Model(smollm, device=device, cache_type_v="bf16")
 
 
+def test_an_answer_obeys_a_schema_or_a_grammar(model):
+    assert model.generate("Hi", json_schema={"enum": [1, "x"]}).text in ("1", '"x"')
+    assert model.generate("Hi", grammar='root ::= " yes" | "no"').text in (" yes", "no")
+
+
 def test_text_and_tokens_continue_as_in_transformers(model, oracle):
     expected = oracle["text"]
     stream = model.stream(expected["prompt"], max_tokens=16, **GREEDY)

@@ -196,5 +196,18 @@ TEST(Cancel, ACallbackThatThrowsLeavesOthersRight) {
   EXPECT_EQ(drawn, expected);
 }
 
+TEST(Batching, AShortPromptPassesALongOneAndAnEqualOneSharesIt) {
+  Engine engine = tiny_engine({.cache_tokens = 4096, .batch_tokens = 32});
+  std::vector<Request> requests(2, seeded_request(random_tokens(900, 1), 3));
+  requests.push_back(seeded_request(random_tokens(50, 2), 3));
+  const Tokens expected = alone(requests[2]);
+  std::string order;
+  for (const char name : {'0', '1', '2'}) requests[name - '0'].on_token = [&, name](int32_t) { order += name; };
+  const std::vector<Completion> done = run_together(engine, requests);
+  EXPECT_THAT(order, ::testing::StartsWith("2220"));
+  EXPECT_GT(done[1].reused_tokens, 800);
+  EXPECT_EQ(done[2].tokens, expected);
+}
+
 }  // namespace
 }  // namespace skerry::testing

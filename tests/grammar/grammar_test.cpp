@@ -144,14 +144,15 @@ TEST(Grammar, MasksAreTheTokensThatCanFollow) {
   const Token end = add_token(metadata, "</s>", TokenKind::control);
   const Tokenizer tokenizer(metadata);
   GrammarCache cache(tokenizer);
-  for (const std::string schema : {R"({})", R"({"type": "string", "maxLength": 40})", R"({"type": "integer"})",
-                                   R"({"type": "object", "additionalProperties": {"type": "string"}})"}) {
+  for (const std::string schema :
+       {R"({})", R"({"type": "string", "maxLength": 40})", R"({"type": "string", "minLength": 150, "maxLength": 300})",
+        R"({"type": "integer"})", R"({"type": "object", "additionalProperties": {"type": "string"}})"}) {
     const std::shared_ptr<Grammar> grammar = cache.get(schema, "");
     EXPECT_EQ(grammar, cache.get(schema, ""));
     Automaton oracle(rules_of(schema));
     Grammar::Position position;
     grammar::State state = Automaton::kDead;
-    for (int step = 0; step < 300; ++step) {
+    for (int step = 0; step < 400; ++step) {
       if (!position.allowed) position = grammar->start(), state = Automaton::kStart;
       oracle.renew_work();
       Tokens allowed;

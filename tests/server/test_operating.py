@@ -103,6 +103,16 @@ def test_a_queued_client_that_leaves_never_runs(serve, tiny):
     assert server.chat([{"role": "user", "content": "x" * 500}])["timings"]["cache_n"] < 10
 
 
+def test_a_long_prompt_stalls_nobody_and_stops_with_its_client(serve, tiny):
+    server = serve(tiny, "-b", 32, device="reference").ready()
+    long = server.send("/completion", {"prompt": "x" * 100_000})
+    until(lambda: server.metric("n_decode_total") > 2)
+    assert server.chat()["usage"]["completion_tokens"] > 0
+    long.close()
+    until(lambda: server.metric("cancelled_total") == 1)
+    assert server.metric("n_decode_total") < 100_000 / 32 / 2
+
+
 def test_more_requests_than_the_cache_holds_all_finish(serve, tiny):
     server = serve(tiny, "-c", 256, device="reference")
     requests = [{"prompt": f"{i} " * 20, "n_predict": 120, "ignore_eos": True, "seed": i} for i in range(12)]

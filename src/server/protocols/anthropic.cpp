@@ -8,7 +8,7 @@ namespace {
 void add_message(Fields& given, std::vector<Message>& messages) {
   Message message{given.required_string("role")};
   const size_t before = messages.size();
-  message.content = read_text(given, "content", [&](Fields& block, const std::string& type) {
+  message.content = read_text(given, "content", [&](Fields& block, const std::string& type, size_t) {
     if (type == "thinking") {
       message.reasoning += block.required_string("thinking");
     } else if (type == "tool_use") {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "files/encoders.h"
 #include "files/tokenizer_keys.h"
 #include "server/protocols/catalogue.h"
 #include "server/protocols/common.h"
@@ -169,6 +170,7 @@ std::vector<std::string> capabilities(const Call& call, const ModelStatus& model
   const std::string source = chat_template(call, model);
   if (!source.empty()) names.emplace_back("tools");
   if (!AnswerFormat::of_template(source).reasoning_open.empty()) names.emplace_back("thinking");
+  if (has_audio_encoder(*model.file)) names.emplace_back("audio");
   return names;
 }
 

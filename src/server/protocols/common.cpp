@@ -1,6 +1,7 @@
 #include "server/protocols/common.h"
 
 #include <fmt/format.h>
+#include <openssl/evp.h>
 
 #include <algorithm>
 #include <charconv>
@@ -34,6 +35,23 @@ void read_logit_bias(Fields& fields, SamplingOptions& sampling) {
     sampling.logit_bias[token] =
         bias.is_false() ? -INFINITY : static_cast<float>(std::clamp(bias.number(), -1e30, 1e29));
   }
+}
+
+std::string read_base64(Fields fields, std::string_view key) {
+  const std::string text = fields.required_string(key);
+  std::string bytes(text.size(), '\0');
+  auto* out = reinterpret_cast<uint8_t*>(bytes.data());
+  const std::unique_ptr<EVP_ENCODE_CTX, decltype(&EVP_ENCODE_CTX_free)> decoder(EVP_ENCODE_CTX_new(),
+                                                                                EVP_ENCODE_CTX_free);
+  EVP_DecodeInit(decoder.get());
+  int size = 0, more = 0;
+  if (EVP_DecodeUpdate(decoder.get(), out, &size, reinterpret_cast<const uint8_t*>(text.data()),
+                       static_cast<int>(text.size())) < 0 ||
+      EVP_DecodeFinal(decoder.get(), out + size, &more) < 0) {
+    fields.refuse(key, "expected base64");
+  }
+  bytes.resize(size + more);
+  return bytes;
 }
 
 double rate(int tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
@@ -126,17 +144,17 @@ void read_effort(Fields& fields, std::string_view key, Task& task) {
   task.conversation.variables.set("reasoning_effort", is_low ? "low" : effort == "medium" ? "medium" : "high");
 }
 
-std::string read_text(Fields& fields, std::string_view key,
-                      const std::function<bool(Fields& part, const std::string& type)>& other) {
+std::string read_text(Fields& fields, std::string_view key, const PartReader& other) {
   if (const Json& plain = fields.take(key); plain.is_string()) return plain.text();
-  std::string text;
+  std::string text, previous;
   for (Fields& part : fields.objects(key)) {
     const std::string type = part.required_string("type");
     if (type == "text" || type.ends_with("_text")) {
-      text.append(text.empty() ? "" : "\n").append(part.required_string("text"));
-    } else if (!other || !other(part, type)) {
+      text.append(text.empty() || previous == "input_audio" ? "" : "\n").append(part.required_string("text"));
+    } else if (!other || !other(part, type, text.size())) {
       part.unsupported("type");
     }
+    previous = type;
   }
   return text;
 }
@@ -159,10 +177,15 @@ Json read_arguments(Fields& fields, std::string_view key) {
 }
 
 // Clients send back all that they were given, so a message may have members that mean nothing here.
-std::vector<Message> read_messages(Fields& fields) {
-  std::vector<Message> messages;
+void read_messages(Fields& fields, Task& task) {
   for (Fields& given : fields.objects("messages")) {
-    Message& message = messages.emplace_back(Message{given.required_string("role"), read_text(given, "content")});
+    Message& message = task.conversation.messages.emplace_back(Message{given.required_string("role")});
+    message.content = read_text(given, "content", [&](Fields& part, const std::string& type, size_t place) {
+      if (type != "input_audio") return false;
+      message.sounds.push_back(place);
+      task.sounds.push_back(read_base64(part.object("input_audio"), "data"));  // the file itself says its format
+      return true;
+    });
     for (const char* key : {"reasoning", "thinking", "reasoning_content"}) assign(message.reasoning, given.string(key));
     for (const char* key : {"tool_name", "name"}) assign(message.name, given.string(key));
     assign(message.call_id, given.string("tool_call_id"));
@@ -174,7 +197,6 @@ std::vector<Message> read_messages(Fields& fields) {
           {function.required_string("name"), read_arguments(function, "arguments"), call.string("id").value_or("")});
     }
   }
-  return messages;
 }
 
 std::vector<Tool> read_tools(Fields& fields) {

@@ -20,15 +20,16 @@ std::vector<Json> read_prompts(Fields& fields, std::string_view key);
 void set_thinking(Task& task, bool thinks);
 void read_effort(Fields& fields, std::string_view key, Task& task);
 
+// Is also told how much text has come before the part.
+using PartReader = std::function<bool(Fields& part, const std::string& type, size_t place)>;
 // A string, or an array of parts that have a text. `other` may read a part of another type, or else it is refused.
-std::string read_text(Fields& fields, std::string_view key,
-                      const std::function<bool(Fields& part, const std::string& type)>& other = {});
+std::string read_text(Fields& fields, std::string_view key, const PartReader& other = {});
 Tool read_tool(Fields& fields, std::string_view schema_key = "parameters");
 // An object, or a string that holds one.
 Json read_arguments(Fields& fields, std::string_view key);
 
 // OpenAI's chat has these, and so do Ollama's and the responses.
-std::vector<Message> read_messages(Fields& fields);
+void read_messages(Fields& fields, Task& task);
 std::vector<Tool> read_tools(Fields& fields);
 void read_tool_choice(Fields& fields, Task& task);
 void read_format(Fields format, Task& task);

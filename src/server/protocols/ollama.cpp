@@ -123,7 +123,7 @@ HttpResponse answer(Call& call, Task task, OllamaWriter::Kind kind) {
 
 HttpResponse chat(Call& call) {
   Task task = read_task(call);
-  task.conversation.messages = read_messages(call.body);
+  read_messages(call.body, task);
   task.conversation.tools = read_tools(call.body);
   return answer(call, std::move(task), OllamaWriter::chat);
 }

@@ -170,7 +170,7 @@ Task read_chat(Call& call) {
   Fields& body = call.body;
   Task task = call.task();
   Conversation& conversation = task.conversation;
-  conversation.messages = read_messages(body);
+  read_messages(body, task);
   conversation.tools = read_tools(body);
   conversation.add_generation_prompt = body.boolean("add_generation_prompt").value_or(true);
   read_llama_options(body, task);

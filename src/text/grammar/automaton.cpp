@@ -64,8 +64,12 @@ size_t Automaton::Hash::operator()(const Numbers& numbers) const {
       {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int32_t)});
 }
 
-Automaton::Automaton(Rules rules)
-    : rules_(std::move(rules)), productive_(matching(rules_.expressions(), true)), frames_(1), visits_(1) {
+Automaton::Automaton(Rules rules, int horizon)
+    : rules_(std::move(rules)),
+      horizon_(horizon),
+      productive_(matching(rules_.expressions(), true)),
+      frames_(1),
+      visits_(1) {
   require(!has_left_recursion(rules_.expressions()), "the grammar has a rule that can begin with itself");
   require(productive_[rules_.root], "no text can satisfy the grammar or schema");
   for (const Expression& each : rules_.expressions()) bytes_ += sizeof each + each.parts.size() * sizeof(Id);
@@ -97,12 +101,26 @@ void Automaton::spend(size_t work, size_t bytes) {
 Automaton::Stack Automaton::push(Id expression, int32_t step, Stack below) {
   constexpr size_t kFrameBytes = 80;
   const auto [place, is_new] = stack_of_.try_emplace({expression, step, below}, static_cast<Stack>(frames_.size()));
+  const Stack stack = place->second;
   if (is_new) {
-    frames_.push_back({expression, step, below});
+    frames_.push_back({expression, step, below, stack});
     visits_.push_back(0);
+    const Expression& top = rules_.expressions()[expression];
+    int32_t rounded = step;
+    if (top.kind == Expression::repeat && top.least - step > horizon_) rounded = 0;
+    if (top.kind == Expression::repeat && step > top.least && top.most - step > horizon_) rounded = top.least;
+    const Stack alike_below = frames_[below].alike;
+    const Stack alike = rounded == step && alike_below == below ? stack : push(expression, rounded, alike_below);
+    frames_[stack].alike = alike;
   }
   spend(4, is_new ? kFrameBytes : 0);
-  return place->second;
+  return stack;
+}
+
+State Automaton::alike(State state) {
+  std::vector<Stack> stacks = *states_[state].stacks;
+  for (Stack& stack : stacks) stack = frames_[stack].alike;
+  return state_of(std::move(stacks));
 }
 
 State Automaton::add_move(State state, uint8_t byte) {
@@ -111,19 +129,21 @@ State Automaton::add_move(State state, uint8_t byte) {
   for (const Waiting& waiting : states_[state].waiting) {
     if (rules_.expressions()[waiting.byte].bytes[byte]) stacks.push_back(waiting.then);
   }
-  std::ranges::sort(stacks);
-  stacks.erase(std::unique(stacks.begin(), stacks.end()), stacks.end());
-  const State target = state_of(stacks);
+  const State target = state_of(std::move(stacks));
   return moves_[state * classes_ + class_of_[byte]] = target;
 }
 
-State Automaton::state_of(const std::vector<Stack>& stacks) {
+State Automaton::state_of(std::vector<Stack> stacks) {
+  std::ranges::sort(stacks);
+  stacks.erase(std::unique(stacks.begin(), stacks.end()), stacks.end());
   if (const auto known = state_of_.find(stacks); known != state_of_.end()) return known->second;
   Set set = expand(stacks);
   spend(classes_ / 4, 128 + (classes_ + stacks.size()) * sizeof(State) + set.waiting.size() * sizeof(Waiting));
   states_.push_back(std::move(set));
   moves_.resize(states_.size() * classes_, -1);
-  return state_of_[stacks] = static_cast<State>(states_.size() - 1);
+  const auto place = state_of_.emplace(std::move(stacks), static_cast<State>(states_.size() - 1)).first;
+  states_.back().stacks = &place->first;
+  return place->second;
 }
 
 // Opens each stack's top until it is a byte. The last part of a sequence takes its frame's place, so that a rule that
@@ -142,7 +162,7 @@ Automaton::Set Automaton::expand(std::vector<Stack> pending) {
       set.accepts = true;
       continue;
     }
-    const auto [id, step, below] = frames_[stack];
+    const auto [id, step, below, alike] = frames_[stack];
     const Expression& top = rules_.expressions()[id];
     if (top.kind == Expression::byte) {
       set.waiting.push_back({id, below});

@@ -19,7 +19,8 @@ class Automaton {
   static constexpr size_t kMaxBytes = size_t{256} << 20;
 
   // It is an Error if the rules match nothing, or if one can begin with itself.
-  explicit Automaton(Rules rules);
+  explicit Automaton(Rules rules, int horizon = 0);
+  Automaton(const Automaton&) = delete;
 
   // It is an Error to pass kMaxWork between calls of renew_work(), or kMaxBytes.
   State next(State state, uint8_t byte) {
@@ -27,6 +28,10 @@ class Automaton {
     return known >= 0 ? known : add_move(state, byte);
   }
   void renew_work() { work_ = 0; }
+
+  // A state that takes the same texts of up to `horizon` bytes. All counts that are further than that from a repeat's
+  // bounds give the same one, so a long string with a limit needs few masks.
+  State alike(State state);
 
   bool accepts(State state) const { return states_[state].accepts; }
   bool continues(State state) const { return !states_[state].waiting.empty(); }
@@ -40,6 +45,7 @@ class Automaton {
     Id expression;
     int32_t step;  // the parts of a sequence that are done, or the rounds of a repeat
     Stack below;
+    Stack alike = kBottom;
   };
   struct Waiting {
     Id byte;
@@ -48,6 +54,7 @@ class Automaton {
   struct Set {
     std::vector<Waiting> waiting;
     bool accepts = false;
+    const std::vector<Stack>* stacks = nullptr;  // its key in state_of_
   };
   struct Hash {
     template <class Numbers>
@@ -58,10 +65,11 @@ class Automaton {
   void spend(size_t work, size_t bytes);
   Stack push(Id expression, int32_t step, Stack below);
   State add_move(State state, uint8_t byte);
-  State state_of(const std::vector<Stack>& stacks);
+  State state_of(std::vector<Stack> stacks);
   Set expand(std::vector<Stack> pending);
 
   Rules rules_;
+  int horizon_;
   std::vector<bool> productive_;  // by expression: whether it matches any text
 
   std::array<uint8_t, 256> class_of_{};  // bytes that no rule tells apart share a class

@@ -15,7 +15,7 @@ constexpr size_t kMaxSourceBytes = size_t{4} << 20;
 }  // namespace
 
 Grammar::Grammar(grammar::Rules rules, std::shared_ptr<const grammar::TokenTrie> trie)
-    : trie_(std::move(trie)), automaton_(std::move(rules)) {
+    : trie_(std::move(trie)), automaton_(std::move(rules), trie_->longest()) {
   require(start().allowed != nullptr, "the grammar matches only the empty text");
 }
 
@@ -33,14 +33,15 @@ Grammar::Position Grammar::after(const Position& position, Token token) {
 
 Grammar::Position Grammar::at(grammar::State state) {
   if (!automaton_.continues(state)) return {state};
-  if (const auto known = masks_.find(state); known != masks_.end()) return {state, known->second};
+  const grammar::State alike = automaton_.alike(state);
+  if (const auto known = masks_.find(alike); known != masks_.end()) return {state, known->second};
   if (mask_bytes_ > kMaxMaskBytes) {
     masks_.clear();
     mask_bytes_ = 0;
   }
-  const auto mask = std::make_shared<const TokenMask>(trie_->allowed(automaton_, state));
+  const auto mask = std::make_shared<const TokenMask>(trie_->allowed(automaton_, alike));
   mask_bytes_ += mask->size() * sizeof(uint32_t);
-  return {state, masks_[state] = mask};
+  return {state, masks_[alike] = mask};
 }
 
 size_t Grammar::bytes() {

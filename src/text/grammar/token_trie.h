@@ -24,6 +24,8 @@ class TokenTrie {
 
   State after(Automaton& automaton, State state, Token token) const;
 
+  int longest() const { return static_cast<int>(std::max(plain_.depth, others_.depth)); }  // in bytes
+
  private:
   // In depth-first order. Where two tokens have the same bytes, each has a node.
   struct Node {
