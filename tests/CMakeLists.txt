@@ -30,7 +30,7 @@ target_include_directories(files_test SYSTEM PRIVATE ${LIBSNDFILE_HEADERS})
 skerry_tests(tokenizer text)
 skerry_tests(chat text)
 skerry_tests(grammar text)
-skerry_tests(engine engine)
+skerry_tests(engine server engine)
 skerry_tests(api library)
 
 # A small program, tests/FOLDER/driver/NAME.cpp, through which that folder's test_*.py files reach the listed layers.

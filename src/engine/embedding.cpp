@@ -68,7 +68,9 @@ Request ranking_request(const Engine& engine, std::string_view query, std::strin
   const size_t room = std::max(engine.options().context - 3, 0);  // beside the tokens that frame the two
   while (truncate && first.size() + second.size() > room) (first.size() > second.size() ? first : second).pop_back();
 
-  Request request{.prompt = {*tokenizer.bos()}, .max_tokens = 0};
+  Request request;
+  request.prompt = {*tokenizer.bos()};
+  request.max_tokens = 0;
   for (const std::vector<int32_t>* text : {&first, &second}) {
     request.second_text = static_cast<int>(request.prompt.size());
     request.prompt.insert(request.prompt.end(), text->begin(), text->end());

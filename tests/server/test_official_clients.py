@@ -1,4 +1,4 @@
-"""The publishers' own Python clients against a real model. Where they can, they check each reply against their types."""
+"""The publishers' own Python clients against a real model. Two of them check each reply against their types."""
 
 import json
 

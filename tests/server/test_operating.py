@@ -185,12 +185,23 @@ def test_several_models_load_on_demand_and_make_room(serve, tiny):
     until(lambda: server.ok("/api/ps")["models"] == [])
 
 
+def test_an_idle_model_gives_up_its_memory(serve, smollm):
+    """Two of these caches cannot fit. They cost nothing, since hardly any of them is written."""
+    token_bytes = 30 * 2 * 3 * 64 * 2
+    tokens = min(int(0.55 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / token_bytes), 2**24)
+    server = serve(smollm, smollm, "-a", "a", "-a", "b", "-np", 2, "-c", tokens, device="cpu")
+    for name, states in ("a", ["ready", "closed"]), ("b", ["closed", "ready"]):
+        server.chat(model=name, max_tokens=1)
+        assert server.states() == states
+
+
 def test_it_starts_as_ollama_starts_its_runner(serve, program, tiny, tmp_path):
     (tmp_path / "llama-server").symlink_to(program)
     flags = (
         "--host 127.0.0.1 --no-webui --offline -c 400000 -np 4 --log-verbosity 4 --no-log-prefix --no-log-timestamps"
     )
-    flags += " -ctk q8_0 --cache-type-v q8_0 --flash-attn auto -b 512 -ub 512 -ngl 999 --no-jinja --chat-template chatml --context-shift --keep 4 -n 3"
+    flags += " -ctk q8_0 --cache-type-v q8_0 --flash-attn auto -b 512 -ub 512 -ngl 999"
+    flags += " --no-jinja --chat-template chatml --context-shift --keep 4 -n 3"
     server = serve("--model", tiny, *flags.split(), command=[tmp_path / "llama-server"]).ready()
     (model,) = server.ok("/info")["models"]
     assert (model["context"], model["cache_tokens"], server.ask("/")[0]) == (131072, 400000, 404)

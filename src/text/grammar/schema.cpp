@@ -14,6 +14,7 @@ namespace skerry::grammar {
 namespace {
 
 constexpr int64_t kMaxWork = 20'000'000;
+constexpr size_t kMaxKeywords = 256, kMaxReferences = 4096;
 
 constexpr std::string_view kTypes[] = {"object", "array", "string", "number", "integer", "boolean", "null"};
 constexpr std::string_view kUnsupported[] = {"not",
@@ -99,6 +100,7 @@ class Translator {
       const Json& schema = *queue[i];
       spend(10 + schema.size());
       require(schema.is_object() || schema.is_boolean(), "expected a schema, got a JSON {}", schema.kind_name());
+      require(schema.size() <= kMaxKeywords, "one object is past the limit of {} keywords", kMaxKeywords);
       if (schema.is_true() || !seen.insert(&schema).second) continue;
       const Json* reference = schema.find("$ref");
       if (reference == nullptr || schema.size() > 1) demands.schemas.push_back(&schema);
@@ -110,7 +112,7 @@ class Translator {
   const Json* resolved(const std::string& reference) {
     const Json*& target = references_[reference];
     if (target != nullptr) return target;
-    spend(root_["$defs"].size() + root_["definitions"].size());
+    require(references_.size() <= kMaxReferences, "it is past the limit of {} different references", kMaxReferences);
     target = resolve_reference(root_, reference);
     require(target != nullptr, "the $ref '{:.200}' names nothing within the schema", reference);
     return target;
