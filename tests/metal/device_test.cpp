@@ -119,7 +119,8 @@ class Weights : public Recorded {
     unlink(path.c_str());
     bytes = file->bytes().subspan(start);
     const HostTensor tensor{Type::F32, {rows, 256}, bytes, file, true};
-    return std::make_shared<Variable>(Variable{"table", Type::F32, {rows, 256}, Use::matmul, [=] { return tensor; }});
+    return std::make_shared<Variable>(
+        Variable{"table", Type::F32, {rows, 256}, Use::matmul, [=] { return HostTensor(tensor); }});
   }
 
   void expect_last_row(const std::shared_ptr<Variable>& table) {

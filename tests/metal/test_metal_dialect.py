@@ -60,7 +60,12 @@ def liberties(build_dir, path, macros):
 
 @pytest.mark.parametrize(
     "statement",
-    ["thread float* p = x;", "struct S { void f() {} }; ((device S*)x)->f();", "[] {}();", "float4 v = (float4)ulong2(0, 0);"],
+    [
+        "thread float* p = x;",
+        "struct S { void f() {} }; ((device S*)x)->f();",
+        "[] {}();",
+        "float4 v = (float4)ulong2(0, 0);",
+    ],
 )
 def test_a_planted_liberty_is_found(build_dir, tmp_path, statement):
     path = tmp_path / "planted.metal"

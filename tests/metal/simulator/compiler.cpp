@@ -109,9 +109,10 @@ void build(const std::string& source, const fs::path& library) {
   fs::create_directories(folder);
   const fs::path input = folder / "kernel.metal", output = folder / "kernel.so", log = folder / "log";
   std::ofstream(input) << source;
-  const bool built = run({SIMULATOR_CLANG, "@" + kFlags.string(), "-I", kHeaders, "--ld-path=" SIMULATOR_LINKER, "-O1",
-                          "-march=native", "-fPIC", "-shared", "-nostdlib", input, "-o", output},
-                         log);
+  const bool built =
+      run({SIMULATOR_CLANG, "@" + kFlags.string(), "-I", kHeaders, std::string("--ld-path=") + SIMULATOR_LINKER, "-O1",
+           "-march=native", "-fPIC", "-shared", "-nostdlib", input, "-o", output},
+          log);
   const std::string messages(MappedFile(log).text());
   if (built) fs::rename(output, library);
   fs::remove_all(folder);
