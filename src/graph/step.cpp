@@ -33,7 +33,7 @@ std::string experts_label(const ExpertsStep& step) {
 }
 
 std::string attention_label(const AttentionStep& step) {
-  std::string text = step.q_norm.weight || step.k_norm.weight ? "norm+" : "";
+  std::string text = step.q_norm.weight || step.k_norm.weight || step.v_norm.weight ? "norm+" : "";
   return text + (step.rope_table ? "rope+attention" : "attention");
 }
 

@@ -34,17 +34,19 @@ class ExpertBlock {
         before_(reader, prefix + "pre_ffw_norm_2", width, {.input = scale}),
         experts_(reader, prefix, width, portable::GegluTanh{}),
         after_(reader, prefix + "post_ffw_norm_2", width),
-        after_mlp_(reader, prefix + "post_ffw_norm_1", width) {}
+        after_mlp_(reader, prefix + "post_ffw_norm_1", width),
+ zeros_(reader.constant(prefix + "zeros", std::vector<float>(width))) {}
 
   Tensor operator()(const Batch& batch, const Tensor& x, const Tensor& mlp) const {
-    const Tensor mixed = experts_(batch, router_norm_(batch, x), before_(batch, x));
-    return after_mlp_(batch, mlp) + after_(batch, mixed);
+    const Tensor normed_mlp = after_mlp_.added_to(batch.use(zeros_), batch, mlp);  // as one step
+    return after_.added_to(normed_mlp, batch, experts_(batch, router_norm_(batch, x), before_(batch, x)));
   }
 
  private:
   RmsNorm router_norm_, before_;
   Experts experts_;
   RmsNorm after_, after_mlp_;
+  Weight zeros_;
 };
 
 // E2B and E4B give each layer a small embedding of the token, mixed with a projection of the large one.
@@ -82,7 +84,7 @@ class InputBlock {
 
   Tensor operator()(const Batch& batch, const Tensor& x, const Tensor& input) const {
     const Tensor gate = gate_(batch, x);
-    return after_(batch, projection_(batch, geglu_tanh(scale_ == 1 ? gate : gate * scale_, input)));
+    return after_.added_to(x, batch, projection_(batch, geglu_tanh(scale_ == 1 ? gate : gate * scale_, input)));
   }
 
  private:
@@ -99,10 +101,10 @@ class Layer {
   // `input` is absent unless the model has embeddings for each layer.
   Tensor operator()(const Batch& batch, Tensor x, const Tensor& angles, const Tensor& input, bool last) const {
     const Tensor attended = attention_(batch, before_attention_(batch, x), angles, last);
-    x = (last ? batch.keep_wanted(x) : x) + after_attention_(batch, attended);
+    x = after_attention_.added_to(last ? batch.keep_wanted(x) : x, batch, attended);
     const Tensor mlp = mlp_(batch, before_mlp_(batch, x));
-    x = x + after_mlp_(batch, experts_ ? (*experts_)(batch, x, mlp) : mlp);
-    if (input_) x = x + (*input_)(batch, x, last ? batch.keep_wanted(input) : input);
+    x = after_mlp_.added_to(x, batch, experts_ ? (*experts_)(batch, x, mlp) : mlp);
+    if (input_) x = (*input_)(batch, x, last ? batch.keep_wanted(input) : input);
     return factor_ == 1 ? x : x * factor_;
   }
 

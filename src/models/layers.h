@@ -40,6 +40,9 @@ class RmsNorm {
   static float read_epsilon(const ModelReader& reader) { return reader.positive("attention.layer_norm_rms_epsilon"); }
 
   Tensor operator()(const Batch& batch, const Tensor& x) const;
+  Tensor added_to(const Tensor& residual, const Batch& batch, const Tensor& x) const {
+    return add_normed(x, batch.use(weight_), residual, epsilon_);
+  }
 
  private:
   Weight weight_;

@@ -28,7 +28,9 @@ SelfAttention::SelfAttention(ModelReader& reader, const std::string& prefix, con
     k_.emplace(reader, name + "k", kv_rows, size.width);
     if (options.head_norms) k_norm_.emplace(reader, name + "k_norm", size.head_size);
     if (!options.value_norm || reader.has(name + "v.weight")) v_.emplace(reader, name + "v", kv_rows, size.width);
-    if (options.value_norm) value_epsilon_ = RmsNorm::read_epsilon(reader);
+    if (options.value_norm) {
+      v_norm_.emplace(reader.constant(name + "v_norm", std::vector<float>(size.head_size, 1)), RmsNorm::read_epsilon(reader));
+    }
   }
   if (reader.has(name + "sinks.weight")) sinks_ = reader.vector(name + "sinks.weight", size.heads);
   out_.emplace(reader, name + "output", size.width, joined);
@@ -45,7 +47,7 @@ Tensor SelfAttention::operator()(const Batch& batch, const Tensor& x, const Tens
   const int64_t heads = queries.shape()[1] / (gated_ ? 2 : 1);
   const Tensor q = slice(queries, 1, 0, heads);
   Tensor v = v_ ? project(v_) : k;
-  if (value_epsilon_) v = rms_norm(v, *value_epsilon_);
+  if (v_norm_) v = (*v_norm_)(batch, v);
   Tensor attended = attention_(batch, rotate(q, q_norm_), rotate(k, k_norm_), v, sinks_ ? batch.use(sinks_) : Tensor());
   if (gated_) attended = glu(reshape(slice(queries, 1, heads, heads), attended.shape()), attended);
   return (*out_)(batch, last ? batch.keep_wanted(attended) : attended);

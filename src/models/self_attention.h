@@ -32,7 +32,7 @@ class SelfAttention {
   CachedAttention attention_;
   std::optional<Linear> q_, k_, v_, out_;
   std::optional<RmsNorm> q_norm_, k_norm_;
-  std::optional<float> value_epsilon_;
+  std::optional<RmsNorm> v_norm_;
   Weight sinks_;
 };
 

@@ -42,6 +42,9 @@ void fuse_attention(Draft& draft) {
     if (step.k) {
       step.k_norm = absorb_norm(draft, heads[1], 1, has_dense_heads);
       step.k = draft.operand(heads[1]);
+      Tensor v = inputs[2];
+      step.v_norm = absorb_norm(draft, v, 1, has_dense_heads);
+      step.v = draft.operand(v);
     }
     draft.place(id, std::move(step));
     draft.cover(id);

@@ -29,6 +29,9 @@ class Arena {
   size_t peak_ = 0;
 };
 
+// A small tensor keeps its place for two more steps, so that a GPU needs no barrier to let short steps overlap.
+constexpr size_t kSmallBytes = 1 << 20, kLingeringSteps = 2;
+
 struct Lifetime {
   size_t last_step = 0, packed_start = 0;
 };
@@ -54,19 +57,22 @@ void pack_scratch(Schedule& schedule) {
   }
 
   Arena arena;
+  std::multimap<size_t, size_t> releases;  // of a start, after a step
   for (size_t index = 0; index < steps.size(); ++index) {
     // Outputs come first, so that none takes the place of an input of its own step.
     for (const Operand* output : steps[index].outputs) {
       const size_t bytes = round_up(byte_size(output->type, output->shape.elements()), kTensorAlignment);
-      tensors[output->offset].packed_start = arena.take(bytes);
+      Lifetime& lifetime = tensors[output->offset];
+      lifetime.packed_start = arena.take(bytes);
+      releases.emplace(lifetime.last_step + (bytes <= kSmallBytes ? kLingeringSteps : 0), lifetime.packed_start);
     }
     for (const auto* list : {&steps[index].inputs, &steps[index].outputs}) {
       for (Operand* operand : *list) {
         const auto& [start, lifetime] = *tensor_under(operand);
         operand->offset = operand->offset - start + lifetime.packed_start;
-        if (lifetime.last_step == index) arena.release(lifetime.packed_start);
       }
     }
+    for (auto [next, end] = releases.equal_range(index); next != end; ++next) arena.release(next->second);
   }
   schedule.scratch_bytes = arena.peak();
 }

@@ -39,10 +39,30 @@ TEST_F(ChainDependencies, LayersAreOneChainWithNoBarrier) {
   ASSERT_EQ(steps.size(), 10);
   EXPECT_EQ(chain_length(steps, kMultiprocessors), 10);
   for (size_t i = 1; i < steps.size(); ++i) {
-    EXPECT_EQ(places_in_mail(steps[i - 1], steps[i]),
+    EXPECT_EQ(link_steps(steps)[i].places,
               (i % 5 == 1 ? Places(std::vector<size_t>{0, 512, 640}) : Places(std::vector<size_t>{0})))
         << i;
   }
+}
+
+TEST_F(ChainDependencies, RoutingJoinsItsExpertsAndNormsNeedNoBarrier) {
+    Tensor x = floats({5, 256});
+    for (int i = 0; i < 3; ++i) {
+      const Routing routing = route(project(x, 32), 4);
+      const auto experts = [&](const Tensor& in, int64_t rows) {
+        return expert_matmul(in, variable("experts", {32, rows, in.shape()[-1]}, Type::Q4_0, Use::matmul), routing.choices);
+      };
+      const Tensor gate = experts(x, 64), up = experts(x, 64);
+      x = add_normed(mix_experts(experts(swiglu(gate, up), 256), routing.shares), floats({256}), x, 1e-6f);
+    }
+    const std::vector<Step> steps = steps_to(x);
+    ASSERT_EQ(chain_length(steps, kMultiprocessors), 15);
+    const std::vector<Link> links = link_steps(steps);
+    ASSERT_EQ(links.size(), 12);
+    for (size_t i = 1; i < links.size(); ++i) {
+      EXPECT_EQ(links[i].route != nullptr, i % 4 == 1) << i;
+      EXPECT_TRUE(links[i].gets_mail()) << i;
+    }
 }
 
 TEST_F(ChainDependencies, ManyTokensMakeNoChain) {
@@ -65,7 +85,7 @@ TEST_F(ChainDependencies, LayersThatOnlyReadACacheShareAChainAndGetTheirQueriesB
   const std::vector<Step> steps = steps_to(layer(x, shared));
   EXPECT_EQ(chain_length(steps, kMultiprocessors), 6);
   EXPECT_EQ(chain_length(std::span(steps).subspan(6), kMultiprocessors), 6);
-  EXPECT_EQ(places_in_mail(steps[8], steps[9]), Places(std::vector<size_t>{0}));
+  EXPECT_EQ(link_steps(steps)[9].places, Places(std::vector<size_t>{0}));
 }
 
 TEST_F(ChainDependencies, AChainEndsAfterAttentionWhosePositionsMayBeOverwritten) {
@@ -78,16 +98,16 @@ TEST_F(ChainDependencies, AResidualFromThePreviousStepNeedsABarrier) {
   const Tensor first = project(floats({1, 256}), 256);
   const std::vector<Step> steps = steps_to(first + project(first, 256));
   ASSERT_EQ(steps.size(), 2);
-  EXPECT_FALSE(places_in_mail(steps[0], steps[1]));
+  EXPECT_FALSE(link_steps(steps)[1].places);
 }
 
 TEST_F(ChainDependencies, OverwritingWhatThePreviousStepMayStillReadNeedsABarrier) {
   std::vector<Step> steps = steps_to(layer(floats({1, 256}), new_cache()));
-  ASSERT_TRUE(places_in_mail(steps[0], steps[1]));
+  ASSERT_TRUE(link_steps(steps)[1].places);
   Operand& out = std::get<AttentionStep>(steps[1]).out;
   out.region = std::get<MatmulStep>(steps[0]).x.region;
   out.offset = std::get<MatmulStep>(steps[0]).x.offset;
-  EXPECT_FALSE(places_in_mail(steps[0], steps[1]));
+  EXPECT_FALSE(link_steps(steps)[1].places);
 }
 
 }  // namespace

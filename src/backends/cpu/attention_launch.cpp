@@ -145,9 +145,11 @@ class Attention {
     const auto row = [&](const Operand& cache, int64_t i) {
       return frame.at<std::byte>(cache) + i * byte_size(cache.type, size_);
     };
-    frame.kernels.store_row(step_.values.type, head_of(frame, step_.v, token, head), size_, row(step_.values, slot));
+    float key[QueryTile::kMaxSize], normed[QueryTile::kMaxSize];
+    const float* value = head_of(frame, step_.v, token, head);
+    if (step_.v_norm.weight) frame.normalise(step_.v_norm, value, size_, normed);
+    frame.kernels.store_row(step_.values.type, step_.v_norm.weight ? normed : value, size_, row(step_.values, slot));
 
-    float key[QueryTile::kMaxSize];
     norm_and_rotate(frame, step_.k_norm, token, head_of(frame, step_.k, token, head), key);
     frame.kernels.store_key(step_.keys.type, key, size_, row(step_.keys, slot - at % lanes), at % lanes);
   }

@@ -1,5 +1,5 @@
 if(NOT SKERRY_HAS_CUDA)
-  skerry_layer(cuda USES graph ONLY absent.cpp chain/dependencies.cpp)
+  skerry_layer(cuda USES graph ONLY absent.cpp chain/admission.cpp chain/dependencies.cpp)
   return()
 endif()
 

@@ -65,6 +65,7 @@ class CudaProgram final : public Program, GraphDriver {
     const size_t steps = schedule_.steps.size();
     const DeviceMemory device_times = allocate_on_device((steps + 1) * sizeof(uint64_t), "a profile");
     const std::vector<Launch> launches = lower(scratch_, reinterpret_cast<uint64_t*>(device_times.get()));
+    check(cudaMemsetAsync(device_times.get(), 0, (steps + 1) * sizeof(uint64_t), stream()), "profiling");
     std::vector<Event> events(launches.size() + 1);
     std::ranges::generate(events, create_event);
     // An untimed run goes first, so that the host is queueing launches ahead of the card.
@@ -85,6 +86,9 @@ class CudaProgram final : public Program, GraphDriver {
       // A launch's first step gets all of its time that the later ones do not.
       double& first = seconds[launches[i].first_step] += milliseconds * 1e-3;
       for (size_t step = launches[i].first_step + 1; step < launches[i].first_step + launches[i].steps; ++step) {
+        // Routing has no time apart from its experts'.
+        if (times[step] == 0) times[step] = times[step - 1];
+        if (times[step - 1] == 0) continue;
         seconds[step] = static_cast<double>(times[step] - times[step - 1]) * 1e-9;
         first -= seconds[step];
       }

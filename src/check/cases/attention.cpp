@@ -20,7 +20,7 @@ struct Layout {
   bool large_values = false;
   bool promised = false;  // the batch says that its tokens are single
   bool packed = false;    // q, k and v are slices of one tensor
-  bool q_norm = false, k_norm = false;
+  bool q_norm = false, k_norm = false, v_norm = false;
   int64_t pairs = 0;
   RopePairs mode = RopePairs::adjacent;
   float logit_cap = 0, max_bias = 0;
@@ -62,7 +62,7 @@ void build(const Layout& layout, Scene& scene) {
   const auto attend = [&](const Tensor& queries, const Tensor& keys, const Tensor& values) {
     scene.expect(attention(turned(queries, layout.q_norm, 0.25f, 2), keys, values, paged, batch, options, sinks));
   };
-  attend(q, turned(k, layout.k_norm, 0.0625f, 1), v);
+  attend(q, turned(k, layout.k_norm, 0.0625f, 1), layout.v_norm ? rms_norm(v, 0.5f) * scene.random_variable({size}, -2, 2) : v);
   for (int layer = 0; layout.shared && layer < 2; ++layer) attend(heads_input(heads), {}, {});
 
   for (int run = 1; run < layout.runs; ++run) {
@@ -83,6 +83,7 @@ void add(Cases& cases, const Layout& l) {
   if (l.packed) details += " packed";
   if (l.q_norm) details += " q-norm";
   if (l.k_norm) details += " k-norm";
+  if (l.v_norm) details += " v-norm";
   if (l.pairs > 0) details += fmt::format(" {}={}", l.mode == RopePairs::adjacent ? "adjacent" : "halves", l.pairs);
   if (l.logit_cap > 0) details += fmt::format(" cap={}", l.logit_cap);
   if (l.max_bias > 0) details += " alibi";
@@ -184,12 +185,12 @@ void add_fusions(Cases& cases) {
       {.size = 96, .packed = true, .pairs = 12},
       {.size = 80, .group = 1, .pairs = 10, .mode = kHalves},
       {.size = 128, .group = 4, .q_norm = true, .k_norm = true, .pairs = 64, .mode = kHalves},
-      {.size = 256, .kv_heads = 1, .q_norm = true, .k_norm = true, .pairs = 32},
-      {.size = 512, .kv_heads = 1, .q_norm = true, .k_norm = true, .pairs = 256, .mode = kHalves},
+      {.size = 256, .kv_heads = 1, .q_norm = true, .k_norm = true, .v_norm = true, .pairs = 32},
+      {.size = 512, .kv_heads = 1, .q_norm = true, .k_norm = true, .v_norm = true, .pairs = 256, .mode = kHalves},
       {.size = 320, .kv_heads = 1, .k_norm = true, .pairs = 140},
       {.size = 8, .group = 3, .q_norm = true, .k_norm = true, .pairs = 4, .mode = kHalves},
       {.size = 64, .q_norm = true},
-      {.size = 96, .k_norm = true},
+      {.size = 96, .k_norm = true, .v_norm = true},
       {.size = 64, .group = 1, .kv_heads = 3, .packed = true},
   };
   for (Layout layout : fusions) {

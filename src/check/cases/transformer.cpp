@@ -18,6 +18,7 @@ struct Design {
   RopePairs mode = RopePairs::adjacent;
   bool bias = false, head_norms = false;
   bool classic = false;  // layer norms, one matrix for q, k and v, no rotation and no gate
+  bool sandwich = false;  // norms after each block too, and a gate on attention
 };
 
 class Stack {
@@ -35,13 +36,20 @@ class Stack {
   }
 
   Tensor layer(Tensor x, const PagedCache& cache) {
-    x = x + project(reshape(attend(norm(x), cache), {x.shape()[0], -1}), d_.type, d_.width, d_.classic);
+    const Tensor before = norm(x);
+    const Tensor gate = d_.sandwich ? project(before, d_.type, d_.heads * d_.size, false) : Tensor();
+    const Tensor attended = reshape(attend(before, cache), {x.shape()[0], -1});
+    x = add(x, project(gate ? glu(gate, attended) : attended, d_.type, d_.width, d_.classic));
     const Tensor normed = norm(x), up = project(normed, d_.type, d_.hidden, d_.classic);
     const Tensor hidden = d_.classic ? gelu_tanh(up) : silu(project(normed, d_.type, d_.hidden, false)) * up;
-    return x + project(hidden, d_.fine_type, d_.width, d_.classic);
+    return add(x, project(hidden, d_.fine_type, d_.width, d_.classic));
   }
 
  private:
+  Tensor add(const Tensor& x, const Tensor& y) {
+    return d_.sandwich ? add_normed(y, scene_.random_variable({d_.width}, 0.5f, 1.5f), x, 1e-5f) : x + y;
+  }
+
   Tensor project(const Tensor& x, Type type, int64_t rows, bool bias) {
     const Tensor y = matmul(x, scene_.random_weights(type, {rows, x.shape()[1]}));
     return bias ? y + scene_.random_variable({rows}, -0.5f, 0.5f) : y;
@@ -111,6 +119,7 @@ void add_transformer_cases(Cases& cases) {
       {"biased", Type::Q4_0, Type::Q5_0, 192, 3, 1, 64, 608, kHalves, true},
       {"floats", Type::F16, Type::F16, 320, 4, 2, 80, 400},
       {"classic", Type::Q8_0, Type::F32, 192, 3, 3, 64, 768, kHalves, true, false, true},
+      {"sandwich", Type::Q4_0, Type::Q8_0, 1856, 2, 1, 64, 96, kHalves, false, true, false, true},
   };
   const std::vector<Segment> batches[] = {
       {{0, 1}}, {{333, 1}}, {{30, 3}}, {{70, 1}, {5, 4}, {0, 1}, {200, 1}, {Segment::kPadding, 1}}, {{9, 39}, {50, 1}}};

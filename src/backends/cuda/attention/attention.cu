@@ -98,7 +98,7 @@ Attention attention_of(const AttentionStep& step, Lowering& lowering) {
     return Heads{lowering.address<float>(x), lowering.address<float>(norm.weight), norm.epsilon,
                  static_cast<int32_t>(x ? x.strides[0] : 0)};
   };
-  Attention a{{heads(step.q, step.q_norm), heads(step.k, step.k_norm), heads(step.v, {})},
+  Attention a{{heads(step.q, step.q_norm), heads(step.k, step.k_norm), heads(step.v, step.v_norm)},
               {lowering.address<unsigned char>(step.keys), lowering.address<unsigned char>(step.values)}};
   a.positions = lowering.address<int32_t>(step.positions);
   a.sequences = lowering.address<int32_t>(step.sequences);

@@ -2,111 +2,11 @@
 #include <algorithm>
 #include <tuple>
 
+#include "backends/cuda/chain/division.cuh"
 #include "backends/cuda/chain/kernel.cuh"
 
 namespace skerry::cuda {
 namespace {
-
-MatvecArea area_of(const MatmulInput& input, int chunk_columns) {
-  constexpr int kHalfTheBanks = 64;
-  MatvecArea area{.squares = chunk_columns / MatvecArea::kStripColumns * kChainTokens * 4};
-  area.token_strips = input.norm_weight == nullptr ? 0 : round_up(chunk_columns / MatvecArea::kStripColumns, 4);
-  area.sums = area.squares + input.tokens * area.token_strips * 4;
-  area.halves = round_up(area.sums + MatvecArea::kSlots * input.tokens * kTileRows * 4, 128);
-  area.token_bytes = 2 * chunk_columns + kHalfTheBanks;
-  return area;
-}
-
-int area_bytes(const MatvecArea& area, int tokens) { return area.halves + tokens * area.token_bytes; }
-
-// Activations get the shared memory that they need up to a share of it, and are otherwise taken in even chunks.
-int chunk_columns(const MatmulInput& input, const Card& card) {
-  const int budget = card.shared_bytes * (input.tokens <= 2 ? 15 : input.tokens <= 4 ? 20 : 36) / 100;
-  const int strips = divide_up(input.columns, MatvecArea::kStripColumns);
-  for (int chunks = 1;; ++chunks) {
-    const int columns = divide_up(strips, chunks) * MatvecArea::kStripColumns;
-    if (area_bytes(area_of(input, columns), input.tokens) <= budget) return columns;
-  }
-}
-
-// Deals teams to the parts so that the slowest has the least to read.
-void deal_teams(Matvec& m, int parts, int teams) {
-  std::vector<int> counts(parts, 1);
-  const auto tiles = [&](int i) { return m.outputs.parts[i].weights.tiles(); };
-  const auto load = [&](int i) {
-    return int64_t{divide_up(tiles(i), counts[i])} * m.outputs.parts[i].weights.tile_bytes;
-  };
-  for (int dealt = parts; dealt < teams; ++dealt) {
-    int slowest = 0;
-    for (int i = 1; i < parts; ++i) slowest = load(i) > load(slowest) ? i : slowest;
-    ++counts[slowest];
-  }
-  for (int i = 0, end = 0; i < parts; ++i) {
-    m.parts[i].end_team = end += counts[i];
-    m.parts[i].team_tiles = tiles(i) / counts[i];
-    m.parts[i].teams_with_more = tiles(i) % counts[i];
-  }
-}
-
-// Copies that a whole warp must make cost more each, and so take more at once where the rings allow.
-int piece_bytes(const Card& card) { return card.code_version >= 90 ? 2900 : std::min(4700, card.shared_bytes / 32); }
-
-// Its input, outputs and experts are set.
-void divide_work(Matvec& m, const Card& card) {
-  m.chunk_columns = chunk_columns(m.input, card);
-  m.chunks = Divisor::of(divide_up(m.input.columns, m.chunk_columns));
-  m.area = area_of(m.input, m.chunk_columns);
-  const bool gated = m.outputs.gate != Gate::none, mixed = m.experts.kind == ChosenExperts::Kind::mixed;
-  const int parts = gated ? 1 : m.outputs.count;
-  int tiles = 0, sent = 0;
-  for (int i = 0; i < parts; ++i) {
-    const PackedMatrix& matrix = m.outputs.parts[i].weights;
-    const Geometry geometry = geometry_of(matrix.type);
-    Matvec::Part& part = m.parts[i];
-    part.unit_bytes = geometry.unit_bytes();
-    part.piece_units = mixed ? 1 : std::max(1, piece_bytes(card) / part.unit_bytes);  // never of two experts
-    part.tile_units = matrix.tile_bytes / part.unit_bytes * (mixed ? m.experts.used : 1);
-    part.chunk_units = m.chunk_columns / geometry.unit_columns();
-    part.first_sent = std::exchange(sent, sent + m.input.tokens * matrix.rows);
-    part.tiles_before = std::exchange(tiles, tiles + matrix.tiles());
-  }
-  deal_teams(m, parts, m.experts.token_blocks.value / m.chunks.value);
-  m.partial_size = m.experts.tokens * tiles * (gated ? 2 : 1) * m.input.tokens * kTileRows + kChainTokens;
-}
-
-Matvec matvec_of(const MatmulStep& step, const Lowering& lowering) {
-  Matvec m{matmul_input(step.x, step.norm, lowering), matmul_outputs(step, lowering)};
-  m.experts = {.tokens = 1, .token_blocks = Divisor::of(lowering.card().multiprocessors)};
-  divide_work(m, lowering.card());
-  return m;
-}
-
-Matvec matvec_of(const ExpertsStep& step, const Lowering& lowering) {
-  Matvec m{matmul_input(step.x, step.norm, lowering), matmul_outputs(step, lowering)};
-  const PackedMatrix expert = m.outputs.parts[0].weights;
-  const int tokens = step.choices.shape[0], used = step.choices.shape[1];
-  const int padded = round_up(m.input.columns, kSpanColumns);
-  const bool mixed = static_cast<bool>(step.shares);
-  m.experts = {.kind = mixed ? ChosenExperts::Kind::mixed : ChosenExperts::Kind::stacked,
-               .tokens = tokens,
-               .used = used,
-               .token_blocks = Divisor::of(lowering.card().multiprocessors / tokens),
-               .token_tiles = expert.tiles() * (mixed ? 1 : used),
-               .token_columns = m.input.columns * (mixed ? used : 1),
-               .expert_tiles = expert.tiles(),
-               .extent = Divisor::of(mixed ? padded / geometry_of(expert.type).unit_columns() : expert.tiles()),
-               .padded_vectors = Divisor::of(padded / 4),
-               .vectors = m.input.columns / 4};
-  m.input.tokens = 1;
-  if (mixed) m.input.columns = used * padded;
-  for (int i = 0; i < m.outputs.count; ++i) {
-    m.experts.bias[i] = std::exchange(m.outputs.parts[i].bias, nullptr);
-    m.outputs.parts[i].weights.rows = m.experts.token_tiles * kTileRows;
-  }
-  divide_work(m, lowering.card());
-  m.outputs.parts[0].weights.rows *= tokens;
-  return m;
-}
 
 // Hands out mailboxes. One is free again three steps later, when all blocks are known to have read it.
 class Post {
@@ -141,6 +41,17 @@ class Post {
   std::vector<Box> boxes_;
 };
 
+// In the order of Link::mailable().
+std::vector<const float**> mailable(ChainStep& step) {
+  Heads* heads = step.attention.a.inputs;
+  DeltaNet& net = step.delta_net;
+  if (step.kind == ChainStep::Kind::attention) return {&heads[0].data, &heads[1].data, &heads[2].data};
+  if (step.kind == ChainStep::Kind::delta_net) return {&net.x.data, &net.decay.data, &net.beta.data, &net.gate.data};
+  if (step.kind == ChainStep::Kind::rowwise) return {&step.rowwise.x.data};
+  Route& route = step.matvec.experts.route;
+  return {route.tokens > 0 ? &route.logits : &step.matvec.input.x};
+}
+
 class ChainBuilder {
  public:
   ChainBuilder(size_t count, Lowering& lowering)
@@ -157,10 +68,20 @@ class ChainBuilder {
     one_token_ &= m.input.tokens == 1;
   }
 
-  void describe(int index, const RouteStep& step) {
-    const Route route = Route::of(step, lowering_);
-    steps_[index].kind = ChainStep::Kind::route;
-    steps_[index].route = {route, Divisor::of(lowering_.card().multiprocessors / route.tokens)};
+  template <class Kind>
+  void describe(int, const Kind& step) { fail("{} cannot be part of a chain", label(step)); }
+
+  void describe(int index, const RowStep& step) {
+    describe_rows(index, step.inputs[0], step.inputs[1], step.inputs[2], step.out);
+    steps_[index].rowwise.epsilon = std::get<portable::AddNormed>(step.op).epsilon;
+  }
+
+  void describe(int index, const MapStep& step) { describe_rows(index, step.inputs[1], {}, step.inputs[0], step.out); }
+
+  void describe(int index, const DeltaNetStep& step) {
+    steps_[index].kind = ChainStep::Kind::delta_net;
+    steps_[index].delta_net = delta_net_of(step, lowering_);
+    area_bytes_ = std::max<int>(area_bytes_, sizeof(LearnerShared));
     rich_ = true;
   }
 
@@ -191,18 +112,22 @@ class ChainBuilder {
         std::max<int>(area_bytes_, visit_head_size(p.a.size, [](auto size) { return sizeof(AttentionArea<size()>); }));
   }
 
-  void link(int index, const Step& previous, const Step& step) {
-    ChainStep& description = steps_[index];
-    const auto places = places_in_mail(previous, step, got_mail_);
-    description.finished_before = places ? index - 1 : index;
-    got_mail_ = places && !places->empty();
-    if (!got_mail_) return;
-    post_.assign(steps_[index - 1].sent, mailed_elements(previous), index - 1);
-    const float* mail = steps_[index - 1].sent.values;
-    if (description.kind == ChainStep::Kind::matvec) description.matvec.input.x = mail + places->front();
-    if (description.kind == ChainStep::Kind::route) description.route.route.logits = mail + places->front();
-    for (size_t i = 0; description.kind == ChainStep::Kind::attention && i < places->size(); ++i)
-      description.attention.a.inputs[i].data = mail + (*places)[i];
+  void add(std::span<const Link> links, int index, int time_index) {
+    const Link& link = links[index];
+    std::visit([&](const auto& step) { describe(index, step); }, *link.step);
+    ChainStep& step = steps_[index];
+    step.time_index = time_index;
+    step.finished_before = link.places ? index - 1 : index;
+    if (link.route != nullptr) {
+      step.matvec.experts.route = Route::of(*link.route, lowering_);
+      step.matvec.experts.steps_routed = index + 1;
+      rich_ = true;
+    }
+    if (!link.gets_mail()) return;
+    Mailbox& mailbox = steps_[index - 1].sent;
+    post_.assign(mailbox, links[index - 1].mailed_elements(), index - 1);
+    const std::vector<const float**> inputs = mailable(step);
+    for (size_t i = 0; i < link.places->size(); ++i) *inputs[i] = mailbox.values + (*link.places)[i];
   }
 
   void launch() {
@@ -223,27 +148,31 @@ class ChainBuilder {
   }
 
  private:
+  void describe_rows(int index, const Operand& x, const Operand& weight, const Operand& other, const Operand& out) {
+    const auto rows = [&](const Operand& operand) {
+      return Rowwise::Rows{lowering_.address<float>(operand), static_cast<int32_t>(operand ? operand.strides[0] : 0)};
+    };
+    steps_[index].kind = ChainStep::Kind::rowwise;
+    steps_[index].rowwise = {rows(x), rows(weight), rows(other), lowering_.address<float>(out),
+                             static_cast<int32_t>(out.shape[0]), static_cast<int32_t>(out.shape[1])};
+    area_bytes_ = std::max<int>(area_bytes_, kWorkers * sizeof(float));
+    rich_ = true;
+  }
+
   Lowering& lowering_;
   Post post_;
   std::vector<ChainStep> steps_;
   const Attention* last_attention_ = nullptr;
   int area_bytes_ = 0, largest_piece_ = 0;
   bool one_token_ = true, rich_ = false;
-  bool got_mail_ = false;  // the step that was linked last
 };
 
 }  // namespace
 
 void lower_chain(std::span<const Step> steps, Lowering& lowering) {
-  ChainBuilder builder(steps.size(), lowering);
-  for (size_t i = 0; i < steps.size(); ++i) {
-    std::visit(
-        [&](const auto& step) {
-          if constexpr (requires { builder.describe(i, step); }) builder.describe(i, step);
-        },
-        steps[i]);
-    if (i > 0) builder.link(i, steps[i - 1], steps[i]);
-  }
+  const std::vector<Link> links = link_steps(steps);
+  ChainBuilder builder(links.size(), lowering);
+  for (size_t i = 0; i < links.size(); ++i) builder.add(links, i, links[i].step - steps.data());
   builder.launch();
 }
 

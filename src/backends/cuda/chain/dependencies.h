@@ -13,16 +13,26 @@ namespace skerry::cuda {
 // faster.
 constexpr int kChainTokens = 8;
 
+// What one block's workers hold of a row.
+constexpr int kChainRowColumns = 7168;
+
 // How many of the first steps can run as one chain.
 size_t chain_length(std::span<const Step> steps, int multiprocessors);
 
-// A step's outputs lie in its mailbox one after another.
-size_t mailed_elements(const Step& step);
+// A step of a chain. Routing is part of the step whose experts it chooses.
+struct Link {
+  const Step* step;
+  const RouteStep* route = nullptr;
+  // Where it finds each of its mailable inputs in the mailbox of the link before, or none if it reads nothing of that
+  // link's. Absent if it needs a barrier instead: if they are not all there, or if the two could otherwise touch the
+  // same memory at once.
+  std::optional<std::vector<size_t>> places;
 
-// Where in the mailbox of `previous` the step finds its x, its logits, or its q, k and v; no places if it reads nothing
-// of that step's. Nothing if it needs a barrier instead: if they are not all there, or if the two steps could otherwise
-// touch the same memory at once.
-std::optional<std::vector<size_t>> places_in_mail(const Step& previous, const Step& step,
-                                                  bool previous_got_mail = false);
+  bool gets_mail() const { return places && !places->empty(); }
+  std::vector<const Operand*> mailable() const;
+  size_t mailed_elements() const;  // its step's outputs, one after another
+};
+
+std::vector<Link> link_steps(std::span<const Step> chain);
 
 }  // namespace skerry::cuda

@@ -69,17 +69,17 @@ class Finisher {
 
   SKERRY_DEVICE Rows chosen_bias(const float* biases) const {
     const ChosenExperts& e = m_.experts;
-    const ChainShared& shared = ChainShared::get();
+    const Chosen* chosen = wait_for_choices(e);
     const int tile = batch_.first_tile + tile_ - batch_.token * e.token_tiles;
     const auto bias_of = [&](int choice, int own_tile) {
       return __ldcg(
-          rows_at(biases + (shared.chosen[choice].expert * e.expert_tiles + own_tile) * kTileRows + row_in_tile()));
+          rows_at(biases + (chosen[choice].expert * e.expert_tiles + own_tile) * kTileRows + row_in_tile()));
     };
     if (e.kind == ChosenExperts::Kind::stacked)
       return bias_of(tile / e.extent, tile - tile / e.extent * e.extent.value);
     Rows sum{};
 #pragma unroll 4
-    for (int choice = 0; choice < e.used; ++choice) sum = sum + bias_of(choice, tile) * shared.shares[choice];
+    for (int choice = 0; choice < e.used; ++choice) sum = sum + bias_of(choice, tile) * ChainShared::get().shares[choice];
     return sum;
   }
 

@@ -42,7 +42,7 @@ class Keeper {
   }
 
   SKERRY_DEVICE void note_time(int index) const {
-    if (chain_.step_times != nullptr) chain_.step_times[index] = nanoseconds();
+    if (chain_.step_times != nullptr) chain_.step_times[ChainShared::step(index).time_index] = nanoseconds();
   }
 
   SKERRY_DEVICE uint4 read(int index) const {
@@ -63,6 +63,9 @@ class Keeper {
     } else if (step.kind == ChainStep::Kind::matvec) {
       prefetch(step.matvec.input.norm_weight, step.matvec.input.columns);
       for (const MatmulPart& part : step.matvec.outputs.parts) prefetch(part.bias, part.weights.rows);
+      prefetch(step.matvec.experts.route.scales, step.matvec.experts.route.experts);
+    } else if (step.kind == ChainStep::Kind::rowwise) {
+      prefetch(step.rowwise.weight.data, step.rowwise.columns);
     }
   }
 

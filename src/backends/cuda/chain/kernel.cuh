@@ -3,6 +3,7 @@
 #include "backends/cuda/chain/attention.cuh"
 #include "backends/cuda/chain/keeper.cuh"
 #include "backends/cuda/chain/matvec.cuh"
+#include "backends/cuda/chain/rowwise.cuh"
 #include "backends/cuda/chain/streamer.cuh"
 
 namespace skerry::cuda {
@@ -27,15 +28,14 @@ SKERRY_DEVICE void attend_slots(const ChainStep& step, Worker& worker) {
   }
 }
 
-SKERRY_DEVICE void share_out(const TokenRoute& p, int index) {
-  const int token = static_cast<int>(blockIdx.x) / p.token_blocks, lane = threadIdx.x;
-  if (token >= p.route.tokens || lane >= kWarpSize) return;
-  ChainShared& shared = ChainShared::get();
-  wait_for_count(shared.steps_streamed, index + 1);
-  const Chosen chosen = shared.chosen[lane % RouteStep::kMaxUsed];
-  const float share = p.route.share_of(chosen);
-  if (lane < p.route.used) shared.shares[lane] = share;
-  if (blockIdx.x == token * p.token_blocks.value) p.route.store(token, chosen, share);
+// The last worker does this while the first ones finish the step.
+SKERRY_DEVICE void share_out(const ChosenExperts& e, const Worker& worker) {
+  const int token = static_cast<int>(blockIdx.x) / e.token_blocks, lane = lane_index();
+  if (token >= e.route.tokens || worker.index != kWorkers - 1) return;
+  const Chosen chosen = wait_for_choices(e)[lane % RouteStep::kMaxUsed];
+  const float share = e.route.share_of(chosen);
+  if (lane < e.used) ChainShared::get().shares[lane] = share;
+  if (blockIdx.x == token * e.token_blocks.value) e.route.store(token, chosen, share);
 }
 
 // A chain's speed hangs on the instruction cache, so only a rich one has the code for more than a plain transformer.
@@ -46,7 +46,7 @@ __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_const
     shared.landed[threadIdx.x / kPiecesAhead][threadIdx.x % kPiecesAhead].init(kHasBulkCopy ? 1 : kWarpSize);
   if (threadIdx.x < kWorkers) shared.consumed[threadIdx.x] = 0;
   if (threadIdx.x == 0)
-    shared.steps_described = 0, shared.steps_under_way = 0, shared.steps_streamed = 0, shared.steps_finished_here = 0,
+    shared.steps_described = 0, shared.steps_routed = 0, shared.steps_under_way = 0, shared.steps_streamed = 0, shared.steps_finished_here = 0,
     shared.steps_finished_everywhere = 0;
   fence_async_shared();
   __syncthreads();
@@ -62,10 +62,13 @@ __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_const
     wait_for_count(shared.steps_finished_everywhere, step.finished_before);
     if (step.kind == ChainStep::Kind::attention) {
       attend_slots<kRich>(step, worker);
-    } else if (kRich && step.kind == ChainStep::Kind::route) {
-      share_out(step.route, index);
+    } else if (kRich && step.kind == ChainStep::Kind::rowwise) {
+      run_rowwise(step, worker);
+    } else if (kRich && step.kind == ChainStep::Kind::delta_net) {
+      learn_heads(step, worker);
     } else {
       MatvecWorker<kOneToken, kRich>(step, worker).run();
+      if (kRich) share_out(step.matvec.experts, worker);
     }
     sync_first<kWorkerThreads>();
     if (threadIdx.x == 0) shared.steps_finished_here = index + 1;

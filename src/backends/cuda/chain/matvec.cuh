@@ -21,7 +21,7 @@ class MatvecWorker {
       Finisher<kOneToken, kRich> finisher(m_, batch);
       // Several tokens need the registers for staging, and one token the time after it.
       if (kOneToken) finisher.find_terms();
-      if (first) staging.fill(step_.received, batches.token());
+      if (first) staging.fill(kRich && m_.experts.route.tokens > 0 ? Mailbox{} : step_.received, batches.token());
       if (!kOneToken) finisher.find_terms();
       worker_.get_under_way();
 #pragma unroll 1

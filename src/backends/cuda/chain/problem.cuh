@@ -13,6 +13,7 @@
 #include "backends/cuda/attention/problem.cuh"
 #include "backends/cuda/chain/dependencies.h"
 #include "backends/cuda/chain/mail.cuh"
+#include "backends/cuda/delta/problem.cuh"
 #include "backends/cuda/experts/routing.cuh"
 #include "backends/cuda/kernels/activations.cuh"
 
@@ -56,6 +57,10 @@ struct ChosenExperts {
   Divisor padded_vectors;  // an expert's activations, in fours
   int32_t vectors;
   const float* bias[2];
+  // The streamer of each of a token's blocks routes it, since it is the first to need the choices. The step's mail is
+  // then the logits. It has no tokens where an earlier step has routed.
+  Route route;
+  int32_t steps_routed;  // once it is done
 };
 
 // Where the activations do not fit in shared memory, columns are cut into chunks and a team of blocks takes the same
@@ -78,12 +83,6 @@ struct Matvec {
   ChosenExperts experts;
 };
 
-// The streamer of each of a token's blocks routes it, since it is the first to need the choices.
-struct TokenRoute {
-  Route route;
-  Divisor token_blocks;
-};
-
 // An item is a token and up to eight query heads that share a kv head, for one part of their columns. A slot is one of
 // an item's splits.
 struct TokenAttention {
@@ -99,16 +98,29 @@ struct TokenAttention {
   bool same_stretches;  // as in the chain's previous attention, which spares looking them up
 };
 
+// add_normed(x, weight, other) or, with no weight, glu(other, x). A block takes a token.
+struct Rowwise {
+  struct Rows {
+    const float* data;
+    int32_t stride;
+  } x, weight, other;
+  float* out;
+  int32_t tokens, columns;
+  float epsilon;
+};
+
 struct __align__(16) ChainStep {
-  enum class Kind : int32_t { matvec, attention, route };
+  enum class Kind : int32_t { matvec, attention, rowwise, delta_net };
 
   Mailbox received, sent;
+  int32_t time_index;       // of its step of the schedule, among the chain's
   int32_t finished_before;  // it starts once all blocks have finished this many steps
   Kind kind;
   union {
     Matvec matvec;
     TokenAttention attention;
-    TokenRoute route;
+    Rowwise rowwise;
+    DeltaNet delta_net;
   };
 };
 
@@ -143,7 +155,7 @@ struct __align__(128) ChainShared {
   Chosen chosen[RouteStep::kMaxUsed];  // by the latest routing, for the block's token
   float shares[RouteStep::kMaxUsed];
   volatile uint32_t consumed[kWorkers];  // each worker's RingCursor::mark
-  volatile int32_t steps_described, steps_streamed, steps_under_way, steps_finished_here, steps_finished_everywhere;
+  volatile int32_t steps_described, steps_routed, steps_streamed, steps_under_way, steps_finished_here, steps_finished_everywhere;
 
   static SKERRY_DEVICE ChainShared& get() { return *reinterpret_cast<ChainShared*>(dynamic_shared); }
   static SKERRY_DEVICE const ChainStep& step(uint32_t index) { return get().steps[index % kStepsAhead]; }
@@ -159,6 +171,13 @@ SKERRY_DEVICE void wait_for_count(const volatile int32_t& count, int target) {
   while (count < target) {
   }
   asm volatile("" ::: "memory");
+}
+
+// The choices of the block's token, once the current step has made them.
+SKERRY_DEVICE const Chosen* wait_for_choices(const ChosenExperts& experts) {
+  ChainShared& shared = ChainShared::get();
+  wait_for_count(shared.steps_routed, experts.steps_routed);
+  return shared.chosen;
 }
 
 // A position in a worker's ring. The streamer and the worker each keep one, and make the same moves with it.

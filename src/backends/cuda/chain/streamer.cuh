@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "backends/cuda/chain/delta_net.cuh"
 #include "backends/cuda/chain/shares.cuh"
 
 namespace skerry::cuda {
@@ -21,9 +22,10 @@ class Streamer {
       const ChainStep& step = ChainShared::step(step_);
       if (step.kind == ChainStep::Kind::attention) {
         stream(step.attention);
-      } else if (kRich && step.kind == ChainStep::Kind::route) {
-        route(step);
+      } else if (kRich && step.kind != ChainStep::Kind::matvec) {
+        if (step.kind == ChainStep::Kind::delta_net) prefetch_heads(step.delta_net);
       } else if (kRich && step.matvec.experts.kind != ChosenExperts::Kind::none) {
+        route(step);
         stream_experts(step.matvec);
       } else {
         stream(step.matvec);
@@ -57,21 +59,24 @@ class Streamer {
   }
 
   SKERRY_DEVICE void route(const ChainStep& step) const {
-    const int token = static_cast<int>(blockIdx.x) / step.route.token_blocks;
-    if (token >= step.route.route.tokens) return;
+    const ChosenExperts& e = step.matvec.experts;
+    const int token = static_cast<int>(blockIdx.x) / e.token_blocks;
+    if (token >= e.route.tokens) return;
     ChainShared& shared = ChainShared::get();
     follow_previous_kernel();
     Receiver receiver(step.received, __ldcg(chain_.runs));
     // The workers are then done with the last choices, and the mailbox holds nothing older than its last use.
     wait_for_count(shared.steps_finished_here, step_);
     if (step.received.values == nullptr) wait_for_count(shared.steps_finished_everywhere, step.finished_before);
-    const Chosen chosen = step.route.route.choose(token, [&](auto& logits) {
+    const Chosen chosen = e.route.choose(token, [&](auto& logits) {
 #pragma unroll
       for (float& logit : logits) logit = receiver.open(logit);
       return !receiver.must_retry();
     });
     if (lane_index() < RouteStep::kMaxUsed) shared.chosen[lane_index()] = chosen;
     __threadfence_block();
+    __syncwarp();
+    shared.steps_routed = step_ + 1;
   }
 
   // A segment is cut where it passes from one expert to the next.
@@ -96,8 +101,7 @@ class Streamer {
             rest.first_unit += units, rest.units -= units;
             return {m.outputs.parts[batch.part_of(rest.row)].weights.tile(tile) + unit * unit_bytes,
                     units * unit_bytes};
-          },
-          !mixed);
+          });
     }
   }
 
@@ -133,13 +137,13 @@ class Streamer {
 
   // Sends each lane's range in pieces, and then those that `next` gives it, until that gives an empty one.
   template <class Next>
-  SKERRY_DEVICE void send(Range range, int piece_bytes, Next next, bool never_mail = false) {
+  SKERRY_DEVICE void send(Range range, int piece_bytes, Next next) {
     constexpr int kSmallPiece = 2000;
     int prefetched = 0;  // bytes of the range
     uint32_t last_fetch = clock(), turn = 0;
     while (true) {
       if (range.bytes == 0) range = next(), prefetched = 0;
-      const bool no_mail = never_mail || ChainShared::get().steps_under_way > step_;
+      const bool no_mail = ChainShared::get().steps_under_way > step_;
       const uint32_t earlier = cursor_.pieces - (no_mail || piece_bytes < kSmallPiece ? 2 : 1);
       const bool landed = RingCursor::barrier(worker_, earlier).passed(RingCursor::parity(earlier));
       if (!__any_sync(kAllLanes, range.bytes > 0)) return;

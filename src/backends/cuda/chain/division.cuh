@@ -1,0 +1,113 @@
+// How the host divides a matvec among blocks.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/cuda/chain/problem.cuh"
+#include "base/math.h"
+
+namespace skerry::cuda {
+
+inline MatvecArea area_of(const MatmulInput& input, int chunk_columns) {
+  constexpr int kHalfTheBanks = 64;
+  MatvecArea area{.squares = chunk_columns / MatvecArea::kStripColumns * kChainTokens * 4};
+  area.token_strips = input.norm_weight == nullptr ? 0 : round_up(chunk_columns / MatvecArea::kStripColumns, 4);
+  area.sums = area.squares + input.tokens * area.token_strips * 4;
+  area.halves = round_up(area.sums + MatvecArea::kSlots * input.tokens * kTileRows * 4, 128);
+  area.token_bytes = 2 * chunk_columns + kHalfTheBanks;
+  return area;
+}
+
+inline int area_bytes(const MatvecArea& area, int tokens) { return area.halves + tokens * area.token_bytes; }
+
+// Activations get the shared memory that they need up to a share of it, and are otherwise taken in even chunks.
+inline int chunk_columns(const MatmulInput& input, const Card& card) {
+  const int budget = card.shared_bytes * (input.tokens <= 2 ? 15 : input.tokens <= 4 ? 20 : 36) / 100;
+  const int strips = divide_up(input.columns, MatvecArea::kStripColumns);
+  for (int chunks = 1;; ++chunks) {
+    const int columns = divide_up(strips, chunks) * MatvecArea::kStripColumns;
+    if (area_bytes(area_of(input, columns), input.tokens) <= budget) return columns;
+  }
+}
+
+// Deals teams to the parts so that the slowest has the least to read.
+inline void deal_teams(Matvec& m, int parts, int teams) {
+  std::vector<int> counts(parts, 1);
+  const auto tiles = [&](int i) { return m.outputs.parts[i].weights.tiles(); };
+  const auto load = [&](int i) {
+    return int64_t{divide_up(tiles(i), counts[i])} * m.outputs.parts[i].weights.tile_bytes;
+  };
+  for (int dealt = parts; dealt < teams; ++dealt) {
+    int slowest = 0;
+    for (int i = 1; i < parts; ++i) slowest = load(i) > load(slowest) ? i : slowest;
+    ++counts[slowest];
+  }
+  for (int i = 0, end = 0; i < parts; ++i) {
+    m.parts[i].end_team = end += counts[i];
+    m.parts[i].team_tiles = tiles(i) / counts[i];
+    m.parts[i].teams_with_more = tiles(i) % counts[i];
+  }
+}
+
+// Copies that a whole warp must make cost more each, and so take more at once where the rings allow.
+inline int piece_bytes(const Card& card) { return card.code_version >= 90 ? 2900 : std::min(4700, card.shared_bytes / 32); }
+
+// Its input, outputs and experts are set.
+inline void divide_work(Matvec& m, const Card& card) {
+  m.chunk_columns = chunk_columns(m.input, card);
+  m.chunks = Divisor::of(divide_up(m.input.columns, m.chunk_columns));
+  m.area = area_of(m.input, m.chunk_columns);
+  const bool gated = m.outputs.gate != Gate::none, mixed = m.experts.kind == ChosenExperts::Kind::mixed;
+  const int parts = gated ? 1 : m.outputs.count;
+  int tiles = 0, sent = 0;
+  for (int i = 0; i < parts; ++i) {
+    const PackedMatrix& matrix = m.outputs.parts[i].weights;
+    const Geometry geometry = geometry_of(matrix.type);
+    Matvec::Part& part = m.parts[i];
+    part.unit_bytes = geometry.unit_bytes();
+    part.piece_units = mixed ? 1 : std::max(1, piece_bytes(card) / part.unit_bytes);  // never of two experts
+    part.tile_units = matrix.tile_bytes / part.unit_bytes * (mixed ? m.experts.used : 1);
+    part.chunk_units = m.chunk_columns / geometry.unit_columns();
+    part.first_sent = std::exchange(sent, sent + m.input.tokens * matrix.rows);
+    part.tiles_before = std::exchange(tiles, tiles + matrix.tiles());
+  }
+  deal_teams(m, parts, m.experts.token_blocks.value / m.chunks.value);
+  m.partial_size = m.experts.tokens * tiles * (gated ? 2 : 1) * m.input.tokens * kTileRows + kChainTokens;
+}
+
+inline Matvec matvec_of(const MatmulStep& step, const Lowering& lowering) {
+  Matvec m{matmul_input(step.x, step.norm, lowering), matmul_outputs(step, lowering)};
+  m.experts = {.tokens = 1, .token_blocks = Divisor::of(lowering.card().multiprocessors)};
+  divide_work(m, lowering.card());
+  return m;
+}
+
+inline Matvec matvec_of(const ExpertsStep& step, const Lowering& lowering) {
+  Matvec m{matmul_input(step.x, step.norm, lowering), matmul_outputs(step, lowering)};
+  const PackedMatrix expert = m.outputs.parts[0].weights;
+  const int tokens = step.choices.shape[0], used = step.choices.shape[1];
+  const int padded = round_up(m.input.columns, kSpanColumns);
+  const bool mixed = static_cast<bool>(step.shares);
+  m.experts = {.kind = mixed ? ChosenExperts::Kind::mixed : ChosenExperts::Kind::stacked,
+               .tokens = tokens,
+               .used = used,
+               .token_blocks = Divisor::of(lowering.card().multiprocessors / tokens),
+               .token_tiles = expert.tiles() * (mixed ? 1 : used),
+               .token_columns = m.input.columns * (mixed ? used : 1),
+               .expert_tiles = expert.tiles(),
+               .extent = Divisor::of(mixed ? padded / geometry_of(expert.type).unit_columns() : expert.tiles()),
+               .padded_vectors = Divisor::of(padded / 4),
+               .vectors = m.input.columns / 4};
+  m.input.tokens = 1;
+  if (mixed) m.input.columns = used * padded;
+  for (int i = 0; i < m.outputs.count; ++i) {
+    m.experts.bias[i] = std::exchange(m.outputs.parts[i].bias, nullptr);
+    m.outputs.parts[i].weights.rows = m.experts.token_tiles * kTileRows;
+  }
+  divide_work(m, lowering.card());
+  m.outputs.parts[0].weights.rows *= tokens;
+  return m;
+}
+
+}  // namespace skerry::cuda
