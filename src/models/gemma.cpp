@@ -35,7 +35,7 @@ class ExpertBlock {
         experts_(reader, prefix, width, portable::GegluTanh{}),
         after_(reader, prefix + "post_ffw_norm_2", width),
         after_mlp_(reader, prefix + "post_ffw_norm_1", width),
- zeros_(reader.constant(prefix + "zeros", std::vector<float>(width))) {}
+        zeros_(reader.constant(prefix + "zeros", std::vector<float>(width))) {}
 
   Tensor operator()(const Batch& batch, const Tensor& x, const Tensor& mlp) const {
     const Tensor normed_mlp = after_mlp_.added_to(batch.use(zeros_), batch, mlp);  // as one step

@@ -29,7 +29,8 @@ SelfAttention::SelfAttention(ModelReader& reader, const std::string& prefix, con
     if (options.head_norms) k_norm_.emplace(reader, name + "k_norm", size.head_size);
     if (!options.value_norm || reader.has(name + "v.weight")) v_.emplace(reader, name + "v", kv_rows, size.width);
     if (options.value_norm) {
-      v_norm_.emplace(reader.constant(name + "v_norm", std::vector<float>(size.head_size, 1)), RmsNorm::read_epsilon(reader));
+      v_norm_.emplace(reader.constant(name + "v_norm", std::vector<float>(size.head_size, 1)),
+                      RmsNorm::read_epsilon(reader));
     }
   }
   if (reader.has(name + "sinks.weight")) sinks_ = reader.vector(name + "sinks.weight", size.heads);

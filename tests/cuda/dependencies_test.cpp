@@ -6,7 +6,7 @@
 namespace skerry::cuda {
 namespace {
 
-constexpr int kMultiprocessors = 132;
+constexpr int kMultiprocessors = 132, kSharedBytes = 227 << 10;
 using Places = std::optional<std::vector<size_t>>;
 
 class ChainDependencies : public Builder {
@@ -37,7 +37,7 @@ class ChainDependencies : public Builder {
 TEST_F(ChainDependencies, LayersAreOneChainWithNoBarrier) {
   const std::vector<Step> steps = steps_to(layer(layer(floats({2, 256}), new_cache()), new_cache()));
   ASSERT_EQ(steps.size(), 10);
-  EXPECT_EQ(chain_length(steps, kMultiprocessors), 10);
+  EXPECT_EQ(chain_length(steps, kMultiprocessors, kSharedBytes), 10);
   for (size_t i = 1; i < steps.size(); ++i) {
     EXPECT_EQ(link_steps(steps)[i].places,
               (i % 5 == 1 ? Places(std::vector<size_t>{0, 512, 640}) : Places(std::vector<size_t>{0})))
@@ -46,32 +46,40 @@ TEST_F(ChainDependencies, LayersAreOneChainWithNoBarrier) {
 }
 
 TEST_F(ChainDependencies, RoutingJoinsItsExpertsAndNormsNeedNoBarrier) {
-    Tensor x = floats({5, 256});
-    for (int i = 0; i < 3; ++i) {
-      const Routing routing = route(project(x, 32), 4);
-      const auto experts = [&](const Tensor& in, int64_t rows) {
-        return expert_matmul(in, variable("experts", {32, rows, in.shape()[-1]}, Type::Q4_0, Use::matmul), routing.choices);
-      };
-      const Tensor gate = experts(x, 64), up = experts(x, 64);
-      x = add_normed(mix_experts(experts(swiglu(gate, up), 256), routing.shares), floats({256}), x, 1e-6f);
-    }
-    const std::vector<Step> steps = steps_to(x);
-    ASSERT_EQ(chain_length(steps, kMultiprocessors), 15);
-    const std::vector<Link> links = link_steps(steps);
-    ASSERT_EQ(links.size(), 12);
-    for (size_t i = 1; i < links.size(); ++i) {
-      EXPECT_EQ(links[i].route != nullptr, i % 4 == 1) << i;
-      EXPECT_TRUE(links[i].gets_mail()) << i;
-    }
+  Tensor x = floats({5, 256});
+  for (int i = 0; i < 3; ++i) {
+    const Routing routing = route(project(x, 32), 4);
+    const auto experts = [&](const Tensor& in, int64_t rows) {
+      return expert_matmul(in, variable("experts", {32, rows, in.shape()[-1]}, Type::Q4_0, Use::matmul),
+                           routing.choices);
+    };
+    const Tensor gate = experts(x, 64), up = experts(x, 64);
+    x = add_normed(mix_experts(experts(swiglu(gate, up), 256), routing.shares), floats({256}), x, 1e-6f);
+  }
+  const std::vector<Step> steps = steps_to(x);
+  ASSERT_EQ(chain_length(steps, kMultiprocessors, kSharedBytes), 15);
+  const std::vector<Link> links = link_steps(steps);
+  ASSERT_EQ(links.size(), 12);
+  for (size_t i = 1; i < links.size(); ++i) {
+    EXPECT_EQ(links[i].route != nullptr, i % 4 == 1) << i;
+    EXPECT_TRUE(links[i].gets_mail()) << i;
+  }
+}
+
+TEST_F(ChainDependencies, TwoGroupsOfTokensNeedALargeSharedMemory) {
+  const std::vector<Step> steps = steps_to(layer(floats({kChainTokens, 256}), new_cache()));
+  EXPECT_EQ(chain_length(steps, kMultiprocessors, kSharedBytes), 5);
+  EXPECT_EQ(chain_length(steps, kMultiprocessors, 99 << 10), 0);
 }
 
 TEST_F(ChainDependencies, ManyTokensMakeNoChain) {
-  EXPECT_EQ(chain_length(steps_to(layer(floats({kChainTokens + 1, 256}), new_cache())), kMultiprocessors), 0);
+  EXPECT_EQ(chain_length(steps_to(layer(floats({kChainTokens + 1, 256}), new_cache())), kMultiprocessors, kSharedBytes),
+            0);
 }
 
 TEST_F(ChainDependencies, AChainEndsBeforeItWouldReadACacheThatItWrote) {
   const PagedCache shared = new_cache();
-  EXPECT_EQ(chain_length(steps_to(layer(layer(floats({1, 256}), shared), shared)), kMultiprocessors), 6);
+  EXPECT_EQ(chain_length(steps_to(layer(layer(floats({1, 256}), shared), shared)), kMultiprocessors, kSharedBytes), 6);
 }
 
 TEST_F(ChainDependencies, LayersThatOnlyReadACacheShareAChainAndGetTheirQueriesByMail) {
@@ -83,15 +91,15 @@ TEST_F(ChainDependencies, LayersThatOnlyReadACacheShareAChainAndGetTheirQueriesB
     x = x + project(reshape(mixed, {1, 256}), 256);
   }
   const std::vector<Step> steps = steps_to(layer(x, shared));
-  EXPECT_EQ(chain_length(steps, kMultiprocessors), 6);
-  EXPECT_EQ(chain_length(std::span(steps).subspan(6), kMultiprocessors), 6);
+  EXPECT_EQ(chain_length(steps, kMultiprocessors, kSharedBytes), 6);
+  EXPECT_EQ(chain_length(std::span(steps).subspan(6), kMultiprocessors, kSharedBytes), 6);
   EXPECT_EQ(link_steps(steps)[9].places, Places(std::vector<size_t>{0}));
 }
 
 TEST_F(ChainDependencies, AChainEndsAfterAttentionWhosePositionsMayBeOverwritten) {
   std::vector<Step> steps = steps_to(layer(floats({1, 256}), new_cache()));
   std::get<AttentionStep>(steps[1]).positions.region = Region::scratch;
-  EXPECT_EQ(chain_length(steps, kMultiprocessors), 2);
+  EXPECT_EQ(chain_length(steps, kMultiprocessors, kSharedBytes), 2);
 }
 
 TEST_F(ChainDependencies, AResidualFromThePreviousStepNeedsABarrier) {

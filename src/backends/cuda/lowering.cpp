@@ -24,7 +24,7 @@ Lowering::Lowering(const Schedule& schedule, const Context& context, const Memor
     : context_(context), memory_(memory) {
   for (; first_step_ < schedule.steps.size(); first_step_ += steps_) {
     const std::span<const Step> rest = std::span(schedule.steps).subspan(first_step_);
-    const size_t chained = chain_length(rest, card().multiprocessors);
+    const size_t chained = chain_length(rest, card().multiprocessors, card().shared_bytes);
     steps_ = std::max<size_t>(chained, 1);
     workspace_used_ = 0;
     if (chained > 0) {

@@ -62,7 +62,8 @@ void build(const Layout& layout, Scene& scene) {
   const auto attend = [&](const Tensor& queries, const Tensor& keys, const Tensor& values) {
     scene.expect(attention(turned(queries, layout.q_norm, 0.25f, 2), keys, values, paged, batch, options, sinks));
   };
-  attend(q, turned(k, layout.k_norm, 0.0625f, 1), layout.v_norm ? rms_norm(v, 0.5f) * scene.random_variable({size}, -2, 2) : v);
+  attend(q, turned(k, layout.k_norm, 0.0625f, 1),
+         layout.v_norm ? rms_norm(v, 0.5f) * scene.random_variable({size}, -2, 2) : v);
   for (int layer = 0; layout.shared && layer < 2; ++layer) attend(heads_input(heads), {}, {});
 
   for (int run = 1; run < layout.runs; ++run) {
@@ -135,6 +136,9 @@ void add_batches(Cases& cases) {
       {{100, 1}, {7, 1}, {640, 1}, {kPad, 1}},
       {{30, 3}, {1500, 2}, {kPad, 1}, {0, 2}},
       {{1, 1}, {16, 1}, {3000, 1}, {64, 1}, {0, 1}, {255, 1}, {31, 1}, {900, 1}},
+      {{37, 15}},
+      {{37, 16}},
+      {{7, 10}, {kPad, 1}, {900, 1}},
       {{500, 1}, {0, 40}, {77, 1}, {130, 19}, {kPad, 3}},
       {{9, 70}, {kPad, 2}, {1200, 1}, {0, 1}, {64, 64}, {15, 2}, {kPad, 116}},
   };

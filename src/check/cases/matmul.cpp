@@ -146,6 +146,12 @@ void add_fusions(Cases& cases, Type type, Type second, Type third, size_t turn) 
               .tokens = kTokens[turn % 9],
               .norm = true,
               .gate = portable::Swiglu{}});
+  // So wide that several of a GPU's blocks share each row.
+  const int64_t tokens = 9 + turn % 8;
+  add(cases,
+      {.parts = {{type, 36}, {type, 36}}, .columns = 5376, .tokens = tokens, .norm = true, .gate = portable::Swiglu{}});
+  if (type == Type::Q4_K)
+    add(cases, {.parts = {{type, 2600}}, .columns = 12288, .tokens = 15, .bias = true, .residual = true});
 }
 
 // What a gate hands to the next matmul may be far beyond f16's range.

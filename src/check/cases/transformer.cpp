@@ -17,7 +17,7 @@ struct Design {
   int64_t width, heads, kv_heads, size, hidden;
   RopePairs mode = RopePairs::adjacent;
   bool bias = false, head_norms = false;
-  bool classic = false;  // layer norms, one matrix for q, k and v, no rotation and no gate
+  bool classic = false;   // layer norms, one matrix for q, k and v, no rotation and no gate
   bool sandwich = false;  // norms after each block too, and a gate on attention
 };
 
@@ -121,8 +121,12 @@ void add_transformer_cases(Cases& cases) {
       {"classic", Type::Q8_0, Type::F32, 192, 3, 3, 64, 768, kHalves, true, false, true},
       {"sandwich", Type::Q4_0, Type::Q8_0, 1856, 2, 1, 64, 96, kHalves, false, true, false, true},
   };
-  const std::vector<Segment> batches[] = {
-      {{0, 1}}, {{333, 1}}, {{30, 3}}, {{70, 1}, {5, 4}, {0, 1}, {200, 1}, {Segment::kPadding, 1}}, {{9, 39}, {50, 1}}};
+  const std::vector<Segment> batches[] = {{{0, 1}},
+                                          {{333, 1}},
+                                          {{30, 3}},
+                                          {{30, 11}, {400, 1}},
+                                          {{70, 1}, {5, 4}, {0, 1}, {200, 1}, {Segment::kPadding, 1}},
+                                          {{9, 39}, {50, 1}}};
   for (const Design& design : designs) {
     for (const std::vector<Segment>& segments : batches) {
       cases.add("transformer", fmt::format("{} {} {}", design.name, design.type, describe(segments)),

@@ -12,6 +12,7 @@ namespace skerry::cuda {
 namespace {
 
 constexpr int64_t kColumnsOfABlock = 1024;  // fit in any card's shared memory
+constexpr int kSharedForTwoGroups = 160 << 10;
 
 // Each lane reads eight activations as two vectors.
 bool is_aligned(const Operand& x, const FusedNorm& norm) {
@@ -25,7 +26,9 @@ bool same_memory(const Operand& a, const Operand& b) {
 // Takes a chain's steps in order, and says of each whether it fits.
 class Admission {
  public:
-  explicit Admission(int multiprocessors) : multiprocessors_(multiprocessors) {}
+  Admission(int multiprocessors, int shared_bytes)
+      : multiprocessors_(multiprocessors),
+        most_tokens_(shared_bytes >= kSharedForTwoGroups ? kChainTokens : kGroupTokens) {}
 
   bool admits_first(std::span<const Step> steps) {
     next_experts_ = steps.size() > 1 ? std::get_if<ExpertsStep>(&steps[1]) : nullptr;
@@ -37,7 +40,7 @@ class Admission {
 
   // One token has a kernel of its own.
   bool admits_tokens(int64_t tokens) {
-    return tokens <= kChainTokens && std::exchange(one_token_, tokens == 1).value_or(tokens == 1) == (tokens == 1);
+    return tokens <= most_tokens_ && std::exchange(one_token_, tokens == 1).value_or(tokens == 1) == (tokens == 1);
   }
 
   bool admits(const MatmulStep& step) {
@@ -50,18 +53,21 @@ class Admission {
            step.x.shape[1] <= multiprocessors_ / std::ssize(step.parts) * kColumnsOfABlock;
   }
 
-  // It runs at the same time as the experts that follow it.
+  // It runs at the same time as the experts that follow it. With more tokens, reading each expert once is faster.
   bool admits(const RouteStep& step) {
     route_ = &step;
-    if (step.logits.shape[0] > std::min(kChainTokens, multiprocessors_)) return false;
+    if (step.logits.shape[0] > std::min(kGroupTokens, multiprocessors_)) return false;
     if (next_experts_ == nullptr || next_experts_->shares || !admits(*next_experts_)) return false;
     const ExpertsStep& experts = *next_experts_;
     return !any_overlap({&experts.out}, {&step.logits, &step.scales, &step.shares}) &&
-           !any_overlap({&step.shares}, {&experts.x, &experts.norm.weight, &experts.parts.front().bias, &experts.parts.back().bias});
+           !any_overlap({&step.shares},
+                        {&experts.x, &experts.norm.weight, &experts.parts.front().bias, &experts.parts.back().bias});
   }
 
   static bool admits_rows(const std::vector<Operand>& inputs, const Operand& out) {
-    const auto in_vectors = [](const Operand& x) { return x.offset % 16 == 0 && x.strides[0] % 4 == 0 && x.strides[1] == 1; };
+    const auto in_vectors = [](const Operand& x) {
+      return x.offset % 16 == 0 && x.strides[0] % 4 == 0 && x.strides[1] == 1;
+    };
     return out.shape.rank() == 2 && out.shape[0] <= kChainTokens && out.shape[1] % 4 == 0 &&
            out.shape[1] <= kChainRowColumns && std::ranges::all_of(inputs, in_vectors);
   }
@@ -109,10 +115,11 @@ class Admission {
       const auto [written, is_new] = caches_.try_emplace(cache.variable.get(), static_cast<bool>(step.k));
       return is_new || (!written->second && !step.k);
     };
-    return (step.q.shape[0] <= kChainTokens || step.single_tokens) && may_use(step.keys) && may_use(step.values);
+    return (step.q.shape[0] <= longest_run(step.q.shape[2]) || step.single_tokens) && may_use(step.keys) &&
+           may_use(step.values);
   }
 
-  int multiprocessors_;
+  int multiprocessors_, most_tokens_;
   bool closed_ = false;
   std::optional<bool> one_token_;
   const RouteStep* route_ = nullptr;  // the latest
@@ -122,12 +129,14 @@ class Admission {
 
 }  // namespace
 
-size_t chain_length(std::span<const Step> steps, int multiprocessors) {
-  Admission admission(multiprocessors);
+size_t chain_length(std::span<const Step> steps, int multiprocessors, int shared_bytes) {
+  Admission admission(multiprocessors, shared_bytes);
   size_t length = 0;
   while (length < steps.size() && admission.admits_first(steps.subspan(length))) ++length;
   // Rows alone are not worth a chain.
-  const auto is_rowwise = [](const Step& step) { return std::holds_alternative<RowStep>(step) || std::holds_alternative<MapStep>(step); };
+  const auto is_rowwise = [](const Step& step) {
+    return std::holds_alternative<RowStep>(step) || std::holds_alternative<MapStep>(step);
+  };
   return std::ranges::all_of(steps.first(length), is_rowwise) ? 0 : length;
 }
 

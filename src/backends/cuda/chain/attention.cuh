@@ -9,19 +9,24 @@ namespace skerry::cuda {
 template <int kSize>
 struct AttentionArea {
   static constexpr int kHeads = TokenAttention::kBlockHeads;
-  static constexpr int kColumns = part_columns(kSize), kJoinedHeads = 512 / kColumns;  // at once
+  static constexpr int kColumns = part_columns(kSize);
+  static constexpr uint32_t kFreshGroups = divide_up(longest_run(kSize), kGroupPositions);
 
   int32_t top[kHeads];  // as ordered integers
   float sinks[kHeads];
   float totals[kWorkers][kHeads];
   // Rows are padded against bank conflicts.
-  union __align__(16) {
-    struct {
-      uint16_t q[kHeads][kSize + 8];
-      unsigned char fresh[2][kGroupPositions * kSize * 2];  // the batch's own keys and values, each a group of a cache
-    } in;
-    float sums[kWorkers][kJoinedHeads][kColumns + 4];
-  };
+  // The workers' sums later start here, as [head][worker][column], for as many heads as are joined at once.
+  struct __align__(16) {
+    uint16_t q[kHeads][kSize + 8];
+    unsigned char fresh[2][kFreshGroups][kGroupPositions * kSize * 2];  // the batch's own, as in a cache
+  } in;
+
+  // Padding keeps the heads that one store takes in different banks.
+  static constexpr int kHeadFloats = kWorkers * kColumns + 4;
+  static constexpr int bytes(int joined_heads) {
+    return std::max(sizeof(AttentionArea), offsetof(AttentionArea, in) + joined_heads * kHeadFloats * sizeof(float));
+  }
 };
 
 template <int kSize, bool kPlain>
@@ -55,8 +60,11 @@ class AttentionWorker {
 
  private:
   static constexpr int kPositions = piece_positions(kSize), kGroups = kPositions / kGroupPositions;
-  static constexpr int kColumns = Area::kColumns, kParts = kSize / kColumns, kPartialSize = kColumns + 2;
-  static_assert(kChainTokens <= kGroupPositions);
+  static constexpr int kColumns = Area::kColumns, kParts = kSize / kColumns, kPartialSize = kColumns + 4;
+
+  SKERRY_DEVICE unsigned char* fresh_group(int which, uint32_t position) const {
+    return area_.in.fresh[which][position / kGroupPositions % Area::kFreshGroups];
+  }
 
   SKERRY_DEVICE int part() const { return kParts > 1 ? s_.part : 0; }
   SKERRY_DEVICE int own_head() const { return s_.first_head + min(static_cast<int>(lane_ / 4), s_.heads - 1); }
@@ -115,7 +123,7 @@ class AttentionWorker {
           if (is_query) area_.in.q[task][column] = element_bits(a_.type<kPlain>(0), value);
           if (is_query) return;
           encode_block(a_.type<kPlain>(kv_task % 2), position, column, value, [&](int offset, uint16_t bits) {
-            *reinterpret_cast<uint16_t*>(area_.in.fresh[kv_task % 2] + offset) = bits;
+            *reinterpret_cast<uint16_t*>(fresh_group(kv_task % 2, position) + offset) = bits;
             if (stores) *reinterpret_cast<uint16_t*>(group + offset) = bits;
           });
         });
@@ -131,8 +139,8 @@ class AttentionWorker {
 #pragma unroll 1
     for (int position = max(start, first_fresh); position < min(start + kPositions, end); ++position) {
       const uint32_t group = static_cast<uint32_t>(position - start) / kGroupPositions;
-      copy_position<kType, kColumns>(area_.in.fresh[which] + part * kGroupBytes, piece + group * kGroupBytes, position,
-                                     lane_);
+      copy_position<kType, kColumns>(fresh_group(which, position) + part * kGroupBytes, piece + group * kGroupBytes,
+                                     position, lane_);
     }
     __syncwarp();
     return piece;
@@ -224,13 +232,13 @@ class AttentionWorker {
     for (float4& sums : sums_) sums = sums * float4{even, odd, even, odd};
   }
 
-  SKERRY_DEVICE void output(int head, int column, float sum, float total) const {
+  SKERRY_DEVICE void output(int head, int column, float4 sum, float total) const {
     column += part() * kColumns;
     const int index = (s_.token * a_.heads + s_.first_head + head) * a_.size + column;
-    const float value = total == 0 ? 0.0f : sum / total;
+    const float4 value = total == 0 ? float4{} : sum * (1 / total);
     if (column >= a_.size) return;
     Sender(step_.sent, worker_.runs).send(index, value);
-    __stcg(a_.out + index, value);
+    __stcg(reinterpret_cast<float4*>(a_.out + index), value);
   }
 
   SKERRY_DEVICE int partial(int split, int head) const {
@@ -250,40 +258,41 @@ class AttentionWorker {
     }
     const int heads = s_.splits > 1 ? p_.partial_heads : s_.heads;
 #pragma unroll 1
-    for (int first = 0; first < heads; first += Area::kJoinedHeads) {
+    for (int first = 0, end = 0; first < heads; first = end) {
+      end = min(heads, first + p_.joined_heads);
+      float* all = reinterpret_cast<float*>(&area_.in) - first * Area::kHeadFloats;
       if (first > 0) sync_first<kWorkerThreads>();
-      if (worked && 2 * t >= first && 2 * t < first + Area::kJoinedHeads) {
-        float* to = &area_.sums[worker_.index][2 * t - first][g];
+      if (worked && 2 * t >= first && 2 * t < end) {
+        float* to = all + 2 * t * Area::kHeadFloats + worker_.index * kColumns + g;
 #pragma unroll
         for (int m = 0; m < kColumns / 16; ++m) {
           to[16 * m] = sums_[m].x, to[16 * m + 8] = sums_[m].z;
-          to[kColumns + 4 + 16 * m] = sums_[m].y, to[kColumns + 4 + 16 * m + 8] = sums_[m].w;
+          to[Area::kHeadFloats + 16 * m] = sums_[m].y, to[Area::kHeadFloats + 16 * m + 8] = sums_[m].w;
         }
       }
       sync_first<kWorkerThreads>();
-      const int own = thread_ / (kColumns / 2), head = first + own, column = thread_ % (kColumns / 2) * 2;
-      if (own >= Area::kJoinedHeads || head >= heads) continue;
-      float2 sum{};
+      const int head = first + thread_ / (kColumns / 4), column = thread_ % (kColumns / 4) * 4;
+      if (head >= end) continue;
+      const auto* from = reinterpret_cast<const float4*>(all + head * Area::kHeadFloats + column);
+      float4 sum{};
       float total = 0;
-#pragma unroll
+#pragma unroll 7
       for (int worker = 0; worker < kWorkers; ++worker) {
-        const float2 more =
-            worker < active ? *reinterpret_cast<const float2*>(&area_.sums[worker][own][column]) : float2{};
-        sum = {sum.x + more.x, sum.y + more.y};
+        sum = sum + (worker < active ? from[worker * (kColumns / 4)] : float4{});
         total += worker < active ? area_.totals[worker][head] : 0.0f;
       }
       if (s_.splits == 1) {
-        output(head, column, sum.x, total), output(head, column + 1, sum.y, total);
+        output(head, column, sum, total);
       } else {
         const Sender partials(p_.partials, worker_.runs);
         const int at = partial(s_.split, head);
-        partials.send(at + column, sum.x), partials.send(at + column + 1, sum.y);
-        if (column == 0) partials.send(at + kColumns, joined_top(head)), partials.send(at + kColumns + 1, total);
+        partials.send(at + column, sum);
+        if (column == 0) partials.send(at + kColumns, float4{joined_top(head), total, 0, 0});
       }
     }
   }
 
-  // All of an item's splits run at once, and share this out. A lane reads two columns of up to four splits, so a warp
+  // All of an item's splits run at once, and share this out. A lane reads four columns of up to four splits, so a warp
   // takes the fewer columns the more splits there are.
   SKERRY_DEVICE void join_splits() const {
     constexpr int kEach = 4;
@@ -291,35 +300,40 @@ class AttentionWorker {
     Receiver receiver(p_.partials, worker_.runs);
     const int splits = s_.splits, shift = 32 - __clz((splits - 1) / kEach),
               first_split = (lane_ & ((1 << shift) - 1)) * kEach;
-    const auto across_splits = [&](float value, auto combine) {
-      for (int distance = 1; distance < 1 << shift; distance *= 2)
-        value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
-      return value;
-    };
+    const uint32_t elements = s_.heads * kColumns;
 #pragma unroll 1
-    for (int task = worker_.index * splits + s_.split; task < s_.heads * (kColumns / 64) << shift;
+    for (int task = worker_.index * splits + s_.split; task * kWarpSize >> shift << 2 < elements;
          task += kWorkers * splits) {
-      const uint32_t element = (task * kWarpSize + lane_) >> shift << 1, head = element / kColumns,
+      const uint32_t element = (task * kWarpSize + lane_) >> shift << 2, head = min(element, elements - 1) / kColumns,
                      column = element % kColumns;
-      float4 pieces[kEach];  // two sums, the top and the total
+      float4 sums[kEach], weights[kEach];  // a weight is the top and the total
       do {
 #pragma unroll
         for (int i = 0; i < kEach; ++i) {
-          const float* from = p_.partials.values + partial(min(first_split + i, splits - 1), head);
-          pieces[i] = {load_relaxed(from + column), load_relaxed(from + column + 1), load_relaxed(from + kColumns),
-                       load_relaxed(from + kColumns + 1)};
+          const auto* from =
+              reinterpret_cast<const float4*>(p_.partials.values + partial(min(first_split + i, splits - 1), head));
+          sums[i] = load_relaxed(from + column / 4), weights[i] = load_relaxed(from + kColumns / 4);
         }
 #pragma unroll
-        for (float4& piece : pieces) piece = receiver.open(piece);
+        for (int i = 0; i < kEach; ++i)
+          sums[i] = receiver.open(sums[i]), weights[i] = {receiver.open(weights[i].x), receiver.open(weights[i].y)};
       } while (receiver.must_retry());
 
-      const float top = across_splits(fmaxf(fmaxf(pieces[0].z, pieces[1].z), fmaxf(pieces[2].z, pieces[3].z)), Max{});
+      float top = fmaxf(fmaxf(weights[0].x, weights[1].x), fmaxf(weights[2].x, weights[3].x));
+      for (int distance = 1; distance < 1 << shift; distance *= 2)
+        top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, distance));
       float4 sum{};
+      float total = 0;
 #pragma unroll
-      for (int i = 0; i < kEach; ++i)
-        sum = sum + (first_split + i < splits ? pieces[i] * fast_exp2(pieces[i].z - top) : float4{});
-      sum = {across_splits(sum.x, Sum{}), across_splits(sum.y, Sum{}), 0, across_splits(sum.w, Sum{})};
-      if (first_split == 0) output(head, column, sum.x, sum.w), output(head, column + 1, sum.y, sum.w);
+      for (int i = 0; i < kEach && first_split + i < splits; ++i) {
+        const float shrink = fast_exp2(weights[i].x - top);
+        sum = sum + sums[i] * shrink, total += weights[i].y * shrink;
+      }
+      for (int distance = 1; distance < 1 << shift; distance *= 2) {
+        const auto across = [&](float value) { return value + __shfl_xor_sync(kAllLanes, value, distance); };
+        sum = apply(across, sum), total = across(total);
+      }
+      if (first_split == 0 && element < elements) output(head, column, sum, total);
     }
   }
 

@@ -65,11 +65,13 @@ class ChainBuilder {
     area_bytes_ = std::max(area_bytes_, area_bytes(m.area, m.input.tokens));
     for (const Matvec::Part& part : m.parts)
       largest_piece_ = std::max(largest_piece_, part.unit_bytes * part.piece_units);
-    one_token_ &= m.input.tokens == 1;
+    tokens_ = std::max(tokens_, m.input.tokens);
   }
 
   template <class Kind>
-  void describe(int, const Kind& step) { fail("{} cannot be part of a chain", label(step)); }
+  void describe(int, const Kind& step) {
+    fail("{} cannot be part of a chain", label(step));
+  }
 
   void describe(int index, const RowStep& step) {
     describe_rows(index, step.inputs[0], step.inputs[1], step.inputs[2], step.out);
@@ -99,7 +101,7 @@ class ChainBuilder {
     const int items = p.a.tokens * p.a.kv_heads * p.head_blocks * p.parts, blocks = lowering_.card().multiprocessors;
     p.max_splits = std::clamp(blocks / items, 1, kMaxSplits);
     p.slots = items * p.max_splits;
-    if (p.max_splits > 1) post_.assign(p.partials, p.slots * p.partial_heads * (columns + 2), index);
+    if (p.max_splits > 1) post_.assign(p.partials, p.slots * p.partial_heads * (columns + 4), index);
 
     const auto geometry = [](const Attention& a) {
       return std::tie(a.positions, a.sequences, a.page_table, a.tokens, a.heads, a.kv_heads, a.size, a.page_shift,
@@ -108,8 +110,13 @@ class ChainBuilder {
     p.same_stretches = p.slots <= blocks && last_attention_ != nullptr && geometry(*last_attention_) == geometry(p.a);
     last_attention_ = &p.a;
     largest_piece_ = std::max({largest_piece_, p.piece_bytes[0], p.piece_bytes[1]});
-    area_bytes_ =
-        std::max<int>(area_bytes_, visit_head_size(p.a.size, [](auto size) { return sizeof(AttentionArea<size()>); }));
+    // As many pairs of heads as have a thread for each four columns, and take a fair share of the memory.
+    const auto bytes = [&](int heads) {
+      return visit_head_size(p.a.size, [&](auto size) { return AttentionArea<size()>::bytes(heads); });
+    };
+    p.joined_heads = std::min(round_up(p.partial_heads, 2), kWorkerThreads * 4 / columns / 2 * 2);
+    while (p.joined_heads > 2 && bytes(p.joined_heads) > lowering_.card().shared_bytes * 3 / 10) p.joined_heads -= 2;
+    area_bytes_ = std::max(area_bytes_, bytes(p.joined_heads));
   }
 
   void add(std::span<const Link> links, int index, int time_index) {
@@ -142,8 +149,9 @@ class ChainBuilder {
     require(chain.ring_bytes >= largest_piece_, "this GPU has too little shared memory: {} bytes a block",
             card.shared_bytes);
     chain.prefetch_cycles = kPrefetchBytes * card.multiprocessors / card.bytes_per_cycle * 3 / 4;
-    const auto kernel = rich_ ? (one_token_ ? run_chain<true, true> : run_chain<false, true>)
-                              : (one_token_ ? run_chain<true, false> : run_chain<false, false>);
+    auto kernel = rich_ ? run_chain<1, true> : run_chain<1, false>;
+    if (tokens_ > 1) kernel = rich_ ? run_chain<kGroupTokens, true> : run_chain<kGroupTokens, false>;
+    if (tokens_ > kGroupTokens) kernel = rich_ ? run_chain<kChainTokens, true> : run_chain<kChainTokens, false>;
     lowering_.launch(kernel, {dim3(card.multiprocessors), kChainThreads, card.shared_bytes, true}, chain);
   }
 
@@ -153,8 +161,12 @@ class ChainBuilder {
       return Rowwise::Rows{lowering_.address<float>(operand), static_cast<int32_t>(operand ? operand.strides[0] : 0)};
     };
     steps_[index].kind = ChainStep::Kind::rowwise;
-    steps_[index].rowwise = {rows(x), rows(weight), rows(other), lowering_.address<float>(out),
-                             static_cast<int32_t>(out.shape[0]), static_cast<int32_t>(out.shape[1])};
+    steps_[index].rowwise = {rows(x),
+                             rows(weight),
+                             rows(other),
+                             lowering_.address<float>(out),
+                             static_cast<int32_t>(out.shape[0]),
+                             static_cast<int32_t>(out.shape[1])};
     area_bytes_ = std::max<int>(area_bytes_, kWorkers * sizeof(float));
     rich_ = true;
   }
@@ -164,7 +176,8 @@ class ChainBuilder {
   std::vector<ChainStep> steps_;
   const Attention* last_attention_ = nullptr;
   int area_bytes_ = 0, largest_piece_ = 0;
-  bool one_token_ = true, rich_ = false;
+  int tokens_ = 1;  // the most that a matvec has
+  bool rich_ = false;
 };
 
 }  // namespace

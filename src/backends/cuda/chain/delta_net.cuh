@@ -34,7 +34,8 @@ SKERRY_DEVICE void learn_heads(const ChainStep& step, const Worker& worker) {
     HeadLearner<kWorkerThreads>::Token values;
     do {
       values = learner.read(token, [](const float* at) { return load_relaxed(at); });
-      values = {receiver.open(values.x), receiver.open(values.gate), receiver.open(values.decay), receiver.open(values.beta)};
+      values = {receiver.open(values.x), receiver.open(values.gate), receiver.open(values.decay),
+                receiver.open(values.beta)};
     } while (receiver.must_retry());
     output(learner.learn(values));
     learner.store_state();

@@ -42,7 +42,8 @@ bool is(const Link& link) {
 // Whether a block that writes anything has received all of the previous link's output by then.
 bool receives_all(const Link& previous, const Link& link) {
   const Operand& input = *link.mailable().front();
-  const bool reads_whole = is<MatmulStep>(link) || ((is<ExpertsStep>(link) || is<RowStep>(link)) && input.shape[0] == 1);
+  const bool reads_whole =
+      is<MatmulStep>(link) || ((is<ExpertsStep>(link) || is<RowStep>(link)) && input.shape[0] == 1);
   return reads_whole && static_cast<size_t>(input.shape.elements()) == previous.mailed_elements();
 }
 

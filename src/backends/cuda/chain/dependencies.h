@@ -9,15 +9,18 @@
 
 namespace skerry::cuda {
 
-// The width of a tensor-core product. Every block reads all tokens' activations, so beyond it the tiled matmul is
-// faster.
-constexpr int kChainTokens = 8;
+// A group of tokens is the width of a tensor-core product. Every block reads all tokens' activations, so from two whole
+// groups on the tiled matmul is faster.
+constexpr int kGroupTokens = 8, kTokenSlots = 2 * kGroupTokens, kChainTokens = kTokenSlots - 1;
+
+// How many tokens of one sequence a block can hold the keys and values of.
+constexpr int longest_run(int head_size) { return head_size > 256 ? kGroupTokens : kChainTokens; }
 
 // What one block's workers hold of a row.
 constexpr int kChainRowColumns = 7168;
 
 // How many of the first steps can run as one chain.
-size_t chain_length(std::span<const Step> steps, int multiprocessors);
+size_t chain_length(std::span<const Step> steps, int multiprocessors, int shared_bytes);
 
 // A step of a chain. Routing is part of the step whose experts it chooses.
 struct Link {

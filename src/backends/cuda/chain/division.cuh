@@ -11,7 +11,7 @@ namespace skerry::cuda {
 
 inline MatvecArea area_of(const MatmulInput& input, int chunk_columns) {
   constexpr int kHalfTheBanks = 64;
-  MatvecArea area{.squares = chunk_columns / MatvecArea::kStripColumns * kChainTokens * 4};
+  MatvecArea area{.squares = chunk_columns / MatvecArea::kStripColumns * kTokenSlots * 4};
   area.token_strips = input.norm_weight == nullptr ? 0 : round_up(chunk_columns / MatvecArea::kStripColumns, 4);
   area.sums = area.squares + input.tokens * area.token_strips * 4;
   area.halves = round_up(area.sums + MatvecArea::kSlots * input.tokens * kTileRows * 4, 128);
@@ -23,7 +23,9 @@ inline int area_bytes(const MatvecArea& area, int tokens) { return area.halves +
 
 // Activations get the shared memory that they need up to a share of it, and are otherwise taken in even chunks.
 inline int chunk_columns(const MatmulInput& input, const Card& card) {
-  const int budget = card.shared_bytes * (input.tokens <= 2 ? 15 : input.tokens <= 4 ? 20 : 36) / 100;
+  constexpr int kLeastRings = 72 << 10;  // two groups of tokens gain more from whole rows than from long rings
+  const int percent = input.tokens <= 2 ? 17 : input.tokens <= 4 ? 20 : 36;
+  const int budget = input.tokens > kGroupTokens ? card.shared_bytes - kLeastRings : card.shared_bytes * percent / 100;
   const int strips = divide_up(input.columns, MatvecArea::kStripColumns);
   for (int chunks = 1;; ++chunks) {
     const int columns = divide_up(strips, chunks) * MatvecArea::kStripColumns;
@@ -51,7 +53,9 @@ inline void deal_teams(Matvec& m, int parts, int teams) {
 }
 
 // Copies that a whole warp must make cost more each, and so take more at once where the rings allow.
-inline int piece_bytes(const Card& card) { return card.code_version >= 90 ? 2900 : std::min(4700, card.shared_bytes / 32); }
+inline int piece_bytes(const Card& card) {
+  return card.code_version >= 90 ? 2900 : std::min(4700, card.shared_bytes / 32);
+}
 
 // Its input, outputs and experts are set.
 inline void divide_work(Matvec& m, const Card& card) {
@@ -60,6 +64,8 @@ inline void divide_work(Matvec& m, const Card& card) {
   m.area = area_of(m.input, m.chunk_columns);
   const bool gated = m.outputs.gate != Gate::none, mixed = m.experts.kind == ChosenExperts::Kind::mixed;
   const int parts = gated ? 1 : m.outputs.count;
+  // With no more rows than workers, a worker's share touches at most two. And a thread finishes four rows of a token.
+  m.batch_tiles = std::min(gated ? kWorkers / 2 : kWorkers, kWorkerThreads / (kTileRows / 4) / m.input.tokens);
   int tiles = 0, sent = 0;
   for (int i = 0; i < parts; ++i) {
     const PackedMatrix& matrix = m.outputs.parts[i].weights;
@@ -73,7 +79,7 @@ inline void divide_work(Matvec& m, const Card& card) {
     part.tiles_before = std::exchange(tiles, tiles + matrix.tiles());
   }
   deal_teams(m, parts, m.experts.token_blocks.value / m.chunks.value);
-  m.partial_size = m.experts.tokens * tiles * (gated ? 2 : 1) * m.input.tokens * kTileRows + kChainTokens;
+  m.partial_size = m.experts.tokens * tiles * (gated ? 2 : 1) * m.input.tokens * kTileRows + kTokenSlots;
 }
 
 inline Matvec matvec_of(const MatmulStep& step, const Lowering& lowering) {

@@ -7,7 +7,7 @@ namespace skerry::cuda {
 
 // A thread finishes adjacent rows of one token: so many that the threads cover a batch at once. It is made before the
 // activations have come, so that little is left to do after the products.
-template <bool kOneToken, bool kRich>
+template <int kTokens, bool kRich>
 class Finisher {
  public:
   SKERRY_DEVICE Finisher(const Matvec& m, const Batch& batch)
@@ -37,7 +37,7 @@ class Finisher {
     return ChainShared::floats(m_.area.sums) + (slot * tokens_ + token) * kTileRows;
   }
 
-  SKERRY_DEVICE void finish(const Staging<kOneToken, kRich>& staging, int chunk, const Worker& worker,
+  SKERRY_DEVICE void finish(const Staging<kTokens, kRich>& staging, int chunk, const Worker& worker,
                             const Mailbox& mailbox) const {
     if (token_ >= tokens_) return;
     Sums sums{{join_workers(0), gated() ? join_workers(1) : Rows{}}, normed() ? staging.squares_of(token_) : 0.0f};
@@ -53,6 +53,7 @@ class Finisher {
   }
 
  private:
+  static constexpr bool kOneToken = kTokens == 1;
   using Rows = std::conditional_t<kOneToken, float, float4>;
   static constexpr int kRows = sizeof(Rows) / sizeof(float), kAtOnce = 4;
 
@@ -72,14 +73,14 @@ class Finisher {
     const Chosen* chosen = wait_for_choices(e);
     const int tile = batch_.first_tile + tile_ - batch_.token * e.token_tiles;
     const auto bias_of = [&](int choice, int own_tile) {
-      return __ldcg(
-          rows_at(biases + (chosen[choice].expert * e.expert_tiles + own_tile) * kTileRows + row_in_tile()));
+      return __ldcg(rows_at(biases + (chosen[choice].expert * e.expert_tiles + own_tile) * kTileRows + row_in_tile()));
     };
     if (e.kind == ChosenExperts::Kind::stacked)
       return bias_of(tile / e.extent, tile - tile / e.extent * e.extent.value);
     Rows sum{};
 #pragma unroll 4
-    for (int choice = 0; choice < e.used; ++choice) sum = sum + bias_of(choice, tile) * ChainShared::get().shares[choice];
+    for (int choice = 0; choice < e.used; ++choice)
+      sum = sum + bias_of(choice, tile) * ChainShared::get().shares[choice];
     return sum;
   }
 
@@ -97,13 +98,13 @@ class Finisher {
   // The team's blocks exchange their sums, and each finishes some of them. False where that is not this one.
   SKERRY_DEVICE bool join_chunks(int chunk, const Worker& worker, Sums& sums) const {
     const int chunks = m_.chunks.value, size = m_.partial_size, second = tokens_ * kTileRows,
-              squares = size - kChainTokens;
+              squares = size - kTokenSlots;
     const int tile = m_.parts[batch_.part].tiles_before + batch_.first_tile + tile_;
     const int own = tile * (gated() ? 2 : 1) * second + token_ * kTileRows + row_in_tile();
     const Sender sender(m_.partials, worker.runs);
     sender.send(chunk * size + own, sums.products[0]);
     if (gated()) sender.send(chunk * size + own + second, sums.products[1]);
-    for (int token = token_; token < kChainTokens && tile == 0 && row_in_tile() == 0; token += tokens_)
+    for (int token = token_; token < kTokenSlots && tile == 0 && row_in_tile() == 0; token += tokens_)
       sender.send(chunk * size + squares + token, sums.squares);
     if (worker.index - worker.index / m_.chunks * chunks != chunk) return false;
 

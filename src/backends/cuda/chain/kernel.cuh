@@ -32,22 +32,22 @@ SKERRY_DEVICE void attend_slots(const ChainStep& step, Worker& worker) {
 SKERRY_DEVICE void share_out(const ChosenExperts& e, const Worker& worker) {
   const int token = static_cast<int>(blockIdx.x) / e.token_blocks, lane = lane_index();
   if (token >= e.route.tokens || worker.index != kWorkers - 1) return;
-  const Chosen chosen = wait_for_choices(e)[lane % RouteStep::kMaxUsed];
+  const Chosen chosen = wait_for_choices(e)[min(lane, e.used - 1)];
   const float share = e.route.share_of(chosen);
   if (lane < e.used) ChainShared::get().shares[lane] = share;
   if (blockIdx.x == token * e.token_blocks.value) e.route.store(token, chosen, share);
 }
 
 // A chain's speed hangs on the instruction cache, so only a rich one has the code for more than a plain transformer.
-template <bool kOneToken, bool kRich>
+template <int kTokens, bool kRich>
 __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_constant__ Chain chain) {
   ChainShared& shared = ChainShared::get();
   if (threadIdx.x < kWorkers * kPiecesAhead)
     shared.landed[threadIdx.x / kPiecesAhead][threadIdx.x % kPiecesAhead].init(kHasBulkCopy ? 1 : kWarpSize);
   if (threadIdx.x < kWorkers) shared.consumed[threadIdx.x] = 0;
   if (threadIdx.x == 0)
-    shared.steps_described = 0, shared.steps_routed = 0, shared.steps_under_way = 0, shared.steps_streamed = 0, shared.steps_finished_here = 0,
-    shared.steps_finished_everywhere = 0;
+    shared.steps_described = 0, shared.steps_routed = 0, shared.steps_under_way = 0, shared.steps_streamed = 0,
+    shared.steps_finished_here = 0, shared.steps_finished_everywhere = 0;
   fence_async_shared();
   __syncthreads();
 
@@ -67,7 +67,7 @@ __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_const
     } else if (kRich && step.kind == ChainStep::Kind::delta_net) {
       learn_heads(step, worker);
     } else {
-      MatvecWorker<kOneToken, kRich>(step, worker).run();
+      MatvecWorker<kTokens, kRich>(step, worker).run();
       if (kRich) share_out(step.matvec.experts, worker);
     }
     sync_first<kWorkerThreads>();

@@ -47,6 +47,15 @@ class Receiver {
 
   SKERRY_DEVICE float4 open(float4 v) { return {open(v.x), open(v.y), open(v.z), open(v.w)}; }
 
+  // The same in two parts, for a reader that asks again for single vectors.
+  SKERRY_DEVICE uint32_t is_stale(float4 v) const {
+    const auto off = [&](float value) { return __float_as_uint(value) ^ tag_; };
+    return (off(v.x) | off(v.y) | off(v.z) | off(v.w)) & bit_;
+  }
+  SKERRY_DEVICE float4 untagged(float4 v) const {
+    return apply([&](float value) { return __uint_as_float(__float_as_uint(value) & ~bit_); }, v);
+  }
+
   // Whether the thread must read again what it has opened since the last call.
   SKERRY_DEVICE bool is_stale() {
     const bool stale = (stale_ & bit_) != 0;

@@ -6,7 +6,7 @@
 
 namespace skerry::cuda {
 
-template <bool kOneToken, bool kRich>
+template <int kTokens, bool kRich>
 class MatvecWorker {
  public:
   SKERRY_DEVICE MatvecWorker(const ChainStep& step, Worker& worker)
@@ -14,11 +14,11 @@ class MatvecWorker {
 
   SKERRY_DEVICE void run() {
     Batches<kRich> batches(m_);
-    const Staging<kOneToken, kRich> staging(m_, batches.chunk(), worker_);
+    const Staging<kTokens, kRich> staging(m_, batches.chunk(), worker_);
     for (bool first = true; batches.any(); first = false) {
       const Batch batch = batches.next(m_);
       const Share share(batch, worker_.index);
-      Finisher<kOneToken, kRich> finisher(m_, batch);
+      Finisher<kTokens, kRich> finisher(m_, batch);
       // Several tokens need the registers for staging, and one token the time after it.
       if (kOneToken) finisher.find_terms();
       if (first) staging.fill(kRich && m_.experts.route.tokens > 0 ? Mailbox{} : step_.received, batches.token());
@@ -33,56 +33,75 @@ class MatvecWorker {
   }
 
  private:
-  SKERRY_DEVICE void multiply(const Batch& batch, const Segment& segment, const Finisher<kOneToken, kRich>& finisher) {
+  static constexpr bool kOneToken = kTokens == 1;
+  static constexpr int kGroups = divide_up(kTokens, kGroupTokens);
+
+  SKERRY_DEVICE void multiply(const Batch& batch, const Segment& segment, const Finisher<kTokens, kRich>& finisher) {
     const PackedMatrix& matrix = m_.outputs.parts[batch.part_of(segment.row)].weights;
     const float gain = matrix.gain, ungain = fast_reciprocal(gain);
-    const int piece_units = m_.parts[batch.part].piece_units, token = lane_ % 4 * 2;
-    float4 sums{};
+    const int piece_units = m_.parts[batch.part].piece_units;
+    float4 sums[kGroups] = {};
     visit_format_on_device(matrix.type,
-                           [&]<class Form>(Form) { sums = multiply_units<Form>(segment, piece_units, gain); });
-    sums = sums * ungain;
-    float* kept = finisher.sums_of(worker_.index + segment.row, token) + lane_ / 4 * 2;
-    if (token < tokens_) *reinterpret_cast<float2*>(kept) = {sums.x, sums.z};
-    if (token + 1 < tokens_) *reinterpret_cast<float2*>(kept + kTileRows) = {sums.y, sums.w};
+                           [&]<class Form>(Form) { multiply_units<Form>(segment, piece_units, gain, sums); });
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      const int token = group * kGroupTokens + lane_ % 4 * 2;
+      const float4 sum = sums[group] * ungain;
+      float* kept = finisher.sums_of(worker_.index + segment.row, token) + lane_ / 4 * 2;
+      if (token < tokens_) *reinterpret_cast<float2*>(kept) = {sum.x, sum.z};
+      if (token + 1 < tokens_) *reinterpret_cast<float2*>(kept + kTileRows) = {sum.y, sum.w};
+    }
   }
 
-  // Rows 2g and 2g + 1 of the segment's tile, times tokens 2t and 2t + 1.
+  // Rows 2g and 2g + 1 of the segment's tile, times tokens 2t and 2t + 1 of each group.
   template <class Form>
-  SKERRY_DEVICE float4 multiply_units(const Segment& segment, int piece_units, float gain) {
+  SKERRY_DEVICE void multiply_units(const Segment& segment, int piece_units, float gain, float4 (&sums)[kGroups]) {
     using U = Unit<Form>;
     constexpr int kPairs = U::kSliceSteps / 2;
     const uint32_t lane = thread_index_here() % kWarpSize;
     const uint32_t halves =
         shared_address(ChainShared::area() + m_.area.halves) + lane / 4 * m_.area.token_bytes + lane % 4 * 16;
-    float4 sums{};
-    uint4 x[kPairs] = {};
+    const uint32_t group_bytes = kGroupTokens * m_.area.token_bytes;
+    uint4 x[kGroups][kPairs] = {};
 #pragma unroll 1
     for (uint32_t unit = segment.first_unit, end = unit + segment.units; unit < end;) {
       const uint32_t piece_end = min(unit + piece_units, end);
       const unsigned char* at = worker_.take((piece_end - unit) * U::kBytes);
 #pragma unroll 1
       do {
-        float4 even{}, odd{};
+        float4 products[2] = {};  // two run at once: of the two groups, or else of even and odd steps
 #pragma unroll
         for (int slice = 0; slice < U::kSlices; ++slice) {
           const Slice<Form> weights(at + U::slice_offset(slice), at + U::kSliceBytes, slice, lane, gain);
           const uint32_t columns = halves + 2 * (unit * U::kColumns + slice * kSpanColumns);
 #pragma unroll
-          for (int i = 0; i < kPairs; ++i) load_shared_if(lane / 4 < tokens_, columns + 64 * i, x[i]);
+          for (int i = 0; i < kPairs * kGroups; ++i) {
+            const int group = i % kGroups, pair = i / kGroups;
+            load_shared_if(group * kGroupTokens + lane / 4 < tokens_, columns + group * group_bytes + 64 * pair,
+                           x[group][pair]);
+          }
 #pragma unroll
-          for (int i = 0; i < kPairs; ++i) {
-            mma(even, weights.fragment(2 * i), x[i].x, x[i].y);
-            mma(odd, weights.fragment(2 * i + 1), x[i].z, x[i].w);
+          for (int step = 0; step < U::kSliceSteps; ++step) {
+            const uint4 fragment = weights.fragment(step);
+#pragma unroll
+            for (int group = 0; group < kGroups; ++group) {
+              const uint4& b = x[group][step / 2];
+              mma(products[kGroups > 1 ? group : step % 2], fragment, step % 2 == 0 ? b.x : b.z,
+                  step % 2 == 0 ? b.y : b.w);
+            }
           }
         }
-        const float* factors = Staging<kOneToken, kRich>::factors(unit * U::kColumns / MatvecArea::kStripColumns);
-        const float2 factor = reinterpret_cast<const float2*>(factors)[lane % 4];
-        sums = sums + (even + odd) * float4{factor.x, factor.y, factor.x, factor.y};
+        const float* factors = Staging<kTokens, kRich>::factors(unit * U::kColumns / MatvecArea::kStripColumns);
+#pragma unroll
+        for (int group = 0; group < kGroups; ++group) {
+          const float2 factor = reinterpret_cast<const float2*>(factors + group * kGroupTokens)[lane % 4];
+          const float4 product = kGroups > 1 ? products[group] : products[0] + products[1];
+          sums[group] = sums[group] + product * float4{factor.x, factor.y, factor.x, factor.y};
+        }
         at += U::kBytes;
       } while (++unit < piece_end);
       worker_.release();
     }
-    return sums;
   }
 
   const ChainStep& step_;

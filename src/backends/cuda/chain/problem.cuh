@@ -76,7 +76,7 @@ struct Matvec {
     int32_t first_sent;  // its place in the mailbox
   } parts[MatmulStep::kMaxParts];
   Divisor chunks;
-  int32_t chunk_columns;
+  int32_t chunk_columns, batch_tiles;
   MatvecArea area;
   Mailbox partials;  // [chunk]: sums as [tile][matrix of a gate][token][row], and then each token's squares
   int32_t partial_size;
@@ -89,9 +89,9 @@ struct TokenAttention {
   static constexpr int kBlockHeads = 8;
 
   Attention a;
-  Mailbox partials;  // [slot][head][a part's columns + 2]: sums of values, the top score and the total weight
+  Mailbox partials;  // [slot][head][a part's columns + 4]: sums of values, the top score, the total weight and padding
   int32_t slots, max_splits, head_blocks;
-  int32_t partial_heads, parts;
+  int32_t partial_heads, joined_heads, parts;
   int32_t piece_bytes[2];  // of one part of the keys, and of the values
   bool plain;
   bool only_lone;       // other kernels take the tokens of runs, and padding
@@ -155,7 +155,8 @@ struct __align__(128) ChainShared {
   Chosen chosen[RouteStep::kMaxUsed];  // by the latest routing, for the block's token
   float shares[RouteStep::kMaxUsed];
   volatile uint32_t consumed[kWorkers];  // each worker's RingCursor::mark
-  volatile int32_t steps_described, steps_routed, steps_streamed, steps_under_way, steps_finished_here, steps_finished_everywhere;
+  volatile int32_t steps_described, steps_routed, steps_streamed, steps_under_way, steps_finished_here,
+      steps_finished_everywhere;
 
   static SKERRY_DEVICE ChainShared& get() { return *reinterpret_cast<ChainShared*>(dynamic_shared); }
   static SKERRY_DEVICE const ChainStep& step(uint32_t index) { return get().steps[index % kStepsAhead]; }

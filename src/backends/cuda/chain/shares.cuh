@@ -44,9 +44,8 @@ class Batches {
 
   SKERRY_DEVICE Batch next(const Matvec& m) {
     const Matvec::Part& part = m.parts[part_];
-    // With no more rows than workers, a worker's share touches at most two.
     const bool gated = m.outputs.gate != Gate::none;
-    const int tiles = min(gated ? kWorkers / 2 : kWorkers, left_), first_unit = chunk_ * part.chunk_units;
+    const int tiles = min(m.batch_tiles, left_), first_unit = chunk_ * part.chunk_units;
     left_ -= tiles;
     next_ += tiles;
     return {part_,      next_ - tiles,

@@ -5,9 +5,10 @@
 
 namespace skerry::cuda {
 
-template <bool kOneToken, bool kRich>
+template <int kTokens, bool kRich>
 class Staging {
  public:
+  static constexpr bool kOneToken = kTokens == 1;
   static constexpr int kStripColumns = MatvecArea::kStripColumns;
 
   SKERRY_DEVICE Staging(const Matvec& m, int chunk, const Worker& worker)
@@ -24,17 +25,20 @@ class Staging {
     const bool mixed = kRich && e.kind == ChosenExperts::Kind::mixed;
     const auto* x = reinterpret_cast<const float4*>(m_.input.x + experts_token * e.token_columns);
     const auto* norm_weight = reinterpret_cast<const float4*>(m_.input.norm_weight);
-    // Lanes past the row's end read its last values again, which meet weights of zero.
-    const auto wanted_vector = [&](uint32_t strip) { return (first_strip + strip) * (kStripColumns / 4) + 2 * lane_; };
-    const auto vector_of = [&](uint32_t strip) { return min(wanted_vector(strip), vectors - 2); };
-    const auto choice_of = [&](uint32_t strip) { return static_cast<int>(vector_of(strip)) / e.padded_vectors; };
-    const auto source_of = [&](uint32_t strip) -> uint32_t {
-      if (!mixed) return vector_of(strip);
-      const int choice = choice_of(strip);
-      return choice * e.vectors + min(vector_of(strip) - choice * e.padded_vectors.value, e.vectors - 2);
+    // Each load takes whole sectors: one vector of each of a strip's two spans. Lanes past the row's end read its last
+    // values again, which meet weights of zero.
+    const auto wanted_vector = [&](uint32_t strip, int span) {
+      return (first_strip + strip) * (kStripColumns / 4) + span * kWarpSize + lane_;
     };
-    unsigned char* halves = ChainShared::area() + area_.halves + ((lane_ & 16) + lane_ % 4 * 4 + lane_ / 4 % 4) * 16;
-    Receiver receiver(mailbox, worker_.runs);
+    const auto vector_of = [&](uint32_t strip, int span) { return min(wanted_vector(strip, span), vectors - 1); };
+    const auto choice_of = [&](uint32_t vector) { return static_cast<int>(vector) / e.padded_vectors; };
+    const auto source_of = [&](uint32_t vector) -> uint32_t {
+      if (!mixed) return vector;
+      const int choice = choice_of(vector);
+      return choice * e.vectors + min(vector - choice * e.padded_vectors.value, e.vectors - 1);
+    };
+    unsigned char* halves = ChainShared::area() + area_.halves + (lane_ / 2 % 4 * 4 + lane_ / 8) * 16 + lane_ % 2 * 8;
+    const Receiver receiver(mailbox, worker_.runs);
 
 #pragma unroll 1
     for (uint32_t item = first, count = 0; item < end; item += count) {
@@ -52,32 +56,43 @@ class Staging {
       float4 values[kAtOnce][2] = {}, weights[kStripsAtOnce][2] = {};
 #pragma unroll
       for (int i = 0; i < kStripsAtOnce && (item_strip + i) * tokens_ < item + count && norm_weight != nullptr; ++i) {
-        const float4* from = norm_weight + vector_of(item_strip + i);
-        weights[i][0] = __ldcg(from), weights[i][1] = __ldcg(from + 1);
+        for (int span = 0; span < 2; ++span) weights[i][span] = __ldcg(norm_weight + vector_of(item_strip + i, span));
       }
-      do {
-        each([&](int i, uint32_t strip, uint32_t token) {
-          const float4* from = x + (token * vectors + source_of(strip));
-          values[i][0] = load_relaxed(from), values[i][1] = load_relaxed(from + 1);
-        });
+      // Asking again only for what has not come leaves L2 to the blocks that are still at work.
+      uint32_t sources[kAtOnce][2] = {};
+      each([&](int i, uint32_t strip, uint32_t token) {
+#pragma unroll
+        for (int span = 0; span < 2; ++span) {
+          sources[i][span] = token * vectors + source_of(vector_of(strip, span));
+          values[i][span] = load_relaxed(x + sources[i][span]);
+        }
+      });
+      for (bool waiting = true; waiting;) {
+        uint32_t stale = 0;
         each([&](int i, uint32_t, uint32_t) {
-          values[i][0] = receiver.open(values[i][0]), values[i][1] = receiver.open(values[i][1]);
+          stale |= (receiver.is_stale(values[i][0]) | receiver.is_stale(values[i][1]) << 1) << 2 * i;
         });
-      } while (receiver.must_retry());
-
-      if (mixed) {
-        each([&](int i, uint32_t strip, uint32_t) {
-          const float share = ChainShared::get().shares[choice_of(strip)];
-          values[i][0] = values[i][0] * share, values[i][1] = values[i][1] * share;
-        });
+        waiting = __any_sync(kAllLanes, stale != 0);
+#pragma unroll
+        for (int i = 0; i < 2 * kAtOnce && waiting; ++i)
+          load_relaxed_if((stale >> i & 1) != 0, x + sources[i / 2][i % 2], values[i / 2][i % 2]);
       }
+      each([&](int i, uint32_t strip, uint32_t) {
+#pragma unroll
+        for (int span = 0; span < 2; ++span) {
+          values[i][span] = receiver.untagged(values[i][span]);
+          if (mixed) values[i][span] = values[i][span] * ChainShared::get().shares[choice_of(vector_of(strip, span))];
+        }
+      });
+
       // With no branches between the items, their reductions overlap.
       if (norm_weight != nullptr) {
         each(
             [&](int i, uint32_t strip, uint32_t token) {
-              const float own =
-                  wanted_vector(strip) < vectors ? sum_of_squares(values[i][0]) + sum_of_squares(values[i][1]) : 0.0f;
-              const float squares = warp_reduce(own, Sum{});
+              const auto squares_in = [&](int span) {
+                return wanted_vector(strip, span) < vectors ? sum_of_squares(values[i][span]) : 0.0f;
+              };
+              const float squares = warp_reduce(squares_in(0) + squares_in(1), Sum{});
               if (i < count) ChainShared::floats(area_.squares)[token * area_.token_strips + strip] = squares;
 #pragma unroll
               for (int half = 0; half < 2; ++half) {
@@ -92,8 +107,9 @@ class Staging {
             const float largest = fmaxf(largest_magnitude(values[i][0]), largest_magnitude(values[i][1]));
             const HalfRange range(__int_as_float(__reduce_max_sync(kAllLanes, __float_as_int(largest))));
             const uint4 packed = range.pack(values[i][0], values[i][1]);
-            if (i < count)
-              *reinterpret_cast<uint4*>(halves + token * area_.token_bytes + strip * (2 * kStripColumns)) = packed;
+            unsigned char* to = halves + token * area_.token_bytes + strip * (2 * kStripColumns);
+            if (i < count) *reinterpret_cast<uint2*>(to) = {packed.x, packed.y};
+            if (i < count) *reinterpret_cast<uint2*>(to + 2 * kSpanColumns) = {packed.z, packed.w};
             if (i < count) factors(strip)[token] = range.down;
           },
           !kOneToken);
@@ -101,7 +117,7 @@ class Staging {
   }
 
   // Undo each token's scaling in a strip.
-  static SKERRY_DEVICE float* factors(uint32_t strip) { return ChainShared::floats(0) + strip * kChainTokens; }
+  static SKERRY_DEVICE float* factors(uint32_t strip) { return ChainShared::floats(0) + strip * kTokenSlots; }
 
   SKERRY_DEVICE float squares_of(int token) const {
     const auto* squares =

@@ -68,14 +68,11 @@ class Streamer {
     // The workers are then done with the last choices, and the mailbox holds nothing older than its last use.
     wait_for_count(shared.steps_finished_here, step_);
     if (step.received.values == nullptr) wait_for_count(shared.steps_finished_everywhere, step.finished_before);
-    const Chosen chosen = e.route.choose(token, [&](auto& logits) {
+    e.route.choose(token, shared.chosen, [&](auto& logits) {
 #pragma unroll
       for (float& logit : logits) logit = receiver.open(logit);
       return !receiver.must_retry();
     });
-    if (lane_index() < RouteStep::kMaxUsed) shared.chosen[lane_index()] = chosen;
-    __threadfence_block();
-    __syncwarp();
     shared.steps_routed = step_ + 1;
   }
 
@@ -88,20 +85,17 @@ class Streamer {
       const Batch batch = batches.next(m);
       const Share share(batch, worker_);
       Segment rest = serves_ ? share.first : Segment{}, second = serves_ ? share.second() : Segment{};
-      send(
-          {}, unit_bytes * m.parts[0].piece_units,
-          [&]() -> Range {
-            if (rest.units == 0) rest = std::exchange(second, Segment{});
-            if (rest.units == 0) return {};
-            int tile = batch.tile_of(rest.row) - batch.token * e.token_tiles, unit = batch.first_unit + rest.first_unit;
-            const int choice = (mixed ? unit : tile) / e.extent, passed = choice * e.extent.value;
-            tile += ChainShared::get().chosen[choice].expert * e.expert_tiles - (mixed ? 0 : passed);
-            unit -= mixed ? passed : 0;
-            const int units = mixed ? min(rest.units, e.extent.value - unit) : rest.units;
-            rest.first_unit += units, rest.units -= units;
-            return {m.outputs.parts[batch.part_of(rest.row)].weights.tile(tile) + unit * unit_bytes,
-                    units * unit_bytes};
-          });
+      send({}, unit_bytes * m.parts[0].piece_units, [&]() -> Range {
+        if (rest.units == 0) rest = std::exchange(second, Segment{});
+        if (rest.units == 0) return {};
+        int tile = batch.tile_of(rest.row) - batch.token * e.token_tiles, unit = batch.first_unit + rest.first_unit;
+        const int choice = (mixed ? unit : tile) / e.extent, passed = choice * e.extent.value;
+        tile += ChainShared::get().chosen[choice].expert * e.expert_tiles - (mixed ? 0 : passed);
+        unit -= mixed ? passed : 0;
+        const int units = mixed ? min(rest.units, e.extent.value - unit) : rest.units;
+        rest.first_unit += units, rest.units -= units;
+        return {m.outputs.parts[batch.part_of(rest.row)].weights.tile(tile) + unit * unit_bytes, units * unit_bytes};
+      });
     }
   }
 

@@ -10,7 +10,9 @@ __global__ void route_tokens(Route route) {
   follow_previous_kernel();
   const int token = blockIdx.x * kBlockTokens + warp_index();
   if (token >= route.tokens) return;
-  const Chosen chosen = route.choose(token, [](const auto&) { return true; });
+  __shared__ Chosen choices[kBlockTokens][RouteStep::kMaxUsed];
+  route.choose(token, choices[warp_index()], [](const auto&) { return true; });
+  const Chosen chosen = choices[warp_index()][lane_index() % route.used];
   route.store(token, chosen, route.share_of(chosen));
 }
 

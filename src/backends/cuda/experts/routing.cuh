@@ -1,4 +1,4 @@
-// A warp routes one token. Lane j ends up with choice j.
+// A warp routes one token.
 #pragma once
 
 #include "backends/cuda/kernels/reduce.cuh"
@@ -7,7 +7,7 @@
 
 namespace skerry::cuda {
 
-struct Chosen {
+struct __align__(8) Chosen {
   int32_t expert;
   float logit;
 };
@@ -26,14 +26,17 @@ struct Route {
             static_cast<int32_t>(step.choices.shape[1])};
   }
 
-  // `settle` gets the lane's logits as they were read, and says whether they will do.
+  // Leaves the choices in shared memory. `settle` gets the lane's logits as they were read, and says whether they will
+  // do.
   template <class Settle>
-  SKERRY_DEVICE Chosen choose(int token, Settle settle) const {
+  SKERRY_DEVICE void choose(int token, Chosen* chosen, Settle settle) const {
     constexpr int kFew = 4;
-    return experts <= kFew * kWarpSize ? choose_among<kFew>(token, settle)
-                                       : choose_among<RouteStep::kMaxExperts / kWarpSize>(token, settle);
+    experts <= kFew* kWarpSize ? choose_among<kFew>(token, chosen, settle)
+                               : choose_among<RouteStep::kMaxExperts / kWarpSize>(token, chosen, settle);
+    __syncwarp();
   }
 
+  // In these two, lane j has choice j.
   SKERRY_DEVICE float share_of(Chosen chosen) const {
     const bool counts = lane_index() < used;
     const float scale = counts && scales != nullptr ? __ldcg(scales + chosen.expert) : 1.0f;
@@ -48,38 +51,37 @@ struct Route {
   }
 
  private:
+  // A lane has adjacent experts, so that of equal keys the lowest lane's comes first. A round is one reduction and one
+  // vote.
   template <int kEach, class Settle>
-  SKERRY_DEVICE Chosen choose_among(int token, Settle settle) const {
+  SKERRY_DEVICE void choose_among(int token, Chosen* chosen, Settle settle) const {
     constexpr uint32_t kTaken = 0;  // below every key
-    const int lane = thread_index_here() % kWarpSize;
+    const int lane = thread_index_here() % kWarpSize, first = lane * kEach;
     const float* row = logits + static_cast<size_t>(token) * experts;
     float values[kEach];
     do {
 #pragma unroll
-      for (int i = 0; i < kEach; ++i) values[i] = load_relaxed(row + min(i * kWarpSize + lane, experts - 1));
+      for (int i = 0; i < kEach; ++i) values[i] = load_relaxed(row + min(first + i, experts - 1));
     } while (!settle(values));
     uint32_t keys[kEach];
 #pragma unroll
     for (int i = 0; i < kEach; ++i)
-      keys[i] = i * kWarpSize + lane < experts ? portable::sort_key(__float_as_uint(values[i]), false, false) : kTaken;
+      keys[i] = first + i < experts ? portable::sort_key(__float_as_uint(values[i]), false, false) : kTaken;
 
-    Chosen chosen{};
 #pragma unroll 1
-    for (int place = 0; place < used; ++place) {
-      uint32_t best = keys[0];
-      Chosen own{lane, values[0]};
+    for (int place = 0, count = used; place < count; ++place) {
+      uint32_t best = kTaken;
 #pragma unroll
-      for (int i = 1; i < kEach; ++i) {
-        if (keys[i] > best) best = keys[i], own = {i * kWarpSize + lane, values[i]};
-      }
-      const int expert =
-          __reduce_min_sync(kAllLanes, best == __reduce_max_sync(kAllLanes, best) ? own.expert : experts);
+      for (const uint32_t key : keys) best = max(best, key);
+      const uint32_t top = __reduce_max_sync(kAllLanes, best);
+      Chosen own{};
 #pragma unroll
-      for (int i = 0; i < kEach; ++i) keys[i] = i * kWarpSize + lane == expert ? kTaken : keys[i];
-      const float logit = __shfl_sync(kAllLanes, own.logit, expert);
-      if (lane == place) chosen = {expert, logit};
+      for (int i = kEach - 1; i >= 0; --i) own = keys[i] == best ? Chosen{first + i, values[i]} : own;
+      const bool wins = __ballot_sync(kAllLanes, best == top) << (kWarpSize - 1 - lane) == 1u << (kWarpSize - 1);
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) keys[i] = wins && own.expert == first + i ? kTaken : keys[i];
+      if (wins) chosen[place] = own;
     }
-    return chosen;
   }
 };
 

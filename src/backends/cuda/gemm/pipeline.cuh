@@ -177,7 +177,10 @@ SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& p
   const uint32_t thread = thread_index_here();
   int slice = job.first_span * kSpanSlices;
   follow_previous_kernel();  // as late as it can be
-  if (thread < kTokens / 8) prefetch_to_l1(p.operand.token_factors + patch.token_block * kTokens + 8 * thread);
+  if (const int token = patch.token_block * kTokens + 8 * thread; thread < kTokens / 8) {
+    prefetch_to_l1(p.operand.token_factors + token);
+    if (p.grouped()) prefetch_to_l1(p.grouping.slot_pairs + token);
+  }
   ring.full().wait(ring.parity());
   StageWeights<Format, kTokens> weights(ring, slice, thread, gains);
   uint4 fragments[2][kBatch][kWarpTiles];

@@ -102,6 +102,12 @@ SKERRY_DEVICE float4 load_relaxed(const float4* global) {
   return v;
 }
 
+SKERRY_DEVICE void load_relaxed_if(bool wanted, const float4* global, float4& v) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.relaxed.gpu.global.v4.f32 {%0,%1,%2,%3}, [%4];}"
+               : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+               : "l"(global), "r"(static_cast<uint32_t>(wanted)));
+}
+
 SKERRY_DEVICE void store_relaxed(float4* global, float4 v) {
   asm volatile("st.relaxed.gpu.global.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(global), "f"(v.x), "f"(v.y), "f"(v.z),
                "f"(v.w));
