@@ -57,9 +57,9 @@ TEST_F(Planner, MakesFiveStepsOfALayer) {
             " -> scratch@0[2, 256] scratch@2048[2, 64] scratch@2560[2, 64]\n"
             "norm+rope+attention: scratch@0[2, 4, 64] scratch@2048[2, 1, 64] scratch@2560[2, 1, 64] keys values"
             " in@2048[2] in@2304[2] in@2560[1, 4] q_norm k_norm in@2816[2, 32, 2] -> scratch@3072[2, 4, 64]\n"
-            "matmul+residual q8_0: scratch@3072[2, 256] wo in@0[2, 256] -> scratch@0[2, 256]\n"
-            "norm+matmul+silu q8_0+q8_0: scratch@0[2, 256] norm2 gate up -> scratch@2048[2, 512]\n"
-            "matmul+residual q8_0: scratch@2048[2, 512] down scratch@0[2, 256] -> out@0[2, 256]\n");
+            "matmul+residual q8_0: scratch@3072[2, 256] wo in@0[2, 256] -> scratch@5120[2, 256]\n"
+            "norm+matmul+silu q8_0+q8_0: scratch@5120[2, 256] norm2 gate up -> scratch@7168[2, 512]\n"
+            "matmul+residual q8_0: scratch@7168[2, 512] down scratch@5120[2, 256] -> out@0[2, 256]\n");
 }
 
 TEST_F(Planner, FusesOnlyWhatTheDeviceAccepts) {
@@ -73,7 +73,8 @@ TEST_F(Planner, CountsBytesAndReusesScratchBetweenLayers) {
   add_layers(100);
   const Schedule planned = schedule();
   EXPECT_EQ(planned.steps.size(), 500);
-  EXPECT_LE(planned.scratch_bytes, 6 * 2 * 256 * sizeof(float));
+  const size_t results_of_a_layer = 2 * (384 + 3 * 256 + 512) * sizeof(float);
+  EXPECT_LE(planned.scratch_bytes, results_of_a_layer);
   const Footprint bytes = footprint(planned);
   const size_t matrices = (256 + 64) * 144 + 64 * 210 + (256 + 3 * 512) * 8 * 34, vectors = 2 * 256 + 2 * 64 + 6 * 64;
   EXPECT_EQ(bytes.weights, 100 * (matrices + vectors * 4));
