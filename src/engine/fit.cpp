@@ -23,7 +23,8 @@ constexpr int kEncoderCache = 1 << 15;
 
 constexpr int kUsualSequences = 256;
 
-// What the running sequences' fixed state may take unasked. It also stands for the room on an unknown device.
+// What running sequences' fixed state may take unasked, as may snapshots. It also stands for the room on an unknown
+// device.
 constexpr size_t kUsualStateBytes = size_t{4} << 30;
 
 void check(const ModelSpec& spec, const EngineOptions& asked) {
@@ -51,14 +52,15 @@ StateCounts count_states(const ModelSpec& spec, const DeviceInfo& device, const 
   const size_t each = Cache::bytes_per_state(spec, options, device);
   if (each == 0) return {options.max_sequences};
   const CacheLayout layout(spec, options, {});
-  size_t sequences = std::min(options.max_sequences, layout.pages);
+  size_t sequences = std::min(options.max_sequences, layout.pages), snapshot_room = room / 3 * 2;
   if (!sequences_were_asked) {
     // Windows beside a short cache must stay well short of it, or they would save nothing.
     if (!spec.is_recurrent())
       sequences = std::min<size_t>(sequences, std::max(layout.pages / layout.pages_per_window / 8, 2));
     sequences = std::clamp<size_t>(std::min(room / 3, kUsualStateBytes) / each, 1, sequences);
+    snapshot_room = std::min(snapshot_room, kUsualStateBytes);
   }
-  const size_t usual = std::clamp<size_t>(room / 3 * 2 / each, 2, 2 * sequences + 2);
+  const size_t usual = std::clamp<size_t>(snapshot_room / each, 2, 2 * sequences + 2);
   const size_t snapshots = options.snapshot_bytes ? *options.snapshot_bytes / each : usual;
   return {static_cast<int>(sequences), static_cast<int>(std::min<size_t>(snapshots, layout.pages))};
 }

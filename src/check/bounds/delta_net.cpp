@@ -60,6 +60,7 @@ class FollowedHead {
     variance += query * std::max(after, fading * before) / n_;
 
     std::vector<Uncertain> results;
+    results.reserve(y.size());
     for (const double value : y) results.emplace_back(value, variance, std::sqrt(rounding_));
     return results;
   }

@@ -32,6 +32,7 @@ class Builder {
         count_(std::ssize(layout.segments)),
         slots_(scene.random.permutation(2 * count_)) {
     std::vector<float> rates;
+    rates.reserve(layout.heads);
     for (int64_t head = 0; head < layout.heads; ++head) {
       rates.push_back(-layout.fastest * std::pow(1e-3f, head / std::max(1.0f, layout.heads - 1.0f)));
     }
