@@ -55,8 +55,9 @@ class Run : public Command {
     }
     if (max_tokens_ >= 0) answers_.request.max_tokens = max_tokens_;
     if (template_file_) answers_.template_source = read_saved_text(*template_file_);
-    if (schema_file_) schema_ = read_saved_text(*schema_file_);
-    if (grammar_file_) grammar_ = read_saved_text(*grammar_file_);
+    for (const auto& [file, text] : {std::pair{schema_file_, &schema_}, {grammar_file_, &grammar_}}) {
+      if (file) require(!(*text = read_saved_text(*file)).empty(), "{} is empty", *file);
+    }
     const std::optional<std::string> prompt = read_prompt();
     if (!prompt && !answers_.audio.files.empty())
       throw UsageError("--audio needs a PROMPT, such as \"Transcribe this.\"");

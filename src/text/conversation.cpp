@@ -184,6 +184,9 @@ ChatPrompt Prompter::render(Conversation conversation) const {
   std::map<std::string, std::string> tool_names;
   for (Message& message : messages) {
     if (message.role == "developer") message.role = "system";
+    // Many templates would drop such a message without a word.
+    require(message.role == "system" || message.role == "user" || message.role == "assistant" || message.role == "tool",
+            "a role should be system, developer, user, assistant or tool, but is '{:.100}'", message.role);
     for (const ToolCall& call : message.calls) tool_names[call.id] = call.name;
     if (message.role == "tool" && message.name.empty()) message.name = tool_names[message.call_id];
   }

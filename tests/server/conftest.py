@@ -7,9 +7,8 @@ from serving import Server
 MARKERS = ["<think>", "</think>", "<|channel|>", "<|message|>", "<|start|>", "<|end|>", "<|return|>"]
 
 
-@pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
-    """A model so small that a step is mostly the server's own work. Each byte of a prompt is one token."""
+def write_model(path, architecture):
+    """So small that a step is mostly the server's own work. Each byte of a prompt is one token."""
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(Path(__file__).parents[2] / "scripts")
         import synth_gguf as synth
@@ -19,12 +18,23 @@ def tiny(tmp_path_factory):
         keys["tokenizer.ggml.token_type"][-len(MARKERS) :] = [4, 4, 3, 3, 3, 3, 3]
         patch.setattr(synth, "vocabulary", lambda size: keys)
         patch.setattr(synth, "POOL_WEIGHTS", 1 << 18)
-        model = synth.Model("llama", "f16", 2, 64, 512)
-        synth.dense(model, 1, 1, 64, 128, tied=False)
-        path = tmp_path_factory.mktemp("with a space") / "tiny.gguf"
+        if architecture == "llama":
+            synth.dense(model := synth.Model(architecture, "f16", 2, 64, 512), 1, 1, 64, 128, tied=False)
+        else:
+            synth.qwen35(model := synth.Model(architecture, "f16", 4, 64, 512), 1, 1, 16, 128, tied=False)
         synth.write(str(path), "tiny", model)
         synth.pool.cache_clear()
     return path
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("with a space") / "tiny.gguf", "llama")
+
+
+@pytest.fixture(scope="session")
+def recurrent(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("recurrent") / "recurrent.gguf", "qwen35")
 
 
 @pytest.fixture(scope="session")

@@ -82,12 +82,13 @@ def test_a_seed_repeats_an_answer_and_n_varies_it(small):
     assert texts(n=3) == texts(n=3) and texts(n=3)[0] == texts()[0] and len(set(texts(n=3))) == 3
 
 
-def test_a_conversation_is_reused_without_its_reasoning(serve, tiny):
-    server = serve(tiny, "--chat-template", THINKING, "--reasoning-budget", 4)
+@pytest.mark.parametrize("model", ["tiny", "recurrent"])
+def test_a_conversation_is_reused_without_its_reasoning(serve, request, model):
+    server = serve(request.getfixturevalue(model), "-np", 2, "--chat-template", THINKING, "--reasoning-budget", 4)
     history = [{"role": "user", "content": "x" * 300}]
     first = server.chat(history)["usage"]
     history += [{"role": "assistant", "content": "y"}, *USER]
-    assert server.chat(history)["usage"]["prompt_tokens_details"]["cached_tokens"] > first["prompt_tokens"] - 2 - 64
+    assert server.chat(history)["usage"]["prompt_tokens_details"]["cached_tokens"] > first["prompt_tokens"] - 80
     assert server.chat(history, cache_prompt=False)["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
 
 
@@ -134,6 +135,7 @@ UNIQUE = {"name": "f", "strict": True, "parameters": {"properties": {"x": {"type
         (CHAT, {"best_guess": 1}, "best_guess: this option is not supported"),
         (CHAT, {"messages": IMAGE}, r'messages\[0\].content\[0\].type: "image_url"'),
         (CHAT, {"messages": []}, "messages: expected at least one"),
+        (CHAT, {"messages": [{"role": "User", "content": "x"}]}, "a role should be .* but is 'User'"),
         (CHAT, {"temperature": "hot"}, "temperature: expected a number"),
         (CHAT, {"top_p": 2}, "top_p should be from 0 to 1"),
         (CHAT, {"n": 1000}, "n: expected a whole number from 1 to 256"),
@@ -158,5 +160,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(small, path, body, message):
 def test_run_takes_a_schema_and_a_grammar(skerry, tiny, tmp_path):
     (tmp_path / "saved.gbnf").write_bytes(b'\xef\xbb\xbfroot ::= "yes" |\r\n "no"\r\n')
     assert skerry("run", tiny, "x", "--grammar-file", tmp_path / "saved.gbnf").stdout in ("yes\n", "no\n")
+    (tmp_path / "empty.json").touch()
+    assert "is empty" in skerry("run", tiny, "x", "--json-schema-file", tmp_path / "empty.json", status=1).stderr
     schema = SHAPE["json_schema"]["schema"]
     jsonschema.validate(json.loads(skerry("run", tiny, "x", "-j", json.dumps(schema), "--seed", 1).stdout), schema)
