@@ -15,7 +15,7 @@ constexpr size_t kMaxStops = 256, kMaxStopBytes = 4096;
 
 template <class T, class Given>
 void assign(T& option, const std::optional<Given>& given) {
-  if (given) option = *given;
+  if (given) option = Given(*given);
 }
 
 // An object of tokens, or an array of pairs. A bias of false bans the token.

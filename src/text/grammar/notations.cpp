@@ -101,8 +101,9 @@ class Notation {
  private:
   char32_t hexadecimal(size_t digits) {
     uint32_t code = 0;
-    const char* end = std::from_chars(rest_.data(), rest_.data() + std::min(digits, rest_.size()), code, 16).ptr;
-    if (end != rest_.data() + digits || code > 0x10FFFF) refuse(fmt::format("expected a code of {} digits", digits));
+    const std::string_view text = rest_.substr(0, digits);
+    const size_t read = std::from_chars(text.data(), text.data() + text.size(), code, 16).ptr - text.data();
+    if (read != digits || code > 0x10FFFF) refuse(fmt::format("expected a code of {} digits", digits));
     rest_.remove_prefix(digits);
     return code;
   }

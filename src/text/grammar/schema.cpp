@@ -34,10 +34,10 @@ constexpr std::string_view kUnsupported[] = {"not",
 
 // Other formats only annotate, as the standard has it.
 std::string format_pattern(std::string_view format) {
-  const std::string date =
+  std::string date =
       R"(([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|)"
       R"(([1-9]\d(0[48]|[2468][048]|[13579][26])|2000)-02-29))";
-  const std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
+  std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))", host = R"([a-zA-Z0-9]+([.-][a-zA-Z0-9]+)*)";
   if (format == "date") return date;
   if (format == "time") return time;
