@@ -1,6 +1,8 @@
 // Sampling as portable/sampling.h defines it, with no sort: each filter is a threshold on the logits. One kernel finds
 // the largest logit of each chunk of a row; then a block for each row reads only the chunks that matter. Weights are
 // summed as integers, so the order in which threads meet them changes nothing.
+#include <cfloat>
+
 #include "backends/cuda/kernels/reduce.cuh"
 #include "backends/cuda/lowering.h"
 #include "base/math.h"
@@ -175,7 +177,7 @@ SKERRY_DEVICE void keep_top(Candidates& candidates, float top, Weight weight, ui
       });
       return candidates.raise_floor(ranked.threshold(in_doubt, target - above));
     }
-    // The floor may be -infinity, so the first guesses step down from the top.
+    // The floor may be very far below, so the first guesses step down from the top.
     const uint32_t low = ordered(candidates.floor()), high = ordered(ceiling);
     const float guess = fmaxf(top - reach, candidates.floor() / 2 + ceiling / 2);
     const uint32_t key = ordered(guess) > low && ordered(guess) <= high ? ordered(guess) : low + (high - low + 1) / 2;
@@ -204,7 +206,8 @@ SKERRY_DEVICE int draw(Candidates candidates, int vocabulary, portable::Sampling
     ranked.logits[threadIdx.x / kGroupLanes] = of_group, ranked.weights[threadIdx.x / kGroupLanes] = 1;
     floor = fmaxf(floor, ranked.threshold(kGroups, row.top_k));
   }
-  candidates.raise_floor(floor);
+  // Where a grammar leaves fewer tokens than top_k, the search would otherwise go down to all those that it has banned.
+  candidates.raise_floor(fmaxf(floor, -FLT_MAX));
   if (limited) keep_top(candidates, top, [](float) { return uint64_t{1}; }, row.top_k, ranked);
   if (!greedy && row.top_p < 1) {
     const auto mass = [&](float logit) { return static_cast<uint64_t>(expf(logit - top) * 0x1p40f); };
