@@ -32,14 +32,18 @@ class Test:
         return f"Decode at depth {self.depth:,}" if self.depth else "Decode"
 
 
+def main_tests(shape: str) -> list[Test]:
+    return [Test(shape, "q4_k_m", prompt, depth) for prompt, depth in ((0, 0), (0, 16384), (512, 0), (4096, 0))]
+
+
 SUITES = {
     "cuda": [
-        Test("llama-8b", "q4_k_m"),
-        Test("llama-8b", "q4_k_m", depth=16384),
-        *(Test("llama-8b", "q4_k_m", prompt) for prompt in (512, 4096)),
+        *main_tests("llama-8b"),
         *(Test("llama-8b", "q4_k_m", depth=512, parallel=parallel) for parallel in (4, 8, 32, 64)),
         *(Test("llama-8b", mix, prompt) for mix in ("q8_0", "f16") for prompt in (0, 4096)),
         *(Test("llama-1b", "q4_k_m", prompt) for prompt in (0, 512, 4096)),
+        *(test for shape in ("qwen3-30b-a3b", "qwen35-27b", "gemma4-26b-a4b") for test in main_tests(shape)),
+        *(Test("qwen3-30b-a3b", "q4_k_m", depth=512, parallel=parallel) for parallel in (8, 32, 64)),
     ],
     "cpu": [Test("llama-1b", mix, prompt) for mix in ("q4_k_m", "q8_0") for prompt in (0, 512)],
 }

@@ -15,12 +15,8 @@ struct Variant {
   int warpgroup_cycles, warp_cycles;
 };
 
-// Without warpgroup products a block cannot move registers to its multipliers, and the widest spills.
-const Variant kVariants[] = {{16, gemm<16>, 1200, 1400},
-                             {32, gemm<32>, 1300, 1700},
-                             {64, gemm<64>, 1550, 2500},
-                             {96, gemm<96>, 1950, 3400},
-                             {128, gemm<128>, 2350, 6800}};
+const Variant kVariants[] = {{16, gemm<16>, 1200, 1400}, {32, gemm<32>, 1300, 1700}, {64, gemm<64>, 1550, 2400},
+                             {80, gemm<80>, 0, 2750},    {96, gemm<96>, 1950, 0},    {128, gemm<128>, 2350, 0}};
 
 // The parts that have patches of their own: all of them, or the first of a gate's.
 Gemm gemm_of(const MatmulOutputs& outputs, const Operand& residual) {
@@ -48,6 +44,12 @@ int stages_of(const Gemm& p, const Variant& variant, const Card& card) {
   return std::min<int>(kMaxStages, (card.shared_bytes - sizeof(StageBarriers)) / stage_bytes(p, variant.tokens));
 }
 
+// The narrowest serves even with one stage.
+bool can_run(const Gemm& p, const Variant& variant, const Card& card) {
+  return &variant == kVariants ||
+         (has_width(variant.tokens, card.code_version == 90) && stages_of(p, variant, card) >= 2);
+}
+
 int span_cycles_of(const Variant& variant, const Card& card) {
   return card.code_version == 90 ? variant.warpgroup_cycles : variant.warp_cycles;
 }
@@ -64,7 +66,7 @@ Choice choose(const Gemm& p, const MatmulInput& input, const Card& card) {
   const int row_blocks = p.row_blocks[0] + p.row_blocks[1] + p.row_blocks[2];
   Choice best;
   for (const Variant& variant : kVariants) {
-    if (stages_of(p, variant, card) < 2 && best.variant != nullptr) break;
+    if (!can_run(p, variant, card)) continue;
     const int token_blocks = divide_up(input.tokens, variant.tokens);
     const int twins = card.code_version == 90 && token_blocks % 2 == 0 ? 1 : 0, blocks = card.multiprocessors >> twins;
     const int patches = row_blocks * (token_blocks >> twins), left = patches % blocks;
@@ -97,7 +99,7 @@ const Variant& choose_for_experts(const Gemm& p, double mean_pairs, const Card& 
   };
   const Variant* best = kVariants;
   for (const Variant& variant : kVariants) {
-    if (stages_of(p, variant, card) >= 2 && cycles(variant) < cycles(*best)) best = &variant;
+    if (can_run(p, variant, card) && cycles(variant) < cycles(*best)) best = &variant;
   }
   return *best;
 }

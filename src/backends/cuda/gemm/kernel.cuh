@@ -4,8 +4,12 @@
 
 namespace skerry::cuda {
 
+// Without warpgroup products a block cannot move registers to its multipliers. Beyond 80 tokens they then have none
+// left to load their next operand while they multiply.
+constexpr bool has_width(int tokens, bool warpgroups) { return warpgroups ? tokens != 80 : tokens <= 80; }
+
 template <int kTokens>
-__global__ __launch_bounds__(kGemmThreads + kWarpgroupSize, 1) void gemm(const __grid_constant__ Gemm p) {
+SKERRY_DEVICE void run_gemm(const Gemm& p) {
   Ring ring(p);
   ring.init();
   const int warp = warp_index();
@@ -44,6 +48,11 @@ __global__ __launch_bounds__(kGemmThreads + kWarpgroupSize, 1) void gemm(const _
     }
   }
   if (p.twins != 0) sync_cluster();  // a block's shared memory must outlast its twin's use of it
+}
+
+template <int kTokens>
+__global__ __launch_bounds__(kGemmThreads + kWarpgroupSize, 1) void gemm(const __grid_constant__ Gemm p) {
+  if constexpr (has_width(kTokens, kHasWarpgroupMma)) run_gemm<kTokens>(p);
 }
 
 }  // namespace skerry::cuda

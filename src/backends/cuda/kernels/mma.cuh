@@ -193,9 +193,12 @@ SKERRY_DEVICE void multiply_by_rows(float4 (&sums)[kTiles][kGroups], const uint4
   } else {
     const int lane = lane_index();
     const uint32_t own = b + atoms.offset(lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
+    // Each load is made a turn early, since few warps are there to hide it.
+    uint4 next = load_matrices<false>(own);
 #pragma unroll
     for (int n = 0; n < kGroups; n += 2) {
-      const uint4 rows = load_matrices<false>(own + n * atoms.down);
+      const uint4 rows = next;
+      if (n + 2 < kGroups) next = load_matrices<false>(own + (n + 2) * atoms.down);
 #pragma unroll
       for (int i = 0; i < kTiles; ++i) {
         mma<Element>(sums[i][n], a[i], rows.x, rows.y);
