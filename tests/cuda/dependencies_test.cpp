@@ -66,6 +66,19 @@ TEST_F(ChainDependencies, RoutingJoinsItsExpertsAndNormsNeedNoBarrier) {
   }
 }
 
+TEST_F(ChainDependencies, WhatTakesThePlaceOfTheSharesIsNotTakenForThem) {
+  const Tensor x = floats({1, 256});
+  const Routing routing = route(project(x, 32), 4);
+  const auto experts = [&](const Tensor& in) {
+    return expert_matmul(in, variable("experts", {32, 256, 256}, Type::Q4_0, Use::matmul), routing.choices);
+  };
+  const Tensor hidden = experts(x), shares = glu(floats({1, 4}), routing.shares);
+  std::vector<Step> steps = steps_to(mix_experts(experts(hidden), shares));
+  ASSERT_EQ(steps.size(), 5);
+  std::get<MapStep>(steps[3]).out = std::get<ExpertsStep>(steps[4]).shares = std::get<RouteStep>(steps[1]).shares;
+  EXPECT_EQ(chain_length(steps, kMultiprocessors, kSharedBytes), 4);
+}
+
 TEST_F(ChainDependencies, TwoGroupsOfTokensNeedALargeSharedMemory) {
   const std::vector<Step> steps = steps_to(layer(floats({kChainTokens, 256}), new_cache()));
   EXPECT_EQ(chain_length(steps, kMultiprocessors, kSharedBytes), 5);

@@ -8,7 +8,7 @@
 namespace skerry::check {
 namespace {
 
-constexpr std::array<int64_t, 18> kTokens{1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 63, 64, 65, 128, 129, 300, 512};
+constexpr std::array<int64_t, 20> kTokens{1, 2, 3, 4, 5, 8, 9, 15, 16, 17, 32, 33, 63, 64, 65, 81, 128, 129, 300, 512};
 
 // Activations that have broken kernels elsewhere.
 enum class Values { even, outlier, large_run, tiny, zero_rows, mixed_rows, one_group };

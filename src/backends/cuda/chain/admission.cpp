@@ -32,6 +32,8 @@ class Admission {
 
   bool admits_first(std::span<const Step> steps) {
     next_experts_ = steps.size() > 1 ? std::get_if<ExpertsStep>(&steps[1]) : nullptr;
+    // Another tensor in the place of the shares must not be taken for them.
+    if (route_ != nullptr && any_overlap(operands(steps.front()).outputs, {&route_->shares})) route_ = nullptr;
     return !closed_ && std::visit([&](const auto& step) { return admits(step); }, steps.front());
   }
 

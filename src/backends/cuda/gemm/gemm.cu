@@ -15,8 +15,9 @@ struct Variant {
   int warpgroup_cycles, warp_cycles;
 };
 
-const Variant kVariants[] = {{16, gemm<16>, 1200, 1400}, {32, gemm<32>, 1300, 1700}, {64, gemm<64>, 1550, 2400},
-                             {80, gemm<80>, 0, 2750},    {96, gemm<96>, 1950, 0},    {128, gemm<128>, 2350, 0}};
+const Variant kVariants[] = {{16, gemm<16>, 1200, 1400}, {32, gemm<32>, 1300, 1700}, {48, gemm<48>, 1420, 2050},
+                             {64, gemm<64>, 1550, 2400}, {80, gemm<80>, 1750, 2750}, {96, gemm<96>, 1950, 0},
+                             {128, gemm<128>, 2350, 0}};
 
 // The parts that have patches of their own: all of them, or the first of a gate's.
 Gemm gemm_of(const MatmulOutputs& outputs, const Operand& residual) {
@@ -79,7 +80,8 @@ Choice choose(const Gemm& p, const MatmulInput& input, const Card& card) {
       if (sharing > left) {
         const int pieces = sharing % left == 0 ? 1 : 2, sharers = divide_up(sharing, left);
         const int trips = gathers_by_group(variant.tokens, sharers)
-                              ? divide_up(variant.tokens / 8, sharers) * divide_up(sharers, kGatheredAtOnce)
+                              ? divide_up(variant.tokens / 8, sharers) *
+                                    divide_up(sharers, gathered_at_once(variant.tokens, card.code_version == 90))
                               : 2 + sharers;
         cycles += pieces * (2 * move_patch_cycles + round_trip_cycles * trips);
       }

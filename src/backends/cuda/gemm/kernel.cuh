@@ -6,7 +6,7 @@ namespace skerry::cuda {
 
 // Without warpgroup products a block cannot move registers to its multipliers. Beyond 80 tokens they then have none
 // left to load their next operand while they multiply.
-constexpr bool has_width(int tokens, bool warpgroups) { return warpgroups ? tokens != 80 : tokens <= 80; }
+constexpr bool has_width(int tokens, bool warpgroups) { return warpgroups || tokens <= 80; }
 
 template <int kTokens>
 SKERRY_DEVICE void run_gemm(const Gemm& p) {

@@ -1,16 +1,19 @@
 // How the blocks that share a patch join their sums. What that costs is its trips to memory.
 //
 // Where there are many sharers and few tokens, a trip takes one group of tokens from several blocks. Those sums go
-// through the context's tray, in which a reader sees by itself that they have come. Otherwise a trip takes several groups
-// from one block, once a counter says so.
+// through the context's tray, in which a reader sees by itself that they have come. Otherwise a trip takes several
+// groups from one block, once a counter says so.
 #pragma once
 
 #include "backends/cuda/gemm/pipeline.cuh"
 
 namespace skerry::cuda {
 
-constexpr int kGatheredAtOnce = 8, kTrayTokens = 64;
+constexpr int kTrayTokens = 64;
 static_assert(2 * kTrayTokens * kPatchTiles * kTileRows * sizeof(float) <= Context::kTrayBytesOfABlock);
+
+// As many as there are registers for.
+constexpr int gathered_at_once(int tokens, bool warpgroups) { return warpgroups || tokens <= 32 ? 8 : 4; }
 
 constexpr bool gathers_by_group(int tokens, int sharers) {
   return tokens <= kTrayTokens && sharers * sharers >= tokens / 8;
@@ -57,7 +60,8 @@ class SharedPatch {
   }
 
  private:
-  static constexpr int kVectors = kWarpTiles * kTokens / 8;
+  static constexpr int kVectors = kWarpTiles * kTokens / 8,
+                       kGatheredAtOnce = gathered_at_once(kTokens, kHasWarpgroupMma);
 
   SKERRY_DEVICE bool by_group() const { return gathers_by_group(kTokens, count_); }
   SKERRY_DEVICE uint32_t* counter() const { return p_.counters + p_.own(patch_); }
@@ -87,7 +91,8 @@ class SharedPatch {
         most = 0;
 #pragma unroll
         for (const float4& v : loaded)
-          most = max(max(most, max(__float_as_uint(v.x), __float_as_uint(v.y))), max(__float_as_uint(v.z), __float_as_uint(v.w)));
+          most = max(max(most, max(__float_as_uint(v.x), __float_as_uint(v.y))),
+                     max(__float_as_uint(v.z), __float_as_uint(v.w)));
       }
       each([&](int, float4* place) { store_relaxed(place, {vacant, vacant, vacant, vacant}); });
 #pragma unroll

@@ -105,6 +105,14 @@ SKERRY_DEVICE void warpgroup_mma(float4* sums, uint4 a, uint64_t b) {
         "}, {%16,%17,%18,%19}, %20, p, 1, 1, %22;}"
         : SKERRY_TILES_2(0), SKERRY_TILES_2(2)
         : SKERRY_INPUTS);
+  } else if constexpr (kGroups == 6) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.u32 p, %29, 0; wgmma.mma_async.sync.aligned.m64n48k16.f32.%31 "
+        "{"
+        "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23"
+        "}, {%24,%25,%26,%27}, %28, p, 1, 1, %30;}"
+        : SKERRY_TILES_2(0), SKERRY_TILES_2(2), SKERRY_TILES_2(4)
+        : SKERRY_INPUTS);
   } else if constexpr (kGroups == 8) {
     asm volatile(
         "{.reg .pred p; setp.ne.u32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.%39 "
@@ -113,6 +121,15 @@ SKERRY_DEVICE void warpgroup_mma(float4* sums, uint4 a, uint64_t b) {
         "7,%28,%29,%30,%31"
         "}, {%32,%33,%34,%35}, %36, p, 1, 1, %38;}"
         : SKERRY_TILES_2(0), SKERRY_TILES_2(2), SKERRY_TILES_2(4), SKERRY_TILES_2(6)
+        : SKERRY_INPUTS);
+  } else if constexpr (kGroups == 10) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.u32 p, %45, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.%47 "
+        "{"
+        "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,"
+        "%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39"
+        "}, {%40,%41,%42,%43}, %44, p, 1, 1, %46;}"
+        : SKERRY_TILES_2(0), SKERRY_TILES_2(2), SKERRY_TILES_2(4), SKERRY_TILES_2(6), SKERRY_TILES_2(8)
         : SKERRY_INPUTS);
   } else if constexpr (kGroups == 12) {
     asm volatile(
