@@ -90,6 +90,12 @@ void add_portable_ops(Cases& cases) {
   }
   add_repeats(
       cases, "cast", shape, [](const Tensor& x, const Draw&) { return dense(permute(x, {1, 0})); }, " transposed");
+  add_repeats(
+      cases, "masked_softmax", {8, 1024, 4096},
+      [](const Tensor& x, const Draw& draw) {
+        return map_rows(portable::MaskedSoftmax{}, x, {draw({4096}), draw({8, 1, 1}), draw({8, 1, 1})});
+      },
+      " by heads");
   add_repeats(cases, "rope", {8192, 32, 128}, [](const Tensor& x, const Draw& draw) {
     return rope(x, draw({x.shape()[0], 64, 2}), RopePairs::split_halves);
   });
@@ -103,6 +109,9 @@ void add_portable_ops(Cases& cases) {
       " depthwise");
   add_repeats(cases, "upscale", {8, 64, 128, 128},
               [](const Tensor& x, const Draw&) { return upscale(x, 256, 256, Interpolation::nearest); });
+  add_repeats(
+      cases, "upscale", {8, 64, 128, 128},
+      [](const Tensor& x, const Draw&) { return upscale(x, 256, 256, Interpolation::bilinear); }, " bilinear");
   add_repeats(cases, "batched_matmul", {4, 1024, 1024},
               [](const Tensor& x, const Draw&) { return batched_matmul(x, x); });
 }

@@ -4,12 +4,20 @@
 
 #include "check/cases/cases.h"
 #include "check/cases/paging.h"
+#include "check/cases/spoilt.h"
 #include "graph/cache_types.h"
 
 namespace skerry::check {
 namespace {
 
 constexpr int32_t kPad = Segment::kPadding;
+
+// In a token of the first sequence.
+struct Special {
+  float value;
+  size_t input;  // q, k or v
+  int64_t token;
+};
 
 struct Layout {
   std::vector<Segment> segments;
@@ -28,6 +36,7 @@ struct Layout {
   int32_t reach = 0;    // of horizons
   bool shared = false;  // two more layers read the cache, and store nothing
   Type keys = Type::F16, values = Type::F16;
+  std::optional<Special> special;
 };
 
 void build(const Layout& layout, Scene& scene) {
@@ -41,7 +50,11 @@ void build(const Layout& layout, Scene& scene) {
 
   std::vector<Tensor> inputs;
   const auto heads_input = [&](int64_t count) {
-    return inputs.emplace_back(scene.random_input({paging.tokens(), count, size}));
+    std::vector<float> values = scene.random.uniform(paging.tokens() * count * size, -1, 1);
+    if (layout.special && layout.special->input == inputs.size()) {
+      values[layout.special->token * count * size + scene.random.below(count * size)] = layout.special->value;
+    }
+    return inputs.emplace_back(scene.input({paging.tokens(), count, size}, std::move(values)));
   };
   const Tensor all = layout.packed ? heads_input(heads + 2 * kv_heads) : Tensor();
   const auto take = [&](int64_t first, int64_t count) {
@@ -60,7 +73,8 @@ void build(const Layout& layout, Scene& scene) {
                                  layout.max_bias};
   const PagedCache paged = cache.in(scene.graph());
   const auto attend = [&](const Tensor& queries, const Tensor& keys, const Tensor& values) {
-    scene.expect(attention(turned(queries, layout.q_norm, 0.25f, 2), keys, values, paged, batch, options, sinks));
+    const Tensor y = attention(turned(queries, layout.q_norm, 0.25f, 2), keys, values, paged, batch, options, sinks);
+    layout.special ? expect_contained(scene, y, layout.segments[0].tokens) : scene.expect(y);
   };
   attend(q, turned(k, layout.k_norm, 0.0625f, 1),
          layout.v_norm ? rms_norm(v, 0.5f) * scene.random_variable({size}, -2, 2) : v);
@@ -92,6 +106,8 @@ void add(Cases& cases, const Layout& l) {
   if (l.reach > 0) details += fmt::format(" horizons={}", l.reach);
   if (l.shared) details += " shared";
   if (l.keys != Type::F16 || l.values != Type::F16) details += fmt::format(" cache={}/{}", l.keys, l.values);
+  if (l.special)
+    details += fmt::format(" special {}[{}]={}", "qkv"[l.special->input], l.special->token, l.special->value);
   cases.add("attention", details, [=](Scene& scene) { build(l, scene); });
 }
 
@@ -216,6 +232,18 @@ void add_each_path(Cases& cases, Layout layout) {
   }
 }
 
+// Each call takes the next few pairs of a value and an input.
+void add_specials(Cases& cases, Layout layout, size_t& turn) {
+  for (const Segment first : {Segment{600, 1}, {29, 5}, {45, 50}}) {
+    layout.segments = {first, {7, first.tokens == 1 ? 1 : 2}};
+    ++turn;
+    layout.special = {special_value(turn), (turn + turn / 12) % 3, 0};
+    add(cases, layout);
+    layout.special->token = first.tokens / 2;
+    if (first.tokens > 1) add(cases, layout);
+  }
+}
+
 void add_options(Cases& cases) {
   const std::vector<Layout> options{
       {.logit_cap = 2},
@@ -230,6 +258,13 @@ void add_options(Cases& cases) {
       {.size = 512, .kv_heads = 1, .logit_cap = 4, .max_bias = 8, .sinks = 5, .reach = 32, .shared = true},
   };
   for (const Layout& layout : options) add_each_path(cases, layout);
+  size_t turn = 0;
+  for (int i = 0; i < 12; ++i) add_specials(cases, {}, turn);
+  for (const Layout& layout : options) add_specials(cases, layout, turn);
+  for (const Type type : {Type::BF16, Type::Q8_0, Type::Q4_0}) {
+    for (int i = 0; i < 2; ++i) add_specials(cases, {.keys = type, .values = type}, turn);
+  }
+  add(cases, {.segments = {{5, 0}}});
   add(cases, {.segments = {{0, 300}}, .size = 32, .group = 1, .reach = 1000});
   add(cases, {.segments = {{4, 1}, {90, 1}}, .promised = true, .sinks = 3, .shared = true});
 }

@@ -2,15 +2,24 @@
 // more token each, which shows the state. First slots never change, so a run can be repeated. Whatever a sequence must
 // not read is NaN.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "check/cases/cases.h"
 #include "check/cases/paging.h"
+#include "check/cases/spoilt.h"
 
 namespace skerry::check {
 namespace {
 
 constexpr int32_t kPad = Segment::kPadding;
+
+// In a token of the first sequence, in the first step.
+struct Special {
+  float value;
+  size_t input;  // x, decay, beta or gate
+  int64_t token;
+};
 
 struct Layout {
   std::vector<Segment> segments;
@@ -20,6 +29,7 @@ struct Layout {
   bool promised = false, packed = false, gated = true;
   bool shared_start = false;  // every sequence starts from the first one's slot
   bool repeats = false;       // every token has the same x, so that the keys are all one
+  std::optional<Special> special;
 
   int64_t channels() const { return 2 * key_heads * n + heads * size; }
 };
@@ -69,11 +79,15 @@ class Builder {
               scene_.variable(HostTensor::from(Type::F32, state, std::move(states)), Use::state)};
   }
 
-  DeltaNetInputs add_inputs(int64_t tokens) {
+  DeltaNetInputs add_inputs(int64_t tokens, std::optional<Special> special) {
     const int64_t heads = layout_.heads, width = heads * layout_.size;
+    size_t input = 0;
     const auto columns = [&](int64_t rows, int64_t count, int64_t margin, float magnitude) {
-      if (!layout_.packed) return scene_.random_input({rows, count}, magnitude);
-      return slice(scene_.random_input({rows, count + 2 * margin}, magnitude), 1, margin, count);
+      if (layout_.packed) return slice(scene_.random_input({rows, count + 2 * margin}, magnitude), 1, margin, count);
+      std::vector<float> values = scene_.random.uniform(rows * count, -magnitude, magnitude);
+      if (special && special->input == input++)
+        values[special->token * count + scene_.random.below(count)] = special->value;
+      return scene_.input({rows, count}, std::move(values));
     };
     const Tensor x = columns(layout_.repeats ? 1 : tokens, layout_.channels(), 4, layout_.magnitude);
     return {layout_.repeats ? dense(broadcast(x, {tokens, layout_.channels()})) : x, columns(tokens, heads, 1, 3),
@@ -95,7 +109,9 @@ class Builder {
     const int64_t tokens = std::ssize(positions);
     state_.slots = scene_.input({count_, 2}, slots);
     const PagedBatch batch{scene_.input({tokens}, positions), scene_.input({tokens}, sequences), {}, promised};
-    scene_.expect(delta_net(add_inputs(tokens), weights_, state_, batch), name);
+    const DeltaNetInputs inputs = add_inputs(tokens, in_place ? std::nullopt : layout_.special);
+    const Tensor y = delta_net(inputs, weights_, state_, batch);
+    layout_.special ? expect_contained(scene_, y, segments[0].tokens) : scene_.expect(y, name);
   }
 
   const Layout& layout_;
@@ -116,6 +132,10 @@ void add(Cases& cases, const Layout& l) {
   if (!l.gated) details += " no-gate";
   if (l.shared_start) details += " shared-start";
   if (l.repeats) details += " repeats";
+  if (l.special) {
+    constexpr std::array kInputs{"x", "decay", "beta", "gate"};
+    details += fmt::format(" special {}[{}]={}", kInputs[l.special->input], l.special->token, l.special->value);
+  }
   cases.add("delta_net", details, [=](Scene& scene) { Builder(l, scene).build(); });
 }
 
@@ -174,6 +194,18 @@ void add_ranges(Cases& cases) {
   }
 }
 
+void add_specials(Cases& cases) {
+  for (const Segment first : {Segment{9, 1}, {0, 4}, {30, 70}}) {
+    for (size_t turn = 0; turn < 16; ++turn) {
+      Layout layout{.segments = {first, {5, 1}}, .special = Special{special_value(turn), turn / 4, 0}};
+      add(cases, layout);
+      layout.special->token = first.tokens / 2;
+      if (first.tokens > 1) add(cases, layout);
+    }
+  }
+  add(cases, {{{5, 0}}});
+}
+
 }  // namespace
 
 void add_delta_net_cases(Cases& cases) {
@@ -181,6 +213,7 @@ void add_delta_net_cases(Cases& cases) {
   add_shapes(cases);
   add_batches(cases);
   add_ranges(cases);
+  add_specials(cases);
 }
 
 }  // namespace skerry::check

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/math.h"
-#include "check/cases/inputs.h"
+#include "check/cases/spoilt.h"
 
 namespace skerry::check {
 namespace {
@@ -25,6 +25,7 @@ struct Layout {
   Choices choices = Choices::distinct;
   bool row_per_choice = false, norm = false, bias = false, mix = false, residual = false, outlier = false;
   std::optional<MapOp> gate;
+  std::optional<float> special;  // in the first token
 };
 
 std::vector<int32_t> draw_choices(const Layout& layout, Random& random) {
@@ -54,6 +55,7 @@ void build(const Layout& layout, Scene& scene) {
   for (int64_t row = 0; layout.outlier && row < shape.rows(); row += 2) {
     values[row * columns + scene.random.below(columns)] = row % 4 == 0 ? 1e5f : -1e5f;
   }
+  if (layout.special) values[scene.random.below(columns)] = *layout.special;
   Tensor x = scene.input(shape, std::move(values));
   if (layout.norm) x = rms_norm(x, 0.25f) * scene.random_variable({columns}, -3, 3);
 
@@ -66,7 +68,7 @@ void build(const Layout& layout, Scene& scene) {
   if (layout.gate) y = map(*layout.gate, {y, project()});
   if (layout.mix) y = mix_experts(y, scene.random_input({tokens, used}));
   if (layout.residual) y = scene.random_input({tokens, rows}, 4) + y;
-  scene.expect(y);
+  layout.special ? expect_contained(scene, y, 1) : scene.expect(y);
 
   // Choices are data, so a plan must serve others too.
   if (tokens > 16) return;
@@ -77,13 +79,14 @@ void build(const Layout& layout, Scene& scene) {
 void add(Cases& cases, Layout layout) {
   layout.columns = round_up(layout.columns, info(layout.type).block_weights);
   const auto flag = [](bool set, const char* name) { return set ? name : ""; };
-  const std::string details =
+  std::string details =
       fmt::format("{}x{} columns={} experts={}/{} tokens={}{}{}{}{}{}{}{}{}", layout.type, layout.rows, layout.columns,
                   layout.mixture.experts, layout.mixture.used, layout.tokens,
                   flag(layout.row_per_choice, " row-per-choice"), flag(layout.norm, " norm"),
                   flag(layout.bias, " bias"), layout.gate ? fmt::format(" {}", op_name(*layout.gate)) : "",
                   flag(layout.mix, " mix"), flag(layout.residual, " residual"), flag(layout.outlier, " one=1e5"),
                   kChoiceNames[static_cast<size_t>(layout.choices)]);
+  if (layout.special) details += fmt::format(" special {}", *layout.special);
   cases.add("experts", details, [=](Scene& scene) { build(layout, scene); });
 }
 
@@ -148,6 +151,14 @@ void add_hard_inputs(Cases& cases, Type type, size_t turn) {
           with_fusions({.type = type, .mixture = {4, 2}, .rows = 17, .columns = 256, .tokens = tokens, .outlier = true},
                        set));
     }
+  }
+  for (const int64_t tokens : {1, 5, 70}) {
+    for (size_t set = 0; set < kFusionSets; ++set) {
+      Layout layout = with_fusions({type, {4, 2}, 17, 256, tokens}, set);
+      layout.special = special_value(set + turn);
+      add(cases, layout);
+    }
+    ++turn;
   }
 }
 

@@ -1,7 +1,7 @@
 #include <limits>
 
 #include "base/math.h"
-#include "check/cases/cases.h"
+#include "check/cases/inputs.h"
 
 namespace skerry::check {
 namespace {
@@ -32,6 +32,8 @@ void add_get_rows_cases(Cases& cases) {
       }
     }
   }
+  OpCases{cases, "get_rows"}.add(
+      "of any values", [](Inputs& in) { return get_rows(in.values({6, 37}), in.indices({in.batch(9)}, -1, 7)); });
   cases.add("get_rows", "of a result",
             [](Scene& s) { s.expect(get_rows(silu(s.random_input({40, 101})), edge_indices(s, 40, 9))); });
   cases.add("get_rows", "of a slice",

@@ -67,6 +67,7 @@ void add_image_cases(Cases& cases) {
                                {{2, 6, 4, 5}, {4, 6, 1, 1}},
                                {{1, 3, 28, 28}, {8, 3, 14, 14}, {14}, {14}},
                                {{1, 11, 3, 150}, {11, 1, 2, 3}, {1, 1}, {3, 2, 2}, 11},
+                               {{1, 17, 3, 131}, {17, 1, 3, 3}, {1, 1}, {1, 1}, 17},
                                {{2, 4, 7, 9}, {4, 1, 3, 3}, {2, 1}, {1, 2, 2}, 4}}) {
     add("conv", c, conv1d, conv2d);
   }
@@ -96,6 +97,9 @@ void add_image_cases(Cases& cases) {
         return upscale(in.values({in.batch(2), 3, 5, 7}), size[0], size[1], named.first);
       });
     }
+    OpCases{cases, "upscale"}.add(fmt::format("{} of many channels", named.second), [=](Inputs& in) {
+      return upscale(in.values({in.batch(1), 19, 3, 40}), 5, 93, named.first);
+    });
   }
 }
 

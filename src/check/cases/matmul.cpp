@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/math.h"
-#include "check/cases/cases.h"
+#include "check/cases/spoilt.h"
 
 namespace skerry::check {
 namespace {
@@ -25,6 +25,7 @@ struct Layout {
   Values values = Values::even;
   bool norm = false, bias = false, residual = false;
   std::optional<MapOp> gate;
+  std::optional<float> special;  // in the first token
 };
 
 void shape_row(std::span<float> row, int64_t token, Values values, Random& random) {
@@ -61,6 +62,7 @@ void build(const Layout& layout, Scene& scene) {
   for (int64_t token = 0; token < tokens; ++token) {
     shape_row(std::span(values).subspan(token * columns, columns), token, layout.values, scene.random);
   }
+  if (layout.special) values[scene.random.below(columns)] = *layout.special;
   Tensor x = scene.input({tokens, columns}, std::move(values));
   if (layout.norm) x = rms_norm(x, 0.25f) * scene.random_variable({columns}, -3, 3);
 
@@ -75,6 +77,7 @@ void build(const Layout& layout, Scene& scene) {
     products = {input_count(*layout.gate) == 2 ? map(*layout.gate, products)
                                                : map(*layout.gate, {products[0]}) * products[1]};
   }
+  if (layout.special) return expect_contained(scene, products[0], 1);
   for (size_t i = 0; i < products.size(); ++i) scene.expect(products[i], fmt::format("part {}", i));
 }
 
@@ -84,10 +87,11 @@ void add(Cases& cases, Layout layout) {
     layout.columns = round_up(layout.columns, info(type).block_weights);
     parts += fmt::format("{}{}x{}", parts.empty() ? "" : "+", type, rows);
   }
-  const std::string details =
+  std::string details =
       fmt::format("{} columns={} tokens={}{}{}{}{}{}", parts, layout.columns, layout.tokens, layout.norm ? " norm" : "",
                   layout.bias ? " bias" : "", layout.gate ? fmt::format(" {}", op_name(*layout.gate)) : "",
                   layout.residual ? " residual" : "", kValueNames[static_cast<size_t>(layout.values)]);
+  if (layout.special) details += fmt::format(" special {}", *layout.special);
   cases.add("matmul", details, [=](Scene& scene) { build(layout, scene); });
 }
 
@@ -115,6 +119,17 @@ void add_values(Cases& cases, Type type, size_t turn) {
        {Values::large_run, Values::tiny, Values::zero_rows, Values::mixed_rows, Values::one_group}) {
     for (const int64_t tokens : {1 + turn % 8, size_t{70}}) add(cases, {{{type, 40}}, 768, tokens, values});
   }
+  for (const int64_t tokens : {1, 5, 70}) {
+    for (const bool norm : {false, true}) {
+      add(cases, {.parts = {{type, 17}},
+                  .columns = 256,
+                  .tokens = tokens,
+                  .norm = norm,
+                  .special = special_value(turn + norm)});
+    }
+    ++turn;
+  }
+  add(cases, {{{type, 17}}, 256, 0});
 }
 
 void add_fusions(Cases& cases, Type type, Type second, Type third, size_t turn) {

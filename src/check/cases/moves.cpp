@@ -143,6 +143,14 @@ void add_sort_cases(Cases& cases) {
              [=](Inputs& in) { return top_k(with_ties(in, {2, t.second}), in.batch(t.first)); });
   }
   tops.add_plain("64 of 1100000, in three rounds", [](Inputs& in) { return top_k(in.values({1100000}), 64); });
+  for (const int64_t wanted : {1, 4096, 4097}) {
+    tops.add_plain(fmt::format("{} of 140000", wanted),
+                   [=](Inputs& in) { return top_k(with_ties(in, {2, 140000}), wanted); });
+  }
+  for (const auto& t : {std::pair{3, 600}, {8, 1030}, {8, 4096}, {33, 2000}, {64, 8192}}) {
+    tops.add_plain(fmt::format("{} of {}, in many rows without ties", t.first, t.second),
+                   [=](Inputs& in) { return top_k(in.values({135, t.second}), t.first); });
+  }
   tops.add_plain("of many rows", [](Inputs& in) { return top_k(with_ties(in, {300, 1030}), 8); });
   tops.add_plain("of a rising row", [](Inputs& in) { return top_k(arange(in.scene.graph(), 9000), 10); });
   tops.add_plain("of equal values", [](Inputs& in) { return top_k(fill(in.scene.graph(), {9000}, -HUGE_VALF), 10); });

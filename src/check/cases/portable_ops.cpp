@@ -58,7 +58,9 @@ void add_row_cases(Cases& cases, const RowOp& op) {
                              {300, 100},
                              {2, 28672},
                              {70000, 2},
-                             {3, 40001}}) {
+                             {3, 40001},
+                             {1, 131072},
+                             {2, 131073}}) {
     add(format_as(shape), [=](Scene& s) { return s.random_input(shape, 3); });
   }
   for (const float magnitude : {0.0f, 1e-3f, 1e5f}) {
@@ -94,6 +96,9 @@ void add_named_row_cases(Cases& cases) {
   }
   softmaxes.add("masked, of long rows", [](Inputs& in) {
     return softmax(in.values({in.batch(2), 33000}, -9, 9), {.mask = in.values({33000})});
+  });
+  softmaxes.add("masked, of a very long row", [](Inputs& in) {
+    return softmax(in.values({in.batch(1), 140000}, -9, 9), {.mask = in.values({140000})});
   });
   softmaxes.add_plain("with a mask for each row",
                       [](Inputs& in) { return softmax(in.values({5, 200}, -9, 9), {.mask = in.values({5, 1})}); });

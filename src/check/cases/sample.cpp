@@ -99,6 +99,7 @@ void add_sample_cases(Cases& cases) {
     add(cases, kRules, rows, 50257, kind);
   }
   add(cases, kRules, rows, 1, Logits::spread);
+  add(cases, kRules, 0, 5, Logits::spread);
   add(cases, kRules, 3 * rows, 5, Logits::spread, 8);
   add(cases, kRules, rows, 4099, Logits::negative, 1500);
   add(cases, kRules, rows, 262144, Logits::spread, 64);
