@@ -5,5 +5,5 @@ skerry_layer(cpu USES graph PRIVATE hwy::hwy)
 set(targets "HWY_AVX3_DL|HWY_AVX2|HWY_SSE2|HWY_NEON_BF16|HWY_NEON_WITHOUT_AES|HWY_EMU128")
 target_compile_definitions(skerry_cpu PRIVATE "HWY_DISABLED_TARGETS=(~(${targets}))" HWY_BROKEN_EMU128=0)
 
-file(GLOB hot_sources CONFIGURE_DEPENDS kernels/*.cpp generic_launches.cpp packing.cpp)
+file(GLOB hot_sources CONFIGURE_DEPENDS kernels/*.cpp generic_launches.cpp row_launches.cpp packing.cpp)
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-Wno-psabi")

@@ -1,63 +1,13 @@
-// The launchers of portable ops and of the other generic steps.
+// The launchers of maps, casts, moves, scans and products of computed tensors.
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/launch.h"
-#include "graph/bundling.h"
+#include "backends/cpu/pieces.h"
 
 namespace skerry::cpu {
 namespace {
 
-using portable::Coord;
-using portable::kMaxInputs;
-using portable::Source;
-
 constexpr int64_t kStagedElements = 1024;
-
-using Sources = std::array<Source, kMaxInputs + 1>;  // and a scan's state
-
-Sources sources_of(const std::vector<Operand>& inputs, const Frame& frame) {
-  Sources sources{};
-  for (size_t i = 0; i < inputs.size(); ++i) sources[i] = input_at(frame.at<void>(inputs[i]), inputs[i]);
-  return sources;
-}
-
-// Shares out a dense output, and calls piece(where, count, index, thread) on stretches that lie within one row.
-template <class Piece>
-void for_pieces(const Frame& frame, const Shape& out, int64_t cost, int64_t longest, const Piece& piece) {
-  const Coord shape = out.padded(1);
-  frame.for_ranges(out.elements(), cost, [&](int64_t begin, int64_t end, int thread) {
-    Coord where = portable::coord_of(begin, shape);
-    for (int64_t count = 0; begin < end; begin += count) {
-      count = std::min({end - begin, shape.axis[3] - where.axis[3], longest});
-      piece(where, count, begin, thread);
-      where.axis[3] += count;
-      for (int axis = 3; axis > 0 && where.axis[axis] == shape.axis[axis]; --axis) {
-        where.axis[axis] = 0;
-        ++where.axis[axis - 1];
-      }
-    }
-  });
-}
-
-template <class T>
-void gather(const T* first, int64_t stride, int64_t count, T* __restrict out) {
-  if (stride == 1) {
-    std::copy_n(first, count, out);
-  } else if (stride == 0) {
-    std::fill_n(out, count, *first);
-  } else {
-    for (int64_t i = 0; i < count; ++i) out[i] = first[i * stride];
-  }
-}
-
-// Kernels see only dense arrays, so any other stretch of a row is first copied to `room`.
-template <class T>
-const T* staged(const Source& input, Coord where, int64_t count, T* room) {
-  if (input.strides.axis[3] == 1) return input.address<T>(where);
-  if (count > 0) gather(input.address<T>(where), input.strides.axis[3], count, room);
-  return room;
-}
 
 template <class Op, class... In>
 void move_piece(const Op& op, Coord where, int64_t count, bool is_integer, uint32_t* out, const In&... inputs) {
@@ -72,12 +22,15 @@ void move_piece(const Op& op, Coord where, int64_t count, bool is_integer, uint3
 // The launcher of maps and casts. Each calls apply(rows, count, out) on dense stretches of its inputs.
 class Elementwise {
  public:
-  static constexpr int64_t kTileRows = 64, kTileColumns = 128, kTileStride = kTileColumns + kMaxLanes;
-  static constexpr size_t kThreadBytes = kMaxInputs * kTileRows * kTileStride * sizeof(float);
+  static constexpr int64_t kTileRows = 128, kTileColumns = 256, kTileStride = kTileColumns + kMaxLanes;
 
   Elementwise(std::vector<Operand> inputs, Operand out) : inputs_(std::move(inputs)), out_(std::move(out)) {
     merge_axes(inputs_, out_);
     tiled_ = bring_dense_axis_near(inputs_, out_);
+  }
+
+  size_t thread_bytes() const {
+    return inputs_.size() * (tiled_ ? kTileRows * kTileStride : kStagedElements) * sizeof(float);
   }
 
   template <class T, class Apply>
@@ -118,7 +71,12 @@ class Elementwise {
         for (size_t i = 0; i < inputs_.size(); ++i) {
           rows[i] = transposes(i) ? room(i) + row * kTileStride : staged(in[i], where, width, room(i));
         }
-        apply(rows, width, frame.at<std::byte>(out_) + portable::offset_of(where, strides) * out_bytes);
+        std::byte* out = frame.at<std::byte>(out_) + portable::offset_of(where, strides) * out_bytes;
+        // The tile's rows lie too far apart for the processor to see the pattern.
+        constexpr int64_t kRowsAhead = 4, kCacheLine = 64;
+        const std::byte* later = out + kRowsAhead * strides.axis[2] * out_bytes;
+        for (size_t i = 0; i < width * out_bytes; i += kCacheLine) __builtin_prefetch(later + i, 1);
+        apply(rows, width, out);
       }
     });
   }
@@ -128,53 +86,28 @@ class Elementwise {
   bool tiled_;
 };
 
-// Attention's kernel turns whole heads.
-void rotate_heads(const IndexStep& step, const Frame& frame) {
-  const Sources in = sources_of(step.inputs, frame);
-  const int64_t size = step.out.shape[2], heads = step.out.shape[1];
-  frame.for_ranges(step.out.shape.rows(), size, [&](int64_t begin, int64_t end, int) {
-    for (int64_t row = begin; row < end; ++row) {
-      float* head = frame.at(step.out) + row * size;
-      gather(in[0].address<float>({{0, row / heads, row % heads, 0}}), in[0].strides.axis[3], size, head);
-      frame.kernels.rotate(std::get<portable::Rope>(step.op), in[1].address<float>({{0, row / heads, 0, 0}}),
-                           static_cast<int>(in[1].shape.axis[2]), head);
-    }
-  });
-}
-
-void sort_row(const SortStep& step, const uint32_t* x, const Frame& frame, uint64_t* entries, int32_t* out) {
-  const int64_t width = step.inputs[0].shape[-1], count = step.out.shape[-1];
-  auto* keys = reinterpret_cast<uint32_t*>(entries + width);
-  const int64_t first = frame.kernels.sort_keys(x, width, step.inputs[0].type == Type::I32, step.op.descending, keys);
-  *out = static_cast<int32_t>(first);
-  if (count == 1) return;
-
-  const int64_t held = frame.kernels.candidates(keys, width, count, x + width, entries);
-  if (held > 4 * count) std::nth_element(entries, entries + count - 1, entries + held);
-  std::sort(entries, entries + (held > 4 * count ? count : held));
-  std::transform(entries, entries + count, out, [](uint64_t entry) { return static_cast<int32_t>(entry); });
-}
-
 }  // namespace
 
 Launch make_launch(const MapStep& step, const Machine&) {
-  const auto run = [op = step.op, work = Elementwise(step.inputs, step.out)](const Frame& frame) {
+  const Elementwise work(step.inputs, step.out);
+  const auto run = [op = step.op, work](const Frame& frame) {
     work.run<float>(frame, [&](const float* const* rows, int64_t count, std::byte* out) {
       frame.kernels.map(op, rows, count, reinterpret_cast<float*>(out));
     });
   };
-  return {.run = run, .thread_bytes = Elementwise::kThreadBytes};
+  return {.run = run, .thread_bytes = work.thread_bytes()};
 }
 
 Launch make_launch(const CastStep& step, const Machine&) {
   const Type from = step.inputs[0].type, to = step.out.type;
-  const auto run = [from, to, work = Elementwise(step.inputs, step.out)](const Frame& frame) {
+  const Elementwise work(step.inputs, step.out);
+  const auto run = [from, to, work](const Frame& frame) {
     const auto cast = [&](const auto* rows, int64_t count, std::byte* out) {
       frame.kernels.cast(from, rows[0], count, to, out);
     };
     byte_size(from, 1) == 2 ? work.run<uint16_t>(frame, cast) : work.run<uint32_t>(frame, cast);
   };
-  return {.run = run, .thread_bytes = Elementwise::kThreadBytes};
+  return {.run = run, .thread_bytes = work.thread_bytes()};
 }
 
 Launch make_launch(const MoveStep& step, const Machine&) {
@@ -188,54 +121,6 @@ Launch make_launch(const MoveStep& step, const Machine&) {
   }};
 }
 
-Launch make_launch(const IndexStep& step, const Machine&) {
-  if (std::holds_alternative<portable::Rope>(step.op) &&
-      step.inputs[1].strides == dense_strides(step.inputs[1].shape)) {
-    return {[step](const Frame& frame) { rotate_heads(step, frame); }};
-  }
-  const BundledAxis bundled = bundled_axis(step, IndexPiece::kRows);
-  const Coord strides = step.out.strides.padded(0);
-  Coord shape = step.out.shape.padded(1);
-  const int64_t bundle = bundled.along.count > 1 ? IndexPiece::kRows : 1, size = shape.axis[bundled.axis];
-  shape.axis[bundled.axis] = divide_up(size, bundle);
-  return {[=](const Frame& frame) {
-    constexpr int64_t kCost = 4;
-    IndexPiece shared{.row_steps = bundled.along.steps, .out_stride = strides.axis[bundled.axis]};
-    std::copy_n(sources_of(step.inputs, frame).begin(), kMaxInputs, shared.inputs.begin());
-    for_pieces(frame, Shape(shape.axis), kCost, INT64_MAX, [&](Coord where, int64_t count, int64_t, int) {
-      IndexPiece piece = shared;
-      piece.rows = std::min(bundle, size - (where.axis[bundled.axis] *= bundle));
-      piece.where = where;
-      piece.count = count;
-      piece.out = frame.at(step.out) + portable::offset_of(where, strides);
-      frame.kernels.index(step.op, piece);
-    });
-  }};
-}
-
-Launch make_launch(const RowStep& step, const Machine&) {
-  const int64_t columns = step.inputs[0].shape[-1];
-  const int varying = varying_inputs(step);
-  const auto run = [=](const Frame& frame) {
-    const Sources in = sources_of(step.inputs, frame);
-    frame.for_ranges(step.out.shape.rows(), columns, [&](int64_t begin, int64_t end, int thread) {
-      const float *rows[kMaxInputs], *sources[kMaxInputs] = {};
-      for (int64_t row = begin; row < end; ++row) {
-        rows[0] = frame.at(step.inputs[0]) + row * columns;
-        for (size_t i = 1; i < step.inputs.size(); ++i) {
-          const Coord where = portable::coord_of(row * columns, in[0].shape);
-          if (std::exchange(sources[i], in[i].address<float>(where)) == in[i].address<float>(where)) continue;
-          rows[i] = std::cmp_less(i, varying)
-                        ? staged(in[i], where, columns, frame.thread_memory(thread) + (i - 1) * columns)
-                        : sources[i];
-        }
-        frame.kernels.map_next_row(step.op, rows, varying, columns, frame.at(step.out) + row * step.out.shape[-1]);
-      }
-    });
-  };
-  return {.run = run, .thread_bytes = (varying - 1) * columns * sizeof(float)};
-}
-
 Launch make_launch(const ScanStep& step, const Machine&) {
   return {[step](const Frame& frame) {
     const Sources in = sources_of(step.inputs, frame);
@@ -244,30 +129,6 @@ Launch make_launch(const ScanStep& step, const Machine&) {
       for (int64_t lane = begin; lane < end; ++lane) frame.kernels.scan(step.op, in.data(), lane, frame.at(step.out));
     });
   }};
-}
-
-Launch make_launch(const CumsumStep& step, const Machine&) {
-  return {[step](const Frame& frame) {
-    const int64_t columns = step.out.shape[-1];
-    frame.for_ranges(step.out.shape.rows(), columns, [&](int64_t begin, int64_t end, int) {
-      for (int64_t start = begin * columns; start < end * columns; start += columns) {
-        frame.kernels.cumsum(frame.at(step.inputs[0]) + start, columns, frame.at(step.out) + start);
-      }
-    });
-  }};
-}
-
-Launch make_launch(const SortStep& step, const Machine&) {
-  const int64_t width = step.inputs[0].shape[-1];
-  const auto run = [=](const Frame& frame) {
-    frame.for_ranges(step.out.shape.rows(), width, [&](int64_t begin, int64_t end, int thread) {
-      for (int64_t row = begin; row < end; ++row) {
-        sort_row(step, frame.at<uint32_t>(step.inputs[0]) + row * width, frame, frame.thread_memory<uint64_t>(thread),
-                 frame.at<int32_t>(step.out) + row * step.out.shape[-1]);
-      }
-    });
-  };
-  return {.run = run, .thread_bytes = width * (sizeof(uint64_t) + sizeof(uint32_t))};
 }
 
 Launch make_launch(const ProductStep& step, const Machine&) {

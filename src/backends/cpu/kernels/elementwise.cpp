@@ -71,9 +71,9 @@ HWY_INLINE Floats combine_lanes(portable::Fold fold, Floats lanes) {
 // Memory would stand idle through all passes but the first, so the later ones fetch what lies `ahead` of the row.
 template <int kVarying, class Op, size_t... kInput>
 HWY_FLATTEN HWY_NOINLINE void map_row_with(Op op, const float* const* inputs, int64_t count, int64_t ahead,
-                                           float* out) {
+                                           const RowPass* only, float* out) {
   constexpr int64_t kStretch = 64 * kStride;  // summed apart, so that a long row does not drift
-  const Simd length(static_cast<float>(count));
+  const Simd length(static_cast<float>(only != nullptr ? only->columns : count));
   const int64_t whole = count / kStride * kStride;
   const float* const in[] = {inputs[kInput]...};
   const Simd fixed[] = {Simd(kInput >= kVarying && count > 0 ? *in[kInput] : 0.0f)...};
@@ -85,6 +85,10 @@ HWY_FLATTEN HWY_NOINLINE void map_row_with(Op op, const float* const* inputs, in
 
   portable::Folds<Simd> folds;
   SKERRY_UNROLL for (int pass = 0; pass < Op::kPasses; ++pass) {
+    if (only != nullptr && pass < only->index) {
+      folds.of[pass] = Simd(only->folds.of[pass]);
+      continue;
+    }
     const portable::Fold fold = Op::fold(pass);
     const Floats identity = hn::Set(df, fold == portable::Fold::sum ? 0.0f : -kInfinity);
     Floats all = identity;
@@ -97,13 +101,17 @@ HWY_FLATTEN HWY_NOINLINE void map_row_with(Op op, const float* const* inputs, in
       SKERRY_UNROLL for (Floats& stretch : stretches) stretch = identity;
       for (int64_t i = start; i < std::min(whole, start + kStretch); i += kStride) {
         SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
-          if (pass > 0) __builtin_prefetch(in[0] + ahead + i + j * kLanes, 0, 2);
+          if (pass > 0 || only != nullptr) __builtin_prefetch(in[0] + ahead + i + j * kLanes, 0, 2);
           stretches[j] = combine(fold, stretches[j], op.term(pass, folds, length, at(kInput, i + j * kLanes)...).v);
         }
       }
       SKERRY_UNROLL for (const Floats& stretch : stretches) all = combine(fold, all, stretch);
     }
     folds.of[pass].v = combine_lanes(fold, all);
+    if (only != nullptr) {
+      *out = hn::GetLane(folds.of[pass].v);
+      return;
+    }
   }
   if constexpr (Op::kReduces) {
     *out = hn::GetLane(op.finish(folds, length).v);
@@ -111,7 +119,7 @@ HWY_FLATTEN HWY_NOINLINE void map_row_with(Op op, const float* const* inputs, in
     for (int64_t i = 0; i < whole; i += kStride) {
       Floats results[kTogether];
       SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
-        if (Op::kPasses == 1) __builtin_prefetch(in[0] + ahead + i + j * kLanes, 0, 2);
+        if (Op::kPasses == 1 || only != nullptr) __builtin_prefetch(in[0] + ahead + i + j * kLanes, 0, 2);
         results[j] = op.finish(folds, length, at(kInput, i + j * kLanes)...).v;
       }
       SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) hn::StoreU(results[j], df, out + i + j * kLanes);
@@ -122,20 +130,23 @@ HWY_FLATTEN HWY_NOINLINE void map_row_with(Op op, const float* const* inputs, in
   }
 }
 
-void map_any_row(const RowOp& any, const float* const* inputs, int varying, int64_t count, int64_t ahead, float* out) {
+void map_any_row(const RowOp& any, const float* const* inputs, int varying, int64_t count, int64_t ahead,
+                 const RowPass* only, float* out) {
   visit_op(any, [&]<class Op, size_t... kInput>(Op op, std::index_sequence<kInput...>) {
     constexpr std::array kKernels{map_row_with<kInput + 1, Op, kInput...>...};
-    kKernels[varying - 1](op, inputs, count, ahead, out);
+    kKernels[varying - 1](op, inputs, count, ahead, only, out);
   });
 }
 
 void map_row(const RowOp& op, const float* const* inputs, int64_t count, float* out) {
-  map_any_row(op, inputs, input_count(op), count, 0, out);
+  map_any_row(op, inputs, input_count(op), count, 0, nullptr, out);
 }
 
-void map_next_row(const RowOp& op, const float* const* inputs, int varying, int64_t count, float* out) {
+void map_next_row(const RowOp& op, const float* const* inputs, int varying, int64_t count, const RowPass* only,
+                  float* out) {
   constexpr int64_t kLeastAhead = 1024, kMostAhead = 32768;  // past memory's latency, and within the second cache
-  map_any_row(op, inputs, varying, count, count > kMostAhead ? kLeastAhead : std::max(count, kLeastAhead), out);
+  const bool streams = only != nullptr || count > kMostAhead;
+  map_any_row(op, inputs, varying, count, streams ? kLeastAhead : std::max(count, kLeastAhead), only, out);
 }
 
 // Turns the pairs (first[i * kStep], second[i * kStep]). The compiler vectorises it.

@@ -43,8 +43,16 @@ void cumsum(const float* x, int64_t count, float* out) {
 
 int64_t sort_keys(const uint32_t* HWY_RESTRICT x, int64_t count, bool is_integer, bool descending,
                   uint32_t* HWY_RESTRICT keys) {
-  uint32_t least = UINT32_MAX;
-  for (int64_t i = 0; i < count; ++i) {
+  constexpr int kBlock = 4 * kMaxLanes, kAhead = 1024;
+  const int64_t whole = count / kBlock * kBlock;
+  Words lanes = hn::Set(du, UINT32_MAX);
+  for (int64_t first = 0; first < whole; first += kBlock) {
+    SKERRY_UNROLL for (int i = 0; i < kBlock; i += kMaxLanes) __builtin_prefetch(x + first + i + kAhead);
+    for (int i = 0; i < kBlock; ++i) keys[first + i] = portable::sort_key(x[first + i], is_integer, descending);
+    SKERRY_UNROLL for (int i = 0; i < kBlock; i += kLanes) lanes = hn::Min(lanes, hn::LoadU(du, keys + first + i));
+  }
+  uint32_t least = hn::ReduceMin(du, lanes);
+  for (int64_t i = whole; i < count; ++i) {
     keys[i] = portable::sort_key(x[i], is_integer, descending);
     least = keys[i] < least ? keys[i] : least;
   }

@@ -18,7 +18,7 @@ namespace {
 
 using portable::Coord;
 using portable::Source;
-constexpr int kRows = IndexPiece::kRows;
+constexpr int kRows = IndexPiece::kRows, kAhead = 512;
 
 struct ScalarReader {
   float operator()(const float* first) const { return *first; }
@@ -55,7 +55,7 @@ class VectorReader {
   }
 
  private:
-  static constexpr int kLongestPicked = kLanes / 2, kAhead = 512;
+  static constexpr int kLongestPicked = kLanes / 2;
 
   int64_t step_;
   Ints parts_, lanes_;
@@ -95,6 +95,44 @@ HWY_FLATTEN HWY_NOINLINE void by_vectors(const Op op, const IndexPiece& piece, c
   }
 }
 
+// A bundle that lies along the row reads memory straight through, and its taps share the work of finding their inputs
+// among twice as many vectors. Its operands and its sums fill three quarters of the registers.
+constexpr int kRunVectors = kLanes >= 16 ? 8 : 4, kRunLanes = kRunVectors * kLanes;
+using RunValues = portable::Bundle<Simd, kRunVectors>;
+
+struct RunInput : Source {
+  RunValues operator()(Coord where) const {
+    const float* first = address<float>(where);
+    if (!moves) return RunValues(*first);
+    RunValues values;
+    SKERRY_UNROLL for (int i = 0; i < kRunVectors; ++i) values.of[i].v = hn::LoadU(df, first + i * kLanes);
+    return values;
+  }
+
+  bool moves;
+};
+
+// Where the first input is dense along the row, and the others are the same along it.
+template <class Op, size_t... kInput>
+HWY_FLATTEN HWY_NOINLINE void by_runs(const Op op, const IndexPiece& piece, int64_t count, Coord where,
+                                      float* HWY_RESTRICT out) {
+  const int64_t first = where.axis[3];
+  for (int row = 0; row < piece.rows; ++row, out += piece.out_stride) {
+    RunInput in[] = {{piece.inputs[kInput], kInput == 0}...};
+    ((in[kInput].data = static_cast<const float*>(in[kInput].data) + row * piece.row_steps[kInput]), ...);
+    for (int64_t done = 0; done < count; done += kRunLanes) {
+      const int64_t at = std::min(done, count - kRunLanes);
+      where.axis[3] = first + at;
+      const RunValues results = op.template at<RunValues>(where, in[kInput]...);
+      SKERRY_UNROLL for (int i = 0; i < kRunVectors; ++i) {
+        __builtin_prefetch(in[0].template address<float>(where) + i * kLanes + kAhead);
+        __builtin_prefetch(out + at + i * kLanes + kAhead, 1);
+        hn::StoreU(results.of[i].v, df, out + at + i * kLanes);
+      }
+    }
+  }
+}
+
 // All is passed by value, so that the compiler lifts out of the loop what is the same along a row.
 template <class Op, size_t... kInput>
 HWY_FLATTEN void index_with(const Op op, const IndexPiece piece, std::index_sequence<kInput...>) {
@@ -105,7 +143,11 @@ HWY_FLATTEN void index_with(const Op op, const IndexPiece piece, std::index_sequ
       portable::Alike along = op.alike(3, where, piece.inputs[kInput]...);
       along.count = std::min(along.count, piece.count - done);
       if (along.count >= kLanes) {
-        by_vectors<Op, kInput...>(op, piece, along, where, out + done);
+        if (along.count >= kRunLanes && ((along.steps[kInput] == (kInput == 0 ? 1 : 0)) && ...)) {
+          by_runs<Op, kInput...>(op, piece, along.count, where, out + done);
+        } else {
+          by_vectors<Op, kInput...>(op, piece, along, where, out + done);
+        }
         done += along.count - 1;
         where.axis[3] += along.count - 1;
         continue;
@@ -123,9 +165,26 @@ void index(const IndexOp& any, const IndexPiece& piece) {
   visit_op(any, [&](const auto& op, auto each_input) { index_with(op, piece, each_input); });
 }
 
+// Lanes that come from within one vector are shuffled out of it.
+void pick(const float* x, int32_t end, const int32_t* offsets, int64_t count, float* out) {
+  int64_t i = 0;
+  while (i < count) {
+    for (; i + kLanes <= count && offsets[i] <= end - kLanes; i += kLanes) {
+      const Ints lanes = hn::LoadU(di, offsets + i) - hn::Set(di, offsets[i]);
+      if (!hn::AllTrue(du, hn::BitCast(du, lanes) < hn::Set(du, kLanes))) break;
+      __builtin_prefetch(x + offsets[i] + kAhead);
+      hn::StoreU(hn::TableLookupLanes(hn::LoadU(df, x + offsets[i]), hn::IndicesFromVec(df, lanes)), df, out + i);
+    }
+    for (const int64_t stop = std::min(count, i + kLanes); i < stop; ++i) out[i] = x[offsets[i]];
+  }
+}
+
 }  // namespace
 
-void add_index(Kernels& kernels) { kernels.index = index; }
+void add_index(Kernels& kernels) {
+  kernels.index = index;
+  kernels.pick = pick;
+}
 
 }  // namespace skerry::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

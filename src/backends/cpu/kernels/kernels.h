@@ -47,6 +47,14 @@ struct IndexPiece {
   int64_t out_stride;
 };
 
+// One pass of a row op over a piece of a row. It gives the piece's fold, or at last the piece's results.
+struct RowPass {
+  int64_t columns;  // of the whole row
+  int index = 0;
+  bool finishes = false;
+  portable::Folds<float> folds{};  // of the earlier passes
+};
+
 // A part of a ProductStep's output.
 struct ProductTile {
   static constexpr int64_t kRows = 192, kColumns = 128, kDepth = 256;
@@ -105,8 +113,10 @@ struct Kernels {
 
   void (*map)(const MapOp& op, const float* const* inputs, int64_t count, float* out);
   void (*map_row)(const RowOp& op, const float* const* inputs, int64_t count, float* out);
-  // For one of many rows: it fetches the next ahead. Of the inputs from `varying` on, it reads only one value.
-  void (*map_next_row)(const RowOp& op, const float* const* inputs, int varying, int64_t count, float* out);
+  // For one of many rows: it fetches the next ahead. Of the inputs from `varying` on, it reads only one value. Given a
+  // pass, it makes only that one.
+  void (*map_next_row)(const RowOp& op, const float* const* inputs, int varying, int64_t count, const RowPass* only,
+                       float* out);
   void (*index)(const IndexOp& op, const IndexPiece& piece);
   void (*rotate)(portable::Rope rope, const float* table, int pairs, float* head);
 
@@ -137,6 +147,9 @@ struct Kernels {
   // `scratch` has room for 2 * (count + 2 * kMaxLanes) floats.
   int32_t (*sample)(const float* logits, int32_t count, const portable::SamplingRow& row,
                     std::span<const portable::LogitAdjustment> adjustments, float* scratch);
+
+  // out[i] = x[offsets[i]], where x may be read up to `end`.
+  void (*pick)(const float* x, int32_t end, const int32_t* offsets, int64_t count, float* out);
 
   int band_rows() const { return 2 * lanes; }
 };
