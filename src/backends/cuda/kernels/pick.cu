@@ -33,6 +33,51 @@ struct Round {
   bool is_integer, descending;
 };
 
+SKERRY_DEVICE void store_pick(const Round& p, const RowGroup& group, int rank, uint64_t entry) {
+  const int64_t place = group.begin + static_cast<uint32_t>(entry), from = group.row * p.in.columns + place;
+  const int64_t to = group.row * p.out.columns + group.piece * p.wanted + rank;
+  p.out.indices[to] = p.in.indices != nullptr ? p.in.indices[from] : place;
+  if (p.out.values != nullptr) p.out.values[to] = p.in.values[from];
+}
+
+// For a group of several warps, which would meet at barriers for every pick. Each warp finds a key that its share of
+// the wanted ones do not pass. Few keys pass none of those, and each of them counts the others below it. Where they
+// are more than the lanes, as in a sorted row, it gives false.
+SKERRY_DEVICE bool pick_below_bound(const Round& p, const RowGroup& group,
+                                    const Quad<uint32_t> (&keys)[RowGroups::kQuads]) {
+  __shared__ uint64_t of_block[RowGroups::kMostThreads];
+  __shared__ uint32_t counts[RowGroups::kMostThreads / kWarpSize];
+  uint64_t* const listed = of_block + (threadIdx.x - group.lane);
+  uint32_t& count = counts[(threadIdx.x - group.lane) / kWarpSize];
+  if (group.lane == 0) count = 0;
+
+  uint32_t least = UINT32_MAX, bound = 0;
+#pragma unroll
+  for (int i = 0; i < RowGroups::kEach; ++i) least = min(least, keys[i / 4].of[i % 4]);
+  for (int found = 0; found * group.lanes < p.wanted * kWarpSize; ++found) {
+    bound = __reduce_min_sync(kAllLanes, least);
+    if (least == bound) least = UINT32_MAX;
+  }
+  bound = __reduce_max_sync(kAllLanes, group.of_warps(bound, 0u));
+
+  const int length = group.length_from(group.begin);
+#pragma unroll
+  for (int i = 0; i < RowGroups::kEach; ++i) {
+    const uint32_t key = keys[i / 4].of[i % 4];
+    if (key > bound || group.offset(i / 4) + i % 4 >= length) continue;
+    const uint32_t slot = atomicAdd(&count, 1);
+    if (slot < group.lanes) listed[slot] = uint64_t{key} << 32 | (group.offset(i / 4) + i % 4);
+  }
+  __syncthreads();
+  if (__syncthreads_or(count > group.lanes)) return false;
+  if (group.lane >= count || !group.present) return true;
+  int rank = 0;
+  for (int i = 0; i < count; ++i) rank += listed[i] < listed[group.lane];
+  if (rank < p.wanted) store_pick(p, group, rank, listed[group.lane]);
+  return true;
+}
+
+template <bool kBounds>
 __global__ void __launch_bounds__(RowGroups::kMostThreads) pick_from_stretches(const __grid_constant__ Round p) {
   const RowGroup group(p.groups);
   const int64_t first = group.row * p.in.columns + group.begin;
@@ -45,6 +90,13 @@ __global__ void __launch_bounds__(RowGroups::kMostThreads) pick_from_stretches(c
   for (int i = 0; i < RowGroups::kQuads; ++i) {
     for (uint32_t& key : keys[i].of) key = portable::sort_key(key, p.is_integer, p.descending);
     open |= ((1 << min(max(length - group.offset(i), 0), 4)) - 1) << 4 * i;
+  }
+  if constexpr (kBounds) {
+    if (open != (1 << RowGroups::kEach) - 1) {
+#pragma unroll
+      for (int i = 0; i < RowGroups::kEach; ++i) keys[i / 4].of[i % 4] |= (open >> i & 1) - 1;  // absent ones come last
+    }
+    if (pick_below_bound(p, group, keys)) return;
   }
 
   uint64_t own = kNoEntry;
@@ -61,10 +113,7 @@ __global__ void __launch_bounds__(RowGroups::kMostThreads) pick_from_stretches(c
       open &= ~(1 << best);
     }
     stale = group.reduce(own, kNoEntry, Least{}) == own;
-    if (!stale || !group.present) continue;
-    const int64_t to = group.row * p.out.columns + group.piece * p.wanted + rank, place = static_cast<uint32_t>(own);
-    p.out.indices[to] = p.in.indices != nullptr ? p.in.indices[first + place] : group.begin + place;
-    if (p.out.values != nullptr) p.out.values[to] = p.in.values[first + place];
+    if (stale && group.present) store_pick(p, group, rank, own);
   }
 }
 
@@ -83,7 +132,8 @@ void lower_pick(const SortStep& step, Lowering& lowering) {
       out.values = lowering.workspace<uint32_t>(rows * out.columns);
       out.indices = lowering.workspace<int32_t>(rows * out.columns);
     }
-    lowering.launch(pick_from_stretches, groups.launch_shape(),
+    const bool bounds = wanted > 2 && groups.lanes() > kWarpSize;
+    lowering.launch(bounds ? pick_from_stretches<true> : pick_from_stretches<false>, groups.launch_shape(),
                     Round{groups, in, out, static_cast<int>(wanted), x.type == Type::I32, step.op.descending});
     if (groups.pieces == 1) return;
     in = out;

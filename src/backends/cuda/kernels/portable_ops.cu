@@ -1,4 +1,5 @@
 // The generic launchers of the ops that give each output element by itself: maps, casts, moves and index ops.
+#include <optional>
 #include <utility>
 
 #include "backends/cuda/kernels/elements.cuh"
@@ -99,34 +100,30 @@ __global__ void index_elements(const __grid_constant__ Problem<Op, float, Indexe
   store_share(results, share, p.out);
 }
 
-using Bundle = portable::Bundle<float, kEach>;
-
+template <int kCount>
 struct BundledInput : portable::Source {
-  SKERRY_DEVICE Bundle operator()(portable::Coord where) const {
+  SKERRY_DEVICE auto operator()(portable::Coord where) const {
     const float* first = address<float>(where);
-    Bundle values(*first);
+    portable::Bundle<float, kCount> values(*first);
+    if (still) return values;
 #pragma unroll
-    for (int i = 1; i < kEach; ++i) {
-      first += step;
-      if (step != 0 && i < count) values.of[i] = *first;
-    }
+    for (int i = 1; i < kCount; ++i) values.of[i] = first[i * step];
     return values;
   }
 
   int64_t step;
-  int count;
+  bool still;
 };
 
 struct Bundled {
   static constexpr int kThreads = 256;
 
-  explicit Bundled(const IndexStep& step) : bundles(step.out.shape.padded(1)), strides(step.out.strides.padded(0)) {
-    const BundledAxis bundled = bundled_axis(step, kEach);
-    along = bundled.along;
+  Bundled(const IndexStep& step, const BundledAxis& bundled, int each)
+      : bundles(step.out.shape.padded(1)), strides(step.out.strides.padded(0)), along(bundled.along) {
     out_step = strides.axis[bundled.axis];
-    if (along.count > 1) {
+    if (each > 1) {
       is_bundled.axis[bundled.axis] = 1;
-      bundles.axis[bundled.axis] = divide_up(along.count, kEach);
+      bundles.axis[bundled.axis] = divide_up(along.count, each);
     }
     for (const int64_t size : bundles.axis) count *= size;
   }
@@ -136,25 +133,25 @@ struct Bundled {
   int64_t out_step, count = 1;
 };
 
-// A thread takes a bundle along an outer axis, and its neighbours those along the row.
-template <class Op, size_t... kInput>
+// A thread takes a bundle along an outer axis, and its neighbours those along the row. The last bundle overlaps the one
+// before, so that all are full and no load waits on a test. With kStill, only the first input moves along that axis.
+template <int kCount, bool kStill, class Op, size_t... kInput>
 __global__ void __launch_bounds__(Bundled::kThreads, 4)
     index_bundles(const __grid_constant__ Problem<Op, float, Bundled> p) {
   const Bundled& all = p.layout;
   const int64_t bundle = int64_t{blockIdx.x} * Bundled::kThreads + threadIdx.x;
   portable::Coord where = place_of(bundle, all.bundles);
 #pragma unroll
-  for (int axis = 0; axis < portable::kMaxRank - 1; ++axis) where.axis[axis] *= all.is_bundled.axis[axis] ? kEach : 1;
-  const int count = min(all.along.count - portable::offset_of(where, all.is_bundled), int64_t{kEach});
+  for (int axis = 0; axis < portable::kMaxRank - 1; ++axis) {
+    if (all.is_bundled.axis[axis]) where.axis[axis] = min(where.axis[axis] * kCount, all.along.count - kCount);
+  }
   follow_previous_kernel();
   if (bundle >= all.count) return;
-  const Bundle results =
-      p.op.template at<Bundle>(where, BundledInput{p.inputs[kInput], all.along.steps[kInput], count}...);
+  const auto results = p.op.template at<portable::Bundle<float, kCount>>(
+      where, BundledInput<kCount>{p.inputs[kInput], all.along.steps[kInput], kStill && kInput > 0}...);
   float* out = p.out + portable::offset_of(where, all.strides);
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    if (i < count) out[i * all.out_step] = results.of[i];
-  }
+  for (int i = 0; i < kCount; ++i) out[i * all.out_step] = results.of[i];
 }
 
 // It reshapes the step's operands to suit.
@@ -184,11 +181,36 @@ void launch(const IndexStep& step, const Op& op, std::index_sequence<kInput...>,
   lowering.launch(index_elements<Op, kInput...>, layout.launch_shape(), problem_of<float>(op, step, layout, lowering));
 }
 
+// Of the axes that fill a bundle, one along which only the first input moves saves loading the others again.
+template <class Op, size_t... kInput>
+std::optional<BundledAxis> still_axis(const IndexStep& step, const Op& op, int wanted) {
+  for (int axis = portable::kMaxRank - 2; axis >= 0; --axis) {
+    portable::Alike along = op.alike(axis, {}, input_at(nullptr, step.inputs[kInput])...);
+    if (along.count != portable::kRestOfRow || ((kInput > 0 && along.steps[kInput] != 0) || ...)) continue;
+    along.count = step.out.shape.padded(1).axis[axis];
+    if (along.count >= wanted) return BundledAxis{axis, along};
+  }
+  return {};
+}
+
 template <Bundles Op, size_t... kInput>
 void launch(const IndexStep& step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
-  const Bundled layout(step);
-  lowering.launch(index_bundles<Op, kInput...>, {dim3(divide_up(layout.count, Bundled::kThreads)), Bundled::kThreads},
-                  problem_of<float>(op, step, layout, lowering));
+  const auto in_bundles = [&](const BundledAxis& bundled, int each, auto kernel) {
+    const Bundled layout(step, bundled, each);
+    lowering.launch(kernel, {dim3(divide_up(layout.count, Bundled::kThreads)), Bundled::kThreads},
+                    problem_of<float>(op, step, layout, lowering));
+  };
+  if (const auto still = still_axis<Op, kInput...>(step, op, 16)) {
+    return in_bundles(*still, 16, index_bundles<16, true, Op, kInput...>);
+  }
+  if (const auto still = still_axis<Op, kInput...>(step, op, 8)) {
+    return in_bundles(*still, 8, index_bundles<8, true, Op, kInput...>);
+  }
+  const BundledAxis any = bundled_axis(step, 8);
+  constexpr bool kAlone = Op::kInputs == 1;
+  if (any.along.count >= 8) return in_bundles(any, 8, index_bundles<8, kAlone, Op, kInput...>);
+  if (any.along.count >= 3) return in_bundles(any, 3, index_bundles<3, kAlone, Op, kInput...>);
+  in_bundles(any, 1, index_bundles<1, kAlone, Op, kInput...>);
 }
 
 template <class From, class To>
