@@ -93,6 +93,18 @@ TEST(Suite, CatchesActivationsThatOverflowF16) {
   EXPECT_EQ(verdict.failed, verdict.cases);
 }
 
+TEST(Suite, CatchesANanThatIsLostOrReachesOtherTokens) {
+  const check::Selection with_nan{"matmul", "special nan"};
+  const auto drop = [](std::span<float> row) {
+    std::ranges::replace_if(row, [](float x) { return std::isnan(x); }, 0);
+  };
+  const Verdict lost = judge<MatmulStep>(with_nan, with_activations(drop));
+  EXPECT_TRUE(lost.caught("zero times the result"));
+  const auto spoil = [](std::span<float> row) { row[0] = NAN; };
+  const Verdict spread = judge<MatmulStep>(with_nan, with_activations(spoil));
+  EXPECT_TRUE(spread.caught("the later tokens"));
+}
+
 TEST(Suite, CatchesOneKeyDroppedFromThousands) {
   const auto skip_first = [](AttentionStep step, Memory& memory) {
     if (step.window == 0) step.window = memory.at<int32_t>(step.positions)[0];
