@@ -42,7 +42,10 @@ class Logits : public Command {
         if (i == 0) return file.write(std::as_bytes(logits));
         held[i].insert(held[i].end(), logits.begin(), logits.end());
       };
-      Request request{.prompt = {next, next + lengths_[i]}, .max_tokens = 0, .on_logits = keep};
+      Request request;
+      request.prompt.assign(next, next + lengths_[i]);
+      request.max_tokens = 0;
+      request.on_logits = keep;
       if (i == 0) audio_.insert(*engine, request);
       engine->add(std::move(request));
     }
