@@ -141,13 +141,29 @@ TEST_F(Simulator, CatchesAKernelsFaultsAndGoesOn) {
   EXPECT_THAT(run("out[i + 1] = 0;"), HasSubstr("outside its memory"));
   EXPECT_THAT(run("shared[i + 1] = 0;"), HasSubstr("outside its memory"));
   EXPECT_THAT(run("*reinterpret_cast<device float4*>(out + i % 2) = float4(1.0f);"), HasSubstr("misaligned"));
-  EXPECT_EQ(run("out[i] = simd_prefix_exclusive_sum(1.0f) + simd_shuffle_xor(float(i), 1);"), "");
+  EXPECT_EQ(run("out[i] = simd_prefix_exclusive_sum(1.0f) + simd_shuffle_xor(i, 1);"), "");
   EXPECT_EQ(out[37], 5 + 36);
 }
 
+TEST_F(Simulator, ARemainderOfANegativeNumberGoesWrong) {
+  EXPECT_EQ(run("out[i] = (int(i) - 4) % 3;"), "");
+  EXPECT_EQ(out[9], 2);
+  EXPECT_NE(out[0], -1);
+}
+
+#if defined(__x86_64__)
+TEST_F(Simulator, FlushesSubnormalFloatsButConvertsThoseOfHalves) {
+  EXPECT_EQ(run("out[i] = i < 32 ? 0x1p-100f * float(i) * 0x1p-30f : float(half(float(i) * 0x1p-24f));"), "");
+  EXPECT_EQ(out[15], 0);
+  EXPECT_EQ(out[16], 0x1p-126f);
+  EXPECT_EQ(out[32], 0x1p-19f);
+}
+#endif
+
 TEST_F(Simulator, RefusesWhatMetalDoesNotCompile) {
-  for (const char* statements : {"device float* p = shared;", "bfloat b = 1.0f;", "out[i] = erf(1.0f);",
-                                 "simd_sum(ulong(i));", "out[i] = min(i, 1);", "double d = 0;"}) {
+  for (const char* statements :
+       {"device float* p = shared;", "bfloat b = 1.0f;", "out[i] = erf(1.0f);", "simd_sum(ulong(i));",
+        "out[i] = min(i, 1);", "double d = 0;", "simd_shuffle_xor(1.0f, 1);"}) {
     EXPECT_THAT(error_of([&] { run(statements); }), HasSubstr("error:")) << statements;
   }
 }

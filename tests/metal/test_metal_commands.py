@@ -32,7 +32,7 @@ def test_every_case(skerry, device, settings):
 # Each kernel file and each launcher, in the order that hides fewer faults. Only products have tensor kernels.
 SAMPLE = [
     *[(op, "", {}) for op in ["tri", "roll", "gelu_erf", "softplus", "elu", "cast", "softmax", "cumsum", "argsort"]],
-    *[(op, "", {}) for op in ["batched_matmul", "ssm_scan", "rope", "route", "sample", "delta_net"]],
+    *[(op, "", {}) for op in ["batched_matmul", "ssm_scan", "rope", "route", "pad", "sample", "delta_net"]],
     ("get_rows", "q3_k", {}),
     ("attention", "size=64", {}),
     ("matmul", "q4_kx", {}),

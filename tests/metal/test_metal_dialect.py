@@ -36,13 +36,18 @@ def test_every_pointer_and_reference_names_its_address_space():
         assert spaceless_pointers(path.read_text()) == [], path
 
 
-def liberties(build_dir, path, macros):
-    """What C++ for OpenCL accepts and Metal does not, in the syntax tree of our own namespace and of the kernel."""
+def clang(build_dir, path, macros, *options):
     folders = [HERE / "simulator" / "include", build_dir / "layers" / "portable", build_dir / "layers" / "metal"]
     command = [CLANG, f"@{HERE / 'simulator' / 'flags.txt'}", *(f"-I{folder}" for folder in folders), path]
     command += ["-D__METAL_VERSION__=400", *(f"-DSKERRY_{name}={value}" for name, value in macros.items())]
-    tree = subprocess.run([*command, "-fsyntax-only", "-Xclang", "-ast-dump"], capture_output=True, text=True)
-    assert tree.returncode == 0, tree.stderr
+    result = subprocess.run([*command, *options], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def liberties(build_dir, path, macros):
+    """What C++ for OpenCL accepts and Metal does not, in the syntax tree of our own namespace and of the kernel."""
+    tree = clang(build_dir, path, macros, "-fsyntax-only", "-Xclang", "-ast-dump")
     ours = [part for part in re.split(r"\n[|`]-", tree.stdout) if re.match(rf".* (skerry|{path.stem} '.*)\n", part)]
     text = "\n".join(ours)
     found = re.findall(r"LambdaExpr|GotoStmt|-(?:public|private|protected) '|'float4'.*<BitCast>", text)
@@ -94,6 +99,35 @@ VARIANTS = {
 def test_a_kernel_takes_no_liberty_of_the_simulator(build_dir, path):
     for macros in VARIANTS.get(path.stem, [MACROS]):
         assert liberties(build_dir, path, macros) == []
+
+
+def beyond_cpp14(build_dir, path, macros):
+    """Metal 3.2 is C++14. Clang takes three later forms there with only a warning, which dialect.h turns off."""
+    options = [f"--system-header-prefix={prefix}" for prefix in ["metal_", "MetalPerformance"]]
+    options += ["-Wno-error", "-Wpre-c++17-compat-pedantic", "-O0", "-S", "-emit-llvm", "-o", "-"]
+    code = clang(build_dir, path, macros, *options)
+    warnings = re.findall(r"warning: (.*) incompatible with C\+\+ standards before C\+\+17", code.stderr)
+    found = [text for text in warnings if not text.startswith(("nested namespace", "constexpr if", "hexadecimal"))]
+    # In C++14 a static member has no storage unless it is also defined. A name that ends in I...E is a template's.
+    return found + re.findall(
+        r"^@(_ZN6skerry\w*\dk[A-Z][a-z]*(?:[A-Z][a-z]+)*E) = linkonce_odr", code.stdout, re.MULTILINE
+    )
+
+
+@pytest.mark.parametrize(
+    "statement", ["if (int i = x[0]; i > 0) x[1] = i;", "const constant int& i = skerry::S::kLeastSize; x[0] = i;"]
+)
+def test_a_planted_use_of_cpp17_is_found(build_dir, tmp_path, statement):
+    path = tmp_path / "planted.metal"
+    member = "namespace skerry { struct S { static constant constexpr int kLeastSize = 1; }; }"
+    path.write_text(f"#include <metal_stdlib>\n{member}\nvoid planted(device int* x) {{ {statement} }}")
+    assert len(beyond_cpp14(build_dir, path, {})) == 1
+
+
+@pytest.mark.parametrize("path", sorted(KERNELS.glob("*.metal")), ids=lambda path: path.stem)
+def test_a_kernel_keeps_to_what_metal_3_takes_of_cpp17(build_dir, path):
+    for macros in VARIANTS.get(path.stem, [MACROS]):
+        assert beyond_cpp14(build_dir, path, macros) == []
 
 
 SDK_HEADERS = ["CoreFoundation/CoreFoundation", "IOSurface/IOSurfaceRef", "TargetConditionals", "dispatch/dispatch"]

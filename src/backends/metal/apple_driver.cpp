@@ -26,7 +26,9 @@ std::string reason(const NS::Error* error) {
 struct Residency {
   void commit() {
     const std::lock_guard lock(mutex);
-    if (std::exchange(changed, false)) set->commit();
+    if (!std::exchange(changed, false)) return;
+    set->commit();
+    set->requestResidency();
   }
 
   SharedPtr<MTL::ResidencySet> set;

@@ -82,6 +82,14 @@ LaunchShape by_rows(const Operand& x, const Operand& out) {
           kLanes * sizeof(float)};
 }
 
+// Metal leaves the remainder of a negative number undefined, so a padding that repeats starts whole periods earlier.
+void start_before_origin(portable::Pad& pad, const portable::Coord& sizes) {
+  for (int axis = 0; axis < portable::kMaxRank && pad.mode != portable::Padding::zero; ++axis) {
+    const int64_t size = sizes.axis[axis], period = pad.mode == portable::Padding::circular ? size : 2 * size - 2;
+    if (period > 0) pad.before.axis[axis] -= round_up(pad.before.axis[axis], period);
+  }
+}
+
 std::string_view scalar_name(Type type) {
   return type == Type::F16 ? "F16" : type == Type::BF16 ? "BF16" : type == Type::I32 ? "I32" : "F32";
 }
@@ -103,7 +111,9 @@ void lower(const CastStep& step, Lowering& lowering) {
 }
 
 void lower(const MoveStep& step, Lowering& lowering) {
-  launch_op(by_pieces("move_elements", step.out), kMoveOps, step, lowering);
+  MoveStep moved = step;
+  if (auto* pad = std::get_if<portable::Pad>(&moved.op)) start_before_origin(*pad, step.inputs[0].shape.padded(1));
+  launch_op(by_pieces("move_elements", moved.out), kMoveOps, moved, lowering);
 }
 
 void lower(const IndexStep& step, Lowering& lowering) {

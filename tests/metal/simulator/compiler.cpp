@@ -103,16 +103,29 @@ bool run(std::vector<std::string> command, const fs::path& log) {
   return waitpid(child, &status, 0) == child && status == 0;
 }
 
+// [3.1] A remainder is undefined if an operand is negative. Here it is then that of the same bits without a sign.
+std::string with_unsigned_remainders(std::string code) {
+  constexpr std::string_view kSigned = " = srem ", kUnsigned = " = urem ";
+  for (size_t at = 0; (at = code.find(kSigned, at)) != std::string::npos;) code.replace(at, kSigned.size(), kUnsigned);
+  return code;
+}
+
 // Other processes may be building the same library, so it takes its name only once it is whole.
 void build(const std::string& source, const fs::path& library) {
   const fs::path folder = library.parent_path() / fmt::format("building-{}", gettid());
   fs::create_directories(folder);
   const fs::path input = folder / "kernel.metal", output = folder / "kernel.so", log = folder / "log";
   std::ofstream(input) << source;
-  const bool built =
-      run({SIMULATOR_CLANG, "@" + kFlags.string(), "-I", kHeaders, std::string("--ld-path=") + SIMULATOR_LINKER, "-O1",
-           "-march=native", "-fPIC", "-shared", "-nostdlib", input, "-o", output},
-          log);
+  const fs::path translated = folder / "translated.ll", changed = folder / "changed.ll";
+  bool built = run({SIMULATOR_CLANG, "@" + kFlags.string(), "-I", kHeaders, "-O1", "-march=native", "-fPIC", "-S",
+                    "-emit-llvm", "-Xclang", "-disable-llvm-passes", input, "-o", translated},
+                   log);
+  if (built) {
+    std::ofstream(changed) << with_unsigned_remainders(std::string(MappedFile(translated).text()));
+    built = run({SIMULATOR_CLANG, "--no-default-config", std::string("--ld-path=") + SIMULATOR_LINKER, "-O1",
+                 "-march=native", "-fPIC", "-shared", "-nostdlib", changed, "-o", output},
+                log);
+  }
   const std::string messages(MappedFile(log).text());
   if (built) fs::rename(output, library);
   fs::remove_all(folder);

@@ -12,6 +12,10 @@
 #include "base/error.h"
 #include "base/math.h"
 
+#if defined(__x86_64__)
+#include <pmmintrin.h>
+#endif
+
 namespace skerry::metal::simulator {
 
 GuardedMemory::GuardedMemory(size_t bytes) {
@@ -157,6 +161,20 @@ class FaultCatcher {
   std::array<struct sigaction, kSignals.size()> before_{};
 };
 
+// [8.1] While it lives, arithmetic takes subnormal floats as zeros and gives none, as Metal's may.
+#if defined(__x86_64__)
+class SubnormalFlusher {
+ public:
+  SubnormalFlusher() { _mm_setcsr(before_ | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON); }
+  ~SubnormalFlusher() { _mm_setcsr(before_); }
+
+ private:
+  unsigned before_ = _mm_getcsr();
+};
+#else
+struct SubnormalFlusher {};
+#endif
+
 }  // namespace
 
 std::string run_dispatch(const Dispatch& dispatch, bool reversed) {
@@ -164,6 +182,7 @@ std::string run_dispatch(const Dispatch& dispatch, bool reversed) {
   static GuardedMemory threadgroup_memory(kMaxThreadgroupBytes);
   const std::lock_guard lock(mutex);
   const FaultCatcher catcher;
+  [[maybe_unused]] const SubnormalFlusher flusher;
   std::byte* shared = threadgroup_memory.contents() + kMaxThreadgroupBytes - dispatch.threadgroup_bytes;
   machine.dispatch = &dispatch;
   machine.slots = dispatch.slots;

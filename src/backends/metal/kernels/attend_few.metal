@@ -12,8 +12,7 @@ SKERRY_CONST int kTogether = 4;   // positions that a team reads for each rescal
 SKERRY_CONST int kShortest = 32;  // no split is shorter, but the last
 
 SKERRY_FN float4 across_teams(float4 value) {
-  SKERRY_UNROLLED for (int distance = kTeam; distance < kLanes; distance *= 2) value +=
-      simd_shuffle_xor(value, ushort(distance));
+  SKERRY_UNROLLED for (int distance = kTeam; distance < kLanes; distance *= 2) value += from_partner(value, distance);
   return value;
 }
 

@@ -142,8 +142,8 @@ kernel void attend_many(const constant AttentionArguments& arguments [[buffer(0)
         scores[i] = position >= seen.begin && position < seen.end ? score : -INFINITY;
         largest = fmax(largest, scores[i]);
       }
-      largest = fmax(largest, simd_shuffle_xor(largest, 1));
-      largest = fmax(largest, simd_shuffle_xor(largest, 2));
+      largest = fmax(largest, from_partner(largest, 1));
+      largest = fmax(largest, from_partner(largest, 2));
       const float kept = weight_of(softmax.largest, largest);
       softmax = {largest, softmax.total * kept};
       SKERRY_UNROLLED for (int i = 0; i < 8; ++i) {

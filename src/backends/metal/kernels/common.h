@@ -22,12 +22,20 @@ SKERRY_FN T own(const constant T& arguments) {
 
 SKERRY_FN int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
 
+// The value of the lane whose number differs by the bits of `mask`. Metal promises this shuffle only for integers.
+SKERRY_FN float from_partner(float value, int mask) {
+  return as_type<float>(simd_shuffle_xor(as_type<uint>(value), ushort(mask)));
+}
+
+SKERRY_FN float4 from_partner(float4 value, int mask) {
+  return as_type<float4>(simd_shuffle_xor(as_type<uint4>(value), ushort(mask)));
+}
+
 // Over each run of kTeam lanes, all of which get the result.
 template <int kTeam, class T>
 SKERRY_FN T team_sum(T value) {
   if (kTeam == kLanes) return simd_sum(value);
-  SKERRY_UNROLLED for (int distance = 1; distance < kTeam; distance *= 2) value +=
-      simd_shuffle_xor(value, ushort(distance));
+  SKERRY_UNROLLED for (int distance = 1; distance < kTeam; distance *= 2) value += from_partner(value, distance);
   return value;
 }
 
