@@ -104,11 +104,6 @@ class Streamer {
     const Attention& a = p.a;
     const int piece = piece_positions(padded_head_size(a.size)), key_bytes = p.piece_bytes[0],
               value_bytes = p.piece_bytes[1];
-    // Memory stands idle while the streamer waits to learn a later slot's first pages.
-    for (int token = lane_index(); token < a.tokens && p.slots > gridDim.x; token += kWarpSize) {
-      if (a.positions[token] >= 0)
-        prefetch_to_l1(a.page_table + static_cast<size_t>(a.sequences[token]) * a.table_width);
-    }
     for (int slot = blockIdx.x; slot < p.slots; slot += gridDim.x) {
       if (!p.same_stretches) {
         stretch_ = stretch_of(p, slot);
