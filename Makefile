@@ -3,6 +3,8 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?= run $(MODEL) "Why is the sky blue? Answer in two sentences."
 PREFIX ?= build/install
 
+# Apple's make otherwise starts simple commands itself, and misses this PATH.
+SHELL := /bin/bash
 export PATH := $(CURDIR)/.env/tools/bin:$(PATH)
 setup = $(PYTHON) scripts/setup_env.py
 

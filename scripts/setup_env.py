@@ -5,6 +5,7 @@ import argparse
 import asyncio
 import importlib.util
 import multiprocessing
+import os
 import shutil
 import subprocess
 import sys
@@ -43,6 +44,7 @@ def install_with_rattler(prefix: Path, specs: list[str]) -> None:
         await rattler.install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
 
     asyncio.run(solve_and_install())
+    os._exit(0)  # Rattler's threads can crash an interpreter that is shutting down.
 
 
 def install(group: str, specs: list[str]) -> None:
@@ -64,8 +66,7 @@ def install(group: str, specs: list[str]) -> None:
         command = [client, "create", "-y", "-p", str(prefix), "--override-channels", "-c", CHANNEL, *specs]
         subprocess.run(command, check=True, stdout=sys.stderr)
     else:
-        # Rattler's threads can crash an interpreter that is shutting down, which a forked child never does.
-        child = multiprocessing.get_context("fork").Process(target=install_with_rattler, args=(prefix, specs))
+        child = multiprocessing.get_context("spawn").Process(target=install_with_rattler, args=(prefix, specs))
         child.start()
         child.join()
         if child.exitcode != 0:

@@ -31,6 +31,7 @@ void ModelChoice::declare(Options& options, const std::string& context_help) {
 
 void declare_cache_types(Options& options, EngineOptions& engine) {
   std::vector<std::string> types;
+  types.reserve(std::size(kCacheTypes));
   for (const Type type : kCacheTypes) types.push_back(info(type).name);
   options.add("--ctk,--cache-type-k", engine.cache_type_k, "How the cache holds keys").choices(types);
   options.add("--ctv,--cache-type-v", engine.cache_type_v, "How it holds values").choices(types);

@@ -15,8 +15,8 @@ TEST(ParseDouble, AgreesWithFromChars) {
         "-",          "",     "0x10",  "-0X1p3", "inf", "-Infinity", "1e999", "1e-999", "1e-310", "9007199254740993",
         "2.5\xc3\xa9"}) {
     double ours = 7, theirs = 7;
-    const char* end = text.data() + text.size();
-    EXPECT_TRUE(parse_double(text.data(), end, ours) == std::from_chars(text.data(), end, theirs)) << text;
+    const char *begin = std::to_address(text.begin()), *end = begin + text.size();
+    EXPECT_TRUE(parse_double(begin, end, ours) == std::from_chars(begin, end, theirs)) << text;
     EXPECT_EQ(std::bit_cast<uint64_t>(ours), std::bit_cast<uint64_t>(theirs)) << text;
   }
 }
