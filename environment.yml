@@ -23,6 +23,8 @@ dependencies:
   - soxr=0.1.3
   # group: http
   - cpp-httplib=0.43.2
+  # group: mpi
+  - openmpi=5.0.11  # for mpirun and the tests; the program loads it only under mpirun
   # group: simulator
   - clang-19=19.1.7  # compiles the Metal kernels for the CPU
   # group: bindings

@@ -25,8 +25,12 @@ struct Node {
     bool single_tokens;
   };
   struct Sample {};  // logits, options, adjustments
+  struct Exchange {
+    Collective kind;
+    Communicator* communicator;
+  };
   using Op = std::variant<Input, std::shared_ptr<Variable>, MapOp, MoveOp, IndexOp, RowOp, ScanOp, CastOp, CumsumOp,
-                          SortOp, ProductOp, GetRows, Matmul, Experts, Attention, DeltaNet, Sample>;
+                          SortOp, ProductOp, GetRows, Matmul, Experts, Attention, DeltaNet, Sample, Exchange>;
 
   Op op;
   std::vector<Tensor> inputs;

@@ -33,6 +33,10 @@ struct SortOp {
 };
 struct ProductOp {};
 
+// Work that all the ranks of a communicator do together. See CollectiveStep.
+class Communicator;
+enum class Collective { sum, gather };
+
 // The struct's name in snake case, such as "gelu_tanh".
 std::string_view op_name(const MapOp& op);
 std::string_view op_name(const MoveOp& op);

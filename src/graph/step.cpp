@@ -91,6 +91,9 @@ std::string label(const Step& step) {
                         [](const DeltaNetStep&) { return std::string("delta_net"); },
                         [](const AttentionStep& s) { return attention_label(s); },
                         [](const SampleStep&) { return std::string("sample"); },
+                        [](const CollectiveStep& s) {
+                          return std::string(s.kind == Collective::sum ? "sum of ranks" : "gather from ranks");
+                        },
                         [](const auto& s) { return std::string(op_name(s.op)); },
                     },
                     step);
@@ -125,6 +128,7 @@ StepOperands<Operand> operands(Step& step) {
                           {&s.out}};
                  },
                  [&](SampleStep& s) { all = {{&s.logits, &s.options, &s.adjustments}, {&s.out}}; },
+                 [&](CollectiveStep& s) { all = {{&s.in}, {&s.out}}; },
                  [&](auto& op_step) {
                    for (Operand& input : op_step.inputs) all.inputs.push_back(&input);
                    all.outputs = {&op_step.out};

@@ -193,8 +193,17 @@ struct SampleStep {
   Operand out;          // I32 [rows]
 };
 
+// Every rank gets the sum of all their inputs, or those inputs in the order of the ranks. Both operands are dense.
+struct CollectiveStep {
+  Collective kind;
+  Communicator* communicator;
+  Operand in;
+  Operand out;  // as `in` for a sum, and [ranks, ...] for a gather
+};
+
 using Step = std::variant<MapStep, MoveStep, IndexStep, RowStep, ScanStep, CastStep, CumsumStep, SortStep, ProductStep,
-                          GetRowsStep, MatmulStep, ExpertsStep, RouteStep, AttentionStep, DeltaNetStep, SampleStep>;
+                          GetRowsStep, MatmulStep, ExpertsStep, RouteStep, AttentionStep, DeltaNetStep, SampleStep,
+                          CollectiveStep>;
 
 // Steps in the order in which they must seem to run, and the bytes of each region.
 struct Schedule {

@@ -15,7 +15,7 @@ void Draft::find_live_nodes() {
   for (int id = size() - 1; id >= 0; --id) {
     State& state = states_[id];
     const bool writes_state = node(id).is<Node::Attention>() || node(id).is<Node::DeltaNet>();
-    const bool needed = node(id).is_output || writes_state || !state.readers.empty();
+    const bool needed = node(id).is_output || writes_state || node(id).is<Node::Exchange>() || !state.readers.empty();
     state.pending = needed && !node(id).is_leaf() && node(id).shape.elements() > 0;
     std::ranges::reverse(state.readers);
     if (!state.pending) continue;

@@ -13,7 +13,7 @@ namespace skerry {
 // memory of its own until pack_scratch, so a pass that divides the steps among devices can still come between.
 class Draft {
  public:
-  // Only nodes that lead to an output or a cache, and have elements, start as pending.
+  // Only nodes that lead to an output, a cache or another rank, and have elements, start as pending.
   explicit Draft(const Graph& graph);
 
   int size() const { return static_cast<int>(nodes_.size()); }

@@ -80,6 +80,7 @@ Step lower(const Draft& draft, int id) {
                         [&](Node::DeltaNet op) -> Step { return delta_net_step(op, in, out); },
                         [&](const Node::Attention& op) -> Step { return attention_step(op, in, out); },
                         [&](Node::Sample) -> Step { return SampleStep{in[0], in[1], in[2], out}; },
+                        [&](Node::Exchange op) -> Step { return CollectiveStep{op.kind, op.communicator, in[0], out}; },
                         [](Node::Input) -> Step { fail("an input is not a step"); },
                         [](const std::shared_ptr<Variable>&) -> Step { fail("a variable is not a step"); },
                     },

@@ -89,5 +89,6 @@ Launch make_launch(const RouteStep& step, const Machine& machine);
 Launch make_launch(const AttentionStep& step, const Machine& machine);
 Launch make_launch(const DeltaNetStep& step, const Machine& machine);
 Launch make_launch(const SampleStep& step, const Machine& machine);
+Launch make_launch(const CollectiveStep& step, const Machine& machine);
 
 }  // namespace skerry::cpu

@@ -1,8 +1,9 @@
-// The launchers of get_rows and sampling.
+// The launchers of get_rows, sampling and collectives.
 #include <algorithm>
 
 #include "backends/cpu/launch.h"
 #include "backends/cpu/packing.h"
+#include "graph/communicator.h"
 
 namespace skerry::cpu {
 namespace {
@@ -44,6 +45,10 @@ Launch make_launch(const SampleStep& step, const Machine&) {
     });
   };
   return {.run = run, .thread_bytes = 2 * (vocabulary + 2 * kMaxLanes) * sizeof(float)};
+}
+
+Launch make_launch(const CollectiveStep& step, const Machine&) {
+  return {[step](const Frame& frame) { run_collective(step, frame.at(step.in), frame.at(step.out)); }};
 }
 
 }  // namespace skerry::cpu

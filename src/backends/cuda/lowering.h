@@ -21,6 +21,10 @@ struct Launch {
   LaunchShape shape;
   std::vector<std::byte> argument;
   size_t first_step, steps;  // of the schedule
+
+  // In place of a kernel.
+  const CollectiveStep* collective = nullptr;
+  float *in = nullptr, *out = nullptr;
 };
 
 class Lowering {
@@ -70,6 +74,11 @@ class Lowering {
     launches_.push_back({reinterpret_cast<const void*>(kernel), shape, std::move(bytes), first_step_, steps_});
   }
 
+  void launch(const CollectiveStep& step) {
+    launches_.push_back(
+        {nullptr, {}, {}, first_step_, steps_, &step, address<float>(step.in), address<float>(step.out)});
+  }
+
  private:
   std::byte* locate(const Operand& operand) const;
   std::byte* claim_workspace(size_t bytes);
@@ -99,6 +108,7 @@ void lower(const ExpertsStep& step, Lowering& lowering);
 void lower(const RouteStep& step, Lowering& lowering);
 void lower(const AttentionStep& step, Lowering& lowering);
 void lower(const SampleStep& step, Lowering& lowering);
+inline void lower(const CollectiveStep& step, Lowering& lowering) { lowering.launch(step); }
 
 // A stretch of steps over few tokens runs as one persistent kernel.
 void lower_chain(std::span<const Step> steps, Lowering& lowering);

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/math.h"
 #include "base/settings.h"
+#include "graph/communicator.h"
 
 namespace skerry::cuda {
 namespace {
@@ -30,6 +31,12 @@ void allow_all_shared_memory(const void* kernel, const Card& card) {
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), "reserving shared memory");
 }
 
+// A graph cannot hold a collective that the host carries out.
+bool waits_for_the_host(const Step& step) {
+  const auto* collective = std::get_if<CollectiveStep>(&step);
+  return collective != nullptr && !collective->communicator->is_queued();
+}
+
 class CudaProgram final : public Program, GraphDriver {
  public:
   CudaProgram(const Schedule& schedule, std::shared_ptr<Context> context)
@@ -39,7 +46,8 @@ class CudaProgram final : public Program, GraphDriver {
         host_outputs_(allocate_on_host(schedule.output_bytes)),
         inputs_(allocate_on_device(schedule.input_bytes, "a plan's inputs")),
         outputs_(allocate_on_device(schedule.output_bytes, "a plan's outputs")),
-        lifecycle_(!settings().cuda_disable_graphs, graph_log()) {
+        lifecycle_(!settings().cuda_disable_graphs && std::ranges::none_of(schedule.steps, waits_for_the_host),
+                   graph_log()) {
     const Lowering sizes(schedule_, *context_, {});
     scratch_bytes_ = workspace_offset() + sizes.workspace_bytes();
     tables_ = allocate_on_device(sizes.tables().size(), "a plan's tables");
@@ -123,7 +131,19 @@ class CudaProgram final : public Program, GraphDriver {
     return true;
   }
 
+  // Another rank may be on this card, and needs a turn with it to get as far.
+  void exchange(const Launch& launch) const {
+    const auto run = [&] { run_collective(*launch.collective, launch.in, launch.out, stream()); };
+    if (launch.collective->communicator->is_queued()) return run();
+    finish();
+    context_->turns().unlock();
+    const std::unique_ptr<std::mutex, void (*)(std::mutex*)> retake(&context_->turns(),
+                                                                    [](auto* turns) { turns->lock(); });
+    run();
+  }
+
   void start(const Launch& launch) const {
+    if (launch.collective != nullptr) return exchange(launch);
     std::array<cudaLaunchAttribute, 3> attributes{};
     unsigned count = 0;
     if (launch.shape.cooperative) {

@@ -89,5 +89,6 @@ void lower(const RouteStep& step, Lowering& lowering);
 void lower(const AttentionStep& step, Lowering& lowering);
 void lower(const DeltaNetStep& step, Lowering& lowering);
 void lower(const SampleStep& step, Lowering& lowering);
+inline void lower(const CollectiveStep&, Lowering&) {}  // the host runs it, between two command buffers
 
 }  // namespace skerry::metal

@@ -1,8 +1,10 @@
 #include "backends/metal/program.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "backends/metal/lowering.h"
+#include "graph/communicator.h"
 
 namespace skerry::metal {
 namespace {
@@ -13,7 +15,19 @@ constexpr size_t kFirstLaunches = 16, kLaterLaunches = 128;
 struct Node {
   std::string label;
   std::vector<Launch> launches;
+  std::function<void()> on_host;  // for a collective, once all before it has run
 };
+
+std::function<void()> host_work(const Step& step, const Lowering& lowering) {
+  const auto* collective = std::get_if<CollectiveStep>(&step);
+  if (collective == nullptr) return {};
+  return [step = *collective, in = lowering(collective->in), out = lowering(collective->out)] {
+    const auto at = [](const Binding& b) {
+      return reinterpret_cast<float*>(b.allocation->memory->contents() + b.offset);
+    };
+    run_collective(step, at(in), at(out));
+  };
+}
 
 using Batch = std::span<Node>;  // one command buffer
 
@@ -40,6 +54,7 @@ std::vector<Batch> cut_into_batches(std::span<Node> nodes) {
     size_t count = 0;
     for (size_t launches = 0; count < nodes.size() && launches < (batches.empty() ? kFirstLaunches : kLaterLaunches);) {
       launches += nodes[count++].launches.size();
+      if (nodes[count - 1].on_host) break;
     }
     place_barriers(batches.emplace_back(nodes.first(count)));
     nodes = nodes.subspan(count);
@@ -59,7 +74,9 @@ class MetalProgram final : public Program {
     if (!temporaries_) context->temporaries = temporaries_ = std::make_shared<Context::Temporaries>();
     for (const auto& variable : variables(schedule)) buffers_.push_back(variable->buffer);
     Lowering lowering(*context, {inputs_, outputs_, temporaries_->scratch, temporaries_->workspace});
-    for (const Step& step : schedule.steps) nodes_.push_back({label(step), lowering.launches_of(step)});
+    for (const Step& step : schedule.steps) {
+      nodes_.push_back({label(step), lowering.launches_of(step), host_work(step, lowering)});
+    }
     context->allocator.grow(temporaries_->scratch, schedule.scratch_bytes, "a plan's scratch memory");
     context->allocator.grow(temporaries_->workspace, lowering.workspace_bytes(), "a plan's workspace");
     batches_ = cut_into_batches(nodes_);
@@ -110,6 +127,9 @@ class MetalProgram final : public Program {
     }
     commands->commit();
     committed_.push_back(std::move(commands));
+    if (!batch.back().on_host) return;
+    wait();
+    batch.back().on_host();
   }
 
   // Waits for all, even after a failure, so that none still runs when the caller goes on. Gives the GPU's time.

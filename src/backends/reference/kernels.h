@@ -44,6 +44,7 @@ void run(const ExpertsStep& step, Memory& memory);
 void run(const AttentionStep& step, Memory& memory);
 void run(const DeltaNetStep& step, Memory& memory);
 void run(const SampleStep& step, Memory& memory);
+void run(const CollectiveStep& step, Memory& memory);
 
 inline void run_step(const Step& step, Memory& memory) {
   std::visit(

@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "backends/reference/kernels.h"
+#include "graph/communicator.h"
 
 namespace skerry {
 namespace reference {
@@ -14,6 +15,8 @@ std::byte* Memory::address(const Operand& operand) {
   auto& region = operand.region == Region::inputs ? inputs : operand.region == Region::outputs ? outputs : scratch;
   return region.data() + operand.offset;
 }
+
+void run(const CollectiveStep& step, Memory& memory) { run_collective(step, memory.at(step.in), memory.at(step.out)); }
 
 namespace {
 
