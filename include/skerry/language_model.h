@@ -17,7 +17,7 @@
 namespace skerry {
 
 struct LoadOptions {
-  std::string device = "auto";  // auto, cpu, cuda, cuda:N, metal or reference
+  std::string device = "auto";  // auto, cpu, cuda, cuda:N, metal or reference; or several, as in "cuda:0,cuda:1"
   int threads = 0;              // for the CPU; 0 for one on each core
   EngineOptions engine;
   std::optional<std::string> chat_template;  // Jinja, in place of the model's

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "backends/devices.h"
+#include "engine/cache.h"
 #include "files/file_checks.h"
 #include "files/hf_tokenizer.h"
 #include "files/hub.h"
@@ -11,9 +11,13 @@ namespace skerry {
 
 std::unique_ptr<Engine> load_engine(std::string_view model, const LoadOptions& options) {
   // A GPU's driver takes a good part of a second to start, so read the file's header meanwhile.
-  std::future<ModelFile> file = std::async(std::launch::async, open_model_file, resolve_model(model, options.progress));
-  std::shared_ptr<Device> device = open_device(options.device, {.threads = options.threads});
-  return std::make_unique<Engine>(file.get(), std::move(device), options.engine);
+  std::future<ModelFile> opening =
+      std::async(std::launch::async, open_model_file, resolve_model(model, options.progress));
+  ModelFile opened;
+  const auto file = [&]() -> ModelFile& { return opening.valid() ? opened = opening.get() : opened; };
+  DeviceList devices = open_devices(options.device, options.threads, options.engine.split,
+                                    [&] { return total_bytes(read_model(file())->spec().weights); });
+  return std::make_unique<Engine>(std::move(file()), std::move(devices), options.engine);
 }
 
 Tokenizer open_tokenizer(std::string_view model, const Progress& progress) {

@@ -1,7 +1,11 @@
 #include "cli/model_options.h"
 
+#include <charconv>
+#include <ranges>
+
 #include "api/loading.h"
 #include "backends/devices.h"
+#include "base/parse_double.h"
 #include "cli/progress.h"
 #include "files/hub.h"
 #include "graph/cache_types.h"
@@ -9,11 +13,55 @@
 namespace skerry::cli {
 
 void DeviceChoice::declare(Options& options) {
-  options.add("--device", name, "auto, cpu, cuda, cuda:N, metal or reference").value_name("NAME");
+  options.add("--device", name, "auto, cpu, cuda, cuda:N, metal or reference; a model may have several: cuda:0,cuda:1")
+      .value_name("NAME");
   options.add("-t,--threads", threads, "CPU threads; 0 for one on each core").range(0, 1024);
 }
 
 std::shared_ptr<Device> DeviceChoice::open() const { return open_device(name, {.threads = threads}); }
+
+void SplitChoice::declare(Options& options) {
+  constexpr int kMaxInt = std::numeric_limits<int>::max();
+  options.add("--ngl,--gpu-layers,--n-gpu-layers", gpu_layers_, "Layers that stay off the CPU: a number, all or auto")
+      .value_name("N");
+  options.add("--ncmoe,--n-cpu-moe", cpu_expert_layers_, "Keep the experts of the first so many layers on the CPU")
+      .range(0, kMaxInt);
+  options.add("--cmoe,--cpu-moe", all_experts_, "Keep all experts on the CPU");
+  options.add("--gpu-memory", mebibytes_, "The most MiB to take of each GPU; 0 for all that is free").range(0, 1e9);
+  options.add("--stream-tokens", stream_tokens_, "From so many tokens a step, the CPU's weights go to the GPU; 0 never")
+      .range(0, kMaxInt);
+  options.add("--sm,--split-mode", mode_, "How several devices divide a model").choices({"none", "layer"});
+  options.add("--ts,--tensor-split", shares_, "Each device's share, as in 3,1 [its free memory]").value_name("N,N");
+}
+
+SplitOptions SplitChoice::options() const {
+  constexpr int kAll = std::numeric_limits<int>::max();
+  SplitOptions split{.mode = mode_ == "none" ? SplitMode::none : SplitMode::layer,
+                     .cpu_expert_layers = all_experts_ ? kAll : cpu_expert_layers_,
+                     .gpu_bytes = mebibytes_ << 20,
+                     .stream_tokens = stream_tokens_};
+  if (gpu_layers_ == "all") {
+    split.gpu_layers = kAll;
+  } else if (gpu_layers_ != "auto" && gpu_layers_ != "-1") {
+    uint64_t layers = 0;
+    const char* end = gpu_layers_.data() + gpu_layers_.size();
+    const auto [stop, error] = std::from_chars(gpu_layers_.data(), end, layers);
+    if (error != std::errc() || stop != end) {
+      throw UsageError("-ngl: expected a number, all or auto, got '" + gpu_layers_ + "'");
+    }
+    split.gpu_layers = static_cast<int>(std::min<uint64_t>(layers, kAll));
+  }
+  for (const auto part : std::views::split(shares_, ',')) {
+    const std::string text(part.begin(), part.end());
+    double share = 0;
+    const auto [stop, error] = parse_double(text.data(), text.data() + text.size(), share);
+    if (error != std::errc() || stop != text.data() + text.size()) {
+      throw UsageError("--tensor-split: expected numbers with commas between them, got '" + shares_ + "'");
+    }
+    split.shares.push_back(static_cast<float>(share));
+  }
+  return split;
+}
 
 ModelFile open_model(const std::string& model) { return open_model_file(resolve_model(model, progress_bar())); }
 
@@ -21,6 +69,7 @@ void ModelChoice::declare(Options& options, const std::string& context_help) {
   options.add("MODEL", model, "A GGUF file, a folder of safetensors, a hub's owner/repo[:quant], or Ollama's name:tag")
       .required();
   device.declare(options);
+  split.declare(options);
   options.add("-c,--ctx-size", engine.context, context_help).range(0, EngineOptions::kMaxContext);
   options
       .add("-b,-ub,--batch-size,--ubatch-size", engine.batch_tokens,
@@ -40,7 +89,9 @@ void declare_cache_types(Options& options, EngineOptions& engine) {
 }
 
 LoadOptions ModelChoice::load_options() const {
-  return {.device = device.name, .threads = device.threads, .engine = engine, .progress = progress_bar()};
+  LoadOptions options{.device = device.name, .threads = device.threads, .engine = engine, .progress = progress_bar()};
+  options.engine.split = split.options();
+  return options;
 }
 
 std::unique_ptr<Engine> ModelChoice::load() const { return load_engine(model, load_options()); }

@@ -22,6 +22,19 @@ struct DeviceChoice {
   std::shared_ptr<Device> open() const;
 };
 
+// -ngl, --n-cpu-moe, --split-mode, --tensor-split, --gpu-memory and --stream-tokens.
+class SplitChoice {
+ public:
+  void declare(Options& options);
+  SplitOptions options() const;
+
+ private:
+  std::string mode_ = "layer", gpu_layers_ = "auto", shares_;
+  std::optional<int> cpu_expert_layers_, stream_tokens_;
+  bool all_experts_ = false;
+  int64_t mebibytes_ = 0;
+};
+
 // Opens a path or a hub name, which it downloads if need be.
 ModelFile open_model(const std::string& model);
 
@@ -29,6 +42,7 @@ ModelFile open_model(const std::string& model);
 struct ModelChoice {
   std::string model;
   DeviceChoice device;
+  SplitChoice split;
   EngineOptions engine;
 
   void declare(Options& options,

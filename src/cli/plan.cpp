@@ -3,25 +3,39 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "backends/devices.h"
 #include "cli/audio_options.h"
 #include "cli/model_options.h"
 #include "cli/table.h"
-#include "engine/fit.h"
-#include "engine/step_graph.h"
+#include "engine/step_splits.h"
 #include "plan/describe.h"
-#include "plan/plan.h"
-#include "plan/splits.h"
+#include "skerry/language_model.h"
 
 namespace skerry::cli {
 namespace {
 
-// One that is absent has no memory limit.
-DeviceInfo find_device(const std::string& name) {
-  for (const DeviceInfo& device : list_devices()) {
-    if (name == "auto" || device.name == name || device.name == name + ":0") return device;
+nlohmann::ordered_json devices_json(const Fit& fit) {
+  nlohmann::ordered_json devices = nlohmann::ordered_json::array();
+  for (const DeviceBytes& device : fit.devices) {
+    devices.push_back({{"name", device.name},
+                       {"bytes", device.total()},
+                       {"weight_bytes", device.weights},
+                       {"cache_bytes", device.cache},
+                       {"working_bytes", device.working}});
   }
-  return {.name = name};
+  return devices;
+}
+
+void print_devices(const Fit& fit) {
+  Table table({"device", "weights", "cache", "largest step", "total"});
+  for (const DeviceBytes& device : fit.devices) {
+    table.add({device.name, format_bytes(device.weights), format_bytes(device.cache), format_bytes(device.working),
+               format_bytes(device.total())});
+  }
+  fmt::print("\n");
+  table.print();
+  fmt::print("\noffloaded {}/{} layers to GPU\n", fit.gpu_layers, fit.assignment.layers.size());
+  if (!fit.departure.empty()) fmt::print("{}\n", fit.departure);
+  if (fit.stream_tokens > 0) fmt::print("steps of {} tokens or more stream the CPU's weights\n", fit.stream_tokens);
 }
 
 class PlanCommand : public Command {
@@ -36,37 +50,42 @@ class PlanCommand : public Command {
   }
 
   void run() override {
-    const DeviceInfo device = find_device(model_.device.name);
-    const Fusions fusions = device_fusions(device.name);
+    const EngineOptions asked = model_.load_options().engine;
     const ModelFile file = open_model(model_.model);
     const std::unique_ptr<Model> model = read_model(file);
-    Fit fit = fit_model(*model, device, fusions, model_.engine);
+    const std::vector<FitDevice> devices =
+        fit_devices(model_.device.name, asked.split, total_bytes(model->spec().weights));
+    const DeviceInfo& device = devices[0].info;
+    Fit fit = fit_model(*model, devices, asked);
     require(tokens_ <= fit.options.context, "a step of {} tokens is longer than the context of {}", tokens_,
             fit.options.context);
-    Graph graph;
-    const StepTensors tensors(graph, *model, Cache(model->spec(), fit.options, fit.counts),
-                              Bucket::drawing(tokens_, 1));
     Graph hearing;
     if (seconds_ > 0) {
       const std::unique_ptr<AudioModel> encoder = read_audio_model(projector_.open(file));
       const Tensor samples = hearing.input(Type::F32, {int64_t{seconds_} * encoder->spec().rate});
       hearing.output(encoder->encode(samples).rows);
       fit.weight_bytes += total_bytes(encoder->spec().weights);
+      fit.devices[0].weights += total_bytes(encoder->spec().weights);
     }
-    const std::vector<Site> sites{{device.name, fusions}};
-    const std::vector<Split> splits = split_graph(seconds_ > 0 ? hearing : graph, sites).splits;
+    const PlannedSplits planned = seconds_ > 0 ? PlannedSplits(hearing, {devices.data(), 1})
+                                               : plan_splits(*model, devices, fit, Bucket::drawing(tokens_, 1));
+    const std::vector<Split>& splits = planned.splits;
+    for (int i = 0; i < std::ssize(fit.devices); ++i) {
+      const size_t more = planned.working_bytes(i) - std::min(planned.working_bytes(i), fit.devices[i].working);
+      fit.devices[i].working += more;
+      fit.working_bytes += more;
+    }
 
     nlohmann::ordered_json launches = nlohmann::ordered_json::object();
     size_t launch_count = 0, copied_bytes = 0;
     std::string listing;
     for (size_t index = 0; index < splits.size(); ++index) {
-      const Site& site = sites[splits[index].site];
-      const Schedule schedule = plan_graph(*splits[index].graph, site.fusions).schedule;
+      const Schedule& schedule = planned.schedules[index];
       for (const Step& step : schedule.steps) launches[label(step)] = launches.value(label(step), 0) + 1;
       launch_count += schedule.steps.size();
       copied_bytes += splits[index].copied_bytes();
-      fit.working_bytes = std::max(fit.working_bytes, footprint(schedule).scratch);
-      listing += describe(splits[index], index, site.name, schedule) + "\n" + (steps_ ? describe(schedule) : "");
+      listing += describe(splits[index], index, devices[splits[index].site].info.name, schedule) + "\n";
+      if (steps_) listing += describe(schedule);
     }
     if (json_) {
       print_json({{"device", device.name},
@@ -81,13 +100,17 @@ class PlanCommand : public Command {
                   {"snapshot_bytes", fit.snapshot_bytes},
                   {"max_sequences", fit.options.max_sequences},
                   {"working_bytes", fit.working_bytes},
+                  {"devices", devices_json(fit)},
+                  {"layers", fit.assignment.layers.size()},
+                  {"gpu_layers", fit.gpu_layers},
+                  {"stream_tokens", fit.stream_tokens},
                   {"launches_by_kind", launches}});
       return;
     }
     fmt::print("{}\n", listing);
     const std::string work =
         seconds_ > 0 ? fmt::format("{} s of sound", seconds_) : fmt::format("a step of {}", tokens_);
-    Table kinds({fmt::format("{} on {}", work, device.name), "launches"});
+    Table kinds({fit.devices.size() > 1 ? work : fmt::format("{} on {}", work, device.name), "launches"});
     for (const auto& [kind, count] : launches.items()) kinds.add({kind, count.dump()});
     kinds.add({"total", std::to_string(launch_count)});
     kinds.print();
@@ -103,6 +126,7 @@ class PlanCommand : public Command {
     memory.add({"largest step", format_bytes(fit.working_bytes)});
     memory.add({"total", format_bytes(fit.bytes())});
     memory.print();
+    if (fit.devices.size() > 1) print_devices(fit);
   }
 
  private:

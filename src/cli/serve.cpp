@@ -56,6 +56,7 @@ class Serve : public Command {
     options.add("-a,--alias", aliases_, "What clients call each model, in order [its file's name]").value_name("NAME");
     projector_.declare(options);
     device_.declare(options);
+    split_.declare(options);
     options
         .add("-c,--ctx-size", context_,
              "Tokens in the cache, which all requests share; 0 for the largest context that fits")
@@ -68,7 +69,6 @@ class Serve : public Command {
         .range(0, EngineOptions::kMaxBatchTokens);
     options.add("--ub,--ubatch-size", micro_batch_, "The same; the smaller of the two counts")
         .range(0, EngineOptions::kMaxBatchTokens);
-    options.add("--ngl,--gpu-layers,--n-gpu-layers", gpu_layers_, "0 for the CPU, or all").value_name("N");
     options.add("--mg,--main-gpu", main_gpu_, "The same as --device cuda:N").range(0, 1024);
     declare_cache_types(options, engine);
     options.add("--pooling", pooling_, "How embeddings pool a text [the file's]")
@@ -121,11 +121,10 @@ class Serve : public Command {
         always_, "Always so");
     options.add("--no-jinja", no_jinja_, "Taken beside --chat-template chatml");
     options.add("--fa,--flash-attn", unused_[0], "Always on").choices({"on", "auto"});
-    options.add("--sm,--split-mode", unused_[1], "A model runs on one device").choices({"none"});
-    options.add("--reasoning-format", unused_[2], "Reasoning always comes apart from the answer")
+    options.add("--reasoning-format", unused_[1], "Reasoning always comes apart from the answer")
         .choices({"auto", "deepseek"});
-    options.add("--log-verbosity", unused_[3], "SKERRY_LOG sets the level").value_name("N");
-    options.add("--keep", unused_[4], "Nothing is ever dropped from a context").value_name("N");
+    options.add("--log-verbosity", unused_[2], "SKERRY_LOG sets the level").value_name("N");
+    options.add("--keep", unused_[3], "Nothing is ever dropped from a context").value_name("N");
     options.add("--context-shift", context_shift_, "Declined with a warning: an answer ends where the context does");
   }
 
@@ -150,12 +149,8 @@ class Serve : public Command {
     server::RunnerOptions& runner = server_.models.runner;
     runner.device = main_gpu_ ? "cuda:" + std::to_string(*main_gpu_) : device_.name;
     runner.threads = device_.threads;
-    if (gpu_layers_ != "all" && gpu_layers_ != "auto" && gpu_layers_ != "-1") {
-      const std::optional<int64_t> layers = Json::try_parse(gpu_layers_).value_or(Json()).integer();
-      usage(layers >= 0, "-ngl: expected a number, all or auto, got '" + gpu_layers_ + "'");
-      runner.gpu_layers = static_cast<int>(std::min<int64_t>(*layers, server::Fields::kMaxInt));
-    }
     EngineOptions& engine = runner.engine;
+    engine.split = split_.options();
     if (parallel_ > 0) engine.max_sequences = parallel_;
     // For llama-server, -c is the sum over -np requests, and so may be far past the model's own context.
     (parallel_ > 1 ? engine.cache_tokens : engine.context) = context_;
@@ -200,10 +195,11 @@ class Serve : public Command {
 
   server::ServerOptions server_;
   DeviceChoice device_;
+  SplitChoice split_;
   ProjectorChoice projector_;
   std::vector<std::string> sources_, flagged_sources_, aliases_, keys_;
-  std::optional<std::string> key_file_, template_file_, pooling_, unused_[5];
-  std::string gpu_layers_ = "all", variables_ = "{}", reasoning_ = "auto";
+  std::optional<std::string> key_file_, template_file_, pooling_, unused_[4];
+  std::string variables_ = "{}", reasoning_ = "auto";
   std::optional<int> main_gpu_;
   int context_ = 0, parallel_ = -1, micro_batch_ = 0, budget_ = -1, max_tokens_ = -1;
   bool offline_ = false, keyless_ = false, no_page_ = false, always_ = false, no_jinja_ = false, context_shift_ = false;

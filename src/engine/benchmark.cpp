@@ -97,13 +97,13 @@ std::vector<double> Benchmark::measure(const BenchCase& test, int repetitions) {
 double Benchmark::bytes_per_decode_step(const BenchCase& test) const {
   const std::vector<Stretch> halfway(test.parallel, {test.depth + test.tokens / 2, 1});
   double bytes = 0;
-  for (const Step& step : engine_.last_plan().plan().schedule().steps) bytes += cost_of(step, halfway).bytes;
+  for (const Step* step : engine_.last_plan().plan().steps()) bytes += cost_of(*step, halfway).bytes;
   return bytes;
 }
 
 std::vector<ProfileRow> Benchmark::profile_last_step(int repetitions) const {
   StepPlan& last = engine_.last_plan();
-  const std::vector<Step>& steps = last.plan().schedule().steps;
+  const std::vector<const Step*> steps = last.plan().steps();
   std::vector<std::vector<double>> times(steps.size());
   for (int repetition = 0; repetition < repetitions; ++repetition) {
     const std::vector<double> seconds = last.plan().profile();
@@ -111,7 +111,7 @@ std::vector<ProfileRow> Benchmark::profile_last_step(int repetitions) const {
   }
   std::vector<ProfileRow> rows;
   for (size_t i = 0; i < steps.size(); ++i) {
-    const StepCost cost = cost_of(steps[i], last.stretches());
+    const StepCost cost = cost_of(*steps[i], last.stretches());
     auto row = std::ranges::find_if(
         rows, [&](const ProfileRow& each) { return each.cost.label == cost.label && each.cost.shape == cost.shape; });
     if (row == rows.end()) row = rows.insert(row, {{cost.label, cost.shape}});

@@ -72,6 +72,10 @@ size_t Cache::bytes(const DeviceInfo& device) const {
   return bytes;
 }
 
+size_t Cache::bytes(const DeviceInfo& device, size_t state) const {
+  return bytes_on(device, *variables_[2 * state]) + bytes_on(device, *variables_[2 * state + 1]);
+}
+
 size_t Cache::bytes_per_state(const ModelSpec& spec, EngineOptions options, const DeviceInfo& device) {
   options.cache_tokens = EngineOptions::kMaxCacheTokens;  // so that windows have their own pages
   return Cache(spec, options, {.snapshots = 1}).bytes(device) - Cache(spec, options).bytes(device);

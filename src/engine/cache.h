@@ -38,6 +38,7 @@ class Cache {
   const CacheLayout& layout() const { return layout_; }
   const std::vector<Weight>& variables() const { return variables_; }
   size_t bytes(const DeviceInfo& device) const;
+  size_t bytes(const DeviceInfo& device, size_t state) const;
 
   // The most that one more running sequence or snapshot takes.
   static size_t bytes_per_state(const ModelSpec& spec, EngineOptions options, const DeviceInfo& device);

@@ -4,8 +4,7 @@
 #include <future>
 
 #include "base/math.h"
-#include "engine/fit.h"
-#include "engine/reservation.h"
+#include "engine/residence.h"
 #include "engine/scheduler.h"
 #include "engine/special_inputs.h"
 #include "engine/step_plan.h"
@@ -58,14 +57,15 @@ void report_finish(Sequence& sequence) {
 }  // namespace
 
 struct Engine::State {
-  State(ModelFile model_file, std::shared_ptr<Device> chosen_device, const EngineOptions& options)
+  State(ModelFile model_file, DeviceList list, const EngineOptions& options)
       : file(std::move(model_file)),
-        device(std::move(chosen_device)),
+        devices(std::move(list)),
         model(read_model(file)),
         tokenizer(std::async(std::launch::async, read_tokenizer, std::cref(file))),
-        fit(fit_model(*model, device->info(), device->fusions(), options)),
+        fit(fit_model(*model, fit_devices(devices), options)),
         cache(model->spec(), fit.options, fit.counts),
-        plans(*model, cache, *device),
+        residence(devices, model->spec(), cache, fit),
+        plans(*model, cache, residence),
         scheduler(fit.options, cache.layout()) {}
 
   void alloc();
@@ -78,37 +78,28 @@ struct Engine::State {
   void report_finished();
 
   ModelFile file;
-  std::shared_ptr<Device> device;
+  DeviceList devices;
   std::unique_ptr<Model> model;
   std::shared_future<Tokenizer> tokenizer;  // built while the weights load
   Fit fit;
   Cache cache;
+  Residence residence;
   PlanCache plans;
   Scheduler scheduler;
   EmbeddedNames embedded_names;
   RequestId last_id = 0;
   LoadStep loaded = LoadStep::fit;
-  Reservation reservation;
   std::once_flag grammars_made;
   std::optional<GrammarCache> grammars;
 };
 
 void Engine::State::alloc() {
-  for (const Weight& variable : cache.variables()) load_variable(*variable, *device);
-  reservation.hold(*device, fit.weight_bytes + fit.working_bytes);
+  residence.alloc();
   loaded = LoadStep::alloc;
 }
 
 void Engine::State::commit(const Progress& progress) {
-  size_t done = 0;
-  for (const Weight& weight : model->spec().weights) {
-    const size_t bytes = total_bytes({&weight, 1});
-    reservation.release(bytes);
-    load_variable(*weight, *device);
-    if (progress) progress("weights", done += bytes, fit.weight_bytes);
-  }
-  for (const Weight& variable : cache.variables()) load_variable(*variable, *device);
-  reservation = {};
+  residence.commit(progress);
   if (loaded == LoadStep::alloc) plans.get(fit.largest);  // which takes over the working memory
   loaded = LoadStep::commit;
 }
@@ -217,8 +208,8 @@ void Engine::State::report_finished() {
   while (const std::unique_ptr<Sequence> sequence = scheduler.take_finished()) report_finish(*sequence);
 }
 
-Engine::Engine(ModelFile file, std::shared_ptr<Device> device, const EngineOptions& options, LoadStep until)
-    : state_(std::make_unique<State>(std::move(file), std::move(device), options)) {
+Engine::Engine(ModelFile file, DeviceList devices, const EngineOptions& options, LoadStep until)
+    : state_(std::make_unique<State>(std::move(file), std::move(devices), options)) {
   // Weights that are read at once need no room held for them.
   until == LoadStep::commit ? state_->commit({}) : load(until);
 }
@@ -289,8 +280,9 @@ const Fit& Engine::fit() const { return state_->fit; }
 const ModelFile& Engine::file() const { return state_->file; }
 const Tokenizer& Engine::tokenizer() const { return state_->tokenizer.get(); }
 const ModelSpec& Engine::spec() const { return state_->model->spec(); }
-std::shared_ptr<Device> Engine::shared_device() const { return state_->device; }
-const Device& Engine::device() const { return *state_->device; }
+std::shared_ptr<Device> Engine::shared_device() const { return state_->devices.chosen[0]; }
+const DeviceList& Engine::devices() const { return state_->devices; }
+const Device& Engine::device() const { return *state_->devices.chosen[0]; }
 const EngineOptions& Engine::options() const { return state_->fit.options; }
 int Engine::vocabulary_size() const { return state_->model->spec().vocabulary; }
 size_t Engine::weight_bytes() const { return state_->fit.weight_bytes; }

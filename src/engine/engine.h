@@ -4,10 +4,10 @@
 #include <memory>
 #include <optional>
 
+#include "engine/device_list.h"
 #include "engine/request.h"
 #include "files/model_file.h"
 #include "files/progress.h"
-#include "graph/device.h"
 
 namespace skerry {
 
@@ -30,6 +30,9 @@ struct EngineOptions {
 
   // The most that snapshots of recurrent state and windows may take. Such a model reuses a prefix only from one.
   std::optional<int64_t> snapshot_bytes;  // by default two for each sequence, within a share of the free memory
+
+  SplitOptions split;
+  size_t bytes_set_aside = 0;  // of the first device's free memory, for something else
 };
 
 enum class LoadStep {
@@ -40,8 +43,7 @@ enum class LoadStep {
 
 class Engine {
  public:
-  Engine(ModelFile file, std::shared_ptr<Device> device, const EngineOptions& options = {},
-         LoadStep until = LoadStep::commit);
+  Engine(ModelFile file, DeviceList devices, const EngineOptions& options = {}, LoadStep until = LoadStep::commit);
   ~Engine();
 
   // Takes the steps up to `until` that are still to come. `progress` counts the weights' bytes.
@@ -69,7 +71,8 @@ class Engine {
   const ModelFile& file() const;
   const Tokenizer& tokenizer() const;  // an Error if the file has none
   const ModelSpec& spec() const;
-  const Device& device() const;
+  const DeviceList& devices() const;
+  const Device& device() const;  // the first
   std::shared_ptr<Device> shared_device() const;
   const EngineOptions& options() const;  // with every 0 resolved
   int vocabulary_size() const;

@@ -71,7 +71,7 @@ void add_special_inputs(Batch& batch, const ModelSpec& spec, bool embeds) {
   batch.segments = graph.input(Type::I32, {tokens});
 }
 
-void write_special_inputs(Plan& plan, const Batch& batch, const ModelSpec& spec, std::span<const Chunk> chunks) {
+void write_special_inputs(SplitPlan& plan, const Batch& batch, const ModelSpec& spec, std::span<const Chunk> chunks) {
   if (batch.embedded) write_rows(plan.input<float>(batch.embedded), batch.embedded.shape()[1], chunks);
   if (batch.looked_up) write_lookups(plan.input<float>(batch.looked_up), spec.lookup, chunks);
   if (batch.segments) {

@@ -7,7 +7,7 @@
 
 #include "engine/sequence.h"
 #include "models/model.h"
-#include "plan/plan.h"
+#include "plan/split_plan.h"
 
 namespace skerry {
 
@@ -17,7 +17,7 @@ void check_special_inputs(const Request& request, const ModelSpec& spec);
 bool has_embedded_rows(const Chunk& chunk);
 
 void add_special_inputs(Batch& batch, const ModelSpec& spec, bool embeds);
-void write_special_inputs(Plan& plan, const Batch& batch, const ModelSpec& spec, std::span<const Chunk> chunks);
+void write_special_inputs(SplitPlan& plan, const Batch& batch, const ModelSpec& spec, std::span<const Chunk> chunks);
 
 // The cache knows a prefix by its tokens, so embedded rows take the place of theirs under a negative one. Only rows
 // that are exactly the same as recent ones get the same token again.

@@ -8,11 +8,12 @@
 
 namespace skerry {
 
-StepPlan::StepPlan(Graph&& graph, const Model& model, const Cache& cache, Device& device, const Bucket& bucket)
+StepPlan::StepPlan(Graph&& graph, const Model& model, const Cache& cache, const Residence& residence,
+                   const Bucket& bucket)
     : spec_(model.spec()),
       bucket_(bucket),
       tensors_(graph, model, cache, bucket),
-      plan_(graph, device),
+      plan_(residence.plan(graph, bucket.tokens)),
       table_rows_(bucket.sequences) {
   for (const Tensor& table : {tensors_.batch.paged.page_table, tensors_.window_table, tensors_.slots}) {
     if (table) std::ranges::fill(plan_.input<int32_t>(table), 0);
@@ -117,7 +118,7 @@ StepPlan& PlanCache::get(const Bucket& bucket) {
   }
   log(LogLevel::debug, "planning a step of {} tokens, {} sequences and {} rows", bucket.tokens, bucket.sequences,
       bucket.rows);
-  host_bytes_ += plans_.emplace_front(model_, cache_, device_, bucket).host_bytes();
+  host_bytes_ += plans_.emplace_front(model_, cache_, residence_, bucket).host_bytes();
   while (plans_.size() > kMaxPlans || (plans_.size() > 1 && host_bytes_ > kMaxHostBytes)) {
     host_bytes_ -= plans_.back().host_bytes();
     plans_.pop_back();

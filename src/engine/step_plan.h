@@ -2,18 +2,18 @@
 
 #include <list>
 
+#include "engine/residence.h"
 #include "engine/sequence.h"
 #include "engine/step_cost.h"
 #include "engine/step_graph.h"
-#include "plan/plan.h"
 
 namespace skerry {
 
 // A bucket's plan. It runs any batch of that bucket, and allocates nothing to do so.
 class StepPlan {
  public:
-  StepPlan(const Model& model, const Cache& cache, Device& device, const Bucket& bucket)
-      : StepPlan(Graph(), model, cache, device, bucket) {}
+  StepPlan(const Model& model, const Cache& cache, const Residence& residence, const Bucket& bucket)
+      : StepPlan(Graph(), model, cache, residence, bucket) {}
 
   void run(std::span<const Chunk> chunks);
 
@@ -23,12 +23,12 @@ class StepPlan {
   std::vector<TokenLogprob> logprobs(int row, int alternatives);
 
   const Bucket& bucket() const { return bucket_; }
-  size_t host_bytes() const { return plan_.schedule().input_bytes + plan_.schedule().output_bytes; }
-  Plan& plan() { return plan_; }
+  size_t host_bytes() const { return plan_.host_bytes(); }
+  SplitPlan& plan() { return plan_; }
   std::span<const Stretch> stretches() const { return stretches_; }
 
  private:
-  StepPlan(Graph&& graph, const Model& model, const Cache& cache, Device& device, const Bucket& bucket);
+  StepPlan(Graph&& graph, const Model& model, const Cache& cache, const Residence& residence, const Bucket& bucket);
 
   void write_tokens(std::span<const Chunk> chunks);
   void write_tables(std::span<const Chunk> chunks);
@@ -44,7 +44,7 @@ class StepPlan {
   const ModelSpec& spec_;
   Bucket bucket_;
   StepTensors tensors_;
-  Plan plan_;
+  SplitPlan plan_;
   std::vector<TableRow> table_rows_;
   std::vector<Stretch> stretches_;
 };
@@ -54,7 +54,8 @@ class PlanCache {
  public:
   static constexpr size_t kMaxPlans = 128, kMaxHostBytes = size_t{512} << 20;
 
-  PlanCache(const Model& model, const Cache& cache, Device& device) : model_(model), cache_(cache), device_(device) {}
+  PlanCache(const Model& model, const Cache& cache, const Residence& residence)
+      : model_(model), cache_(cache), residence_(residence) {}
 
   StepPlan& get(const Bucket& bucket);
   StepPlan& latest();
@@ -62,7 +63,7 @@ class PlanCache {
  private:
   const Model& model_;
   const Cache& cache_;
-  Device& device_;
+  const Residence& residence_;
   std::list<StepPlan> plans_;  // the latest first
   size_t host_bytes_ = 0;
 };

@@ -9,6 +9,7 @@ Experts::Experts(ModelReader& reader, const std::string& prefix, int64_t width, 
       router_(reader, prefix + "ffn_gate_inp", count_, width) {
   require(used_ <= count_, "{} should be at most the {} experts, but is {}", reader.full_key("expert_used_count"),
           count_, used_);
+  reader.set_experts_used(used_);
   const int64_t hidden =
       reader.size(reader.has_key("expert_feed_forward_length") ? "expert_feed_forward_length" : "feed_forward_length");
   reader.split(prefix + "ffn_gate_up_exps", {{prefix + "ffn_gate_exps", hidden}, {prefix + "ffn_up_exps", hidden}});

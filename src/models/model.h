@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -44,9 +45,15 @@ struct ModelSpec {
   std::vector<StateSpec> states;
   std::vector<Weight> weights;
   Lookup lookup;
+  int blocks = 0;                 // that have weights
+  std::vector<int> state_layers;  // the block that each state belongs to
+  int64_t experts_used = 1;       // by a token in a layer, if there are experts
 
   bool is_recurrent() const;
 };
+
+// N for a tensor named blk.N.anything.
+std::optional<int> block_of(std::string_view tensor);
 
 // A window may have pages of its own, and so another table than the batch's.
 struct AttentionCache {

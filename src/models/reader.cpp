@@ -1,5 +1,6 @@
 #include "models/reader.h"
 
+#include <charconv>
 #include <cmath>
 
 #include "files/derived_tensors.h"
@@ -7,6 +8,14 @@
 #include "files/preset_keys.h"
 
 namespace skerry {
+
+std::optional<int> block_of(std::string_view tensor) {
+  constexpr std::string_view kPrefix = "blk.";
+  if (!tensor.starts_with(kPrefix)) return std::nullopt;
+  int block = 0;
+  const auto parsed = std::from_chars(tensor.data() + kPrefix.size(), tensor.data() + tensor.size(), block);
+  return parsed.ec == std::errc() ? std::optional(block) : std::nullopt;
+}
 
 ModelReader::ModelReader(const ModelFile& file, std::string key_prefix, bool (*owns_tensor)(std::string_view))
     : file_(file), prefix_(std::move(key_prefix)) {
@@ -81,6 +90,10 @@ FileTensor ModelReader::take(const std::string& name, const Shape& shape) {
 }
 
 Weight ModelReader::keep(FileTensor tensor, Use use) {
+  if (const std::optional<int> block = block_of(tensor.name)) {
+    block_ = *block;
+    spec_.blocks = std::max(spec_.blocks, block_ + 1);
+  }
   return spec_.weights.emplace_back(
       std::make_shared<Variable>(Variable{tensor.name, tensor.type, tensor.shape, use, std::move(tensor.read)}));
 }
@@ -145,6 +158,7 @@ void ModelReader::limit_context(int64_t positions) {
 
 int ModelReader::add_state(const StateSpec& state) {
   spec_.states.push_back(state);
+  spec_.state_layers.push_back(block_);
   return static_cast<int>(spec_.states.size()) - 1;
 }
 

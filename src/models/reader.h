@@ -61,11 +61,12 @@ class ModelReader {
   // The reverse, for two matrices of one type and shape. Gives whether there now is a JOINED.weight.
   bool join(const std::string& joined, const std::string& first, const std::string& second);
 
-  // Gives the state's index.
+  // Gives the state's index. It belongs to the block whose weights are being read.
   int add_state(const StateSpec& state);
   void forbid_longer_context() { spec_.context_is_hard = true; }
   void limit_context(int64_t positions);  // which also forbids a longer one
   void set_lookup(Lookup lookup) { spec_.lookup = std::move(lookup); }
+  void set_experts_used(int64_t count) { spec_.experts_used = count; }
   void make_bidirectional() { spec_.bidirectional = true; }
   int vocabulary() const { return spec_.vocabulary; }
   int context() const { return spec_.context; }
@@ -82,6 +83,7 @@ class ModelReader {
   std::string prefix_;
   std::map<std::string, FileTensor> unread_;
   ModelSpec spec_;
+  int block_ = 0;  // of the latest weight that has one
 };
 
 }  // namespace skerry

@@ -28,7 +28,8 @@ std::vector<std::shared_ptr<Variable>> variables_by_weight(const Draft& draft, i
 
 class Finder {
  public:
-  Finder(const Draft& draft, std::span<const Site> sites) : draft_(draft), sites_(sites) {
+  Finder(const Draft& draft, std::span<const Site> sites, const Homes& given)
+      : draft_(draft), sites_(sites), given_(given) {
     found_.sites.resize(draft.size());
     found_.after.resize(draft.size());
     found_.refusals.resize(draft.size());
@@ -54,6 +55,10 @@ class Finder {
 
  private:
   void find_home(const Variable& variable) {
+    if (const auto home = given_.find(&variable); home != given_.end()) {
+      found_.chosen[found_.homes[&variable] = home->second.site] = true;
+      return;
+    }
     if (variable.device_id == 0) return;
     const auto site = std::ranges::find(sites_, variable.device_id, &Site::device_id);
     require(site != sites_.end(), "{} lives on a device that this plan was not given", variable.name);
@@ -94,12 +99,15 @@ class Finder {
 
   const Draft& draft_;
   std::span<const Site> sites_;
+  const Homes& given_;
   Constraints found_;
   std::map<const Variable*, int> last_user_;
 };
 
 }  // namespace
 
-Constraints find_constraints(const Draft& draft, std::span<const Site> sites) { return Finder(draft, sites).find(); }
+Constraints find_constraints(const Draft& draft, std::span<const Site> sites, const Homes& homes) {
+  return Finder(draft, sites, homes).find();
+}
 
 }  // namespace skerry

@@ -22,7 +22,7 @@ struct Constraints {
   std::vector<bool> chosen;  // by site: the first, and those on which the user put a variable
 };
 
-Constraints find_constraints(const Draft& draft, std::span<const Site> sites);
+Constraints find_constraints(const Draft& draft, std::span<const Site> sites, const Homes& homes);
 
 struct Placement {
   std::vector<int> split_of;  // by node; -1 for one that is not computed

@@ -38,20 +38,47 @@ SplitPlan::SplitPlan(SplitGraph graph, const Devices& devices) : graph_(std::mov
   for (const Split& split : graph_.splits) plans_.emplace_back(*split.graph, *devices.at(split.site));
 }
 
+void SplitPlan::copy_into(size_t index) {
+  for (const auto& [from, from_input, to] : graph_.splits[index].copies) {
+    Plan& origin = plans_[from.split];
+    const std::span<const std::byte> bytes =
+        from_input ? origin.input<std::byte>(from.tensor) : origin.output<std::byte>(from.tensor);
+    std::ranges::copy(bytes, plans_[index].input<std::byte>(to).begin());
+  }
+}
+
 void SplitPlan::run(const Observer& observer) {
   for (size_t index = 0; index < plans_.size(); ++index) {
-    const Split& split = graph_.splits[index];
-    Plan& plan = plans_[index];
-    for (const auto& [from, from_input, to] : split.copies) {
-      Plan& origin = plans_[from.split];
-      const std::span<const std::byte> bytes =
-          from_input ? origin.input<std::byte>(from.tensor) : origin.output<std::byte>(from.tensor);
-      std::ranges::copy(bytes, plan.input<std::byte>(to).begin());
-    }
-    plan.run();
+    copy_into(index);
+    plans_[index].run();
     if (!observer) continue;
-    for (const auto& [what, tensor] : split.watched) observer(what, plan.output<std::byte>(tensor));
+    for (const auto& [what, tensor] : graph_.splits[index].watched) {
+      observer(what, plans_[index].output<std::byte>(tensor));
+    }
   }
+}
+
+std::vector<double> SplitPlan::profile() {
+  std::vector<double> seconds;
+  for (size_t index = 0; index < plans_.size(); ++index) {
+    copy_into(index);
+    std::ranges::copy(plans_[index].profile(), std::back_inserter(seconds));
+  }
+  return seconds;
+}
+
+std::vector<const Step*> SplitPlan::steps() const {
+  std::vector<const Step*> all;
+  for (const Plan& plan : plans_) {
+    for (const Step& step : plan.schedule().steps) all.push_back(&step);
+  }
+  return all;
+}
+
+size_t SplitPlan::host_bytes() const {
+  size_t bytes = 0;
+  for (const Plan& plan : plans_) bytes += plan.schedule().input_bytes + plan.schedule().output_bytes;
+  return bytes;
 }
 
 std::string SplitPlan::describe() const {

@@ -34,6 +34,12 @@ class SplitPlan {
 
   void run(const Observer& observer = {});
 
+  // Runs once, and gives the seconds that each of steps() took.
+  std::vector<double> profile();
+  std::vector<const Step*> steps() const;
+
+  size_t host_bytes() const;  // of all the splits' inputs and outputs
+
   std::span<const Split> splits() const { return graph_.splits; }
 
   // Each split's heading and steps, and then the departures.
@@ -41,6 +47,7 @@ class SplitPlan {
 
  private:
   Location locate(const Tensor& tensor) const;
+  void copy_into(size_t index);
 
   SplitGraph graph_;
   Devices devices_;

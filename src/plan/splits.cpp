@@ -14,8 +14,9 @@ namespace {
 // Writes each split's nodes into a graph of its own, which is then planned like any other.
 class Cutter {
  public:
-  Cutter(const Draft& draft, const Constraints& constraints, const Placement& placement, const Watch& watch)
-      : draft_(draft), constraints_(constraints), placement_(placement), watch_(watch) {}
+  Cutter(const Draft& draft, const Constraints& constraints, const Placement& placement, const Watch& watch,
+         const Homes& homes)
+      : draft_(draft), constraints_(constraints), placement_(placement), watch_(watch), homes_(homes) {}
 
   SplitGraph cut() && {
     cut_.splits.resize(std::max<size_t>(placement_.site_of.size(), 1));
@@ -72,13 +73,12 @@ class Cutter {
 
   // Only caches change, so a site can load any other variable again from its source.
   std::shared_ptr<Variable> on_site(const std::shared_ptr<Variable>& variable, int site) {
-    if (constraints_.homes.at(variable.get()) == site) return variable;
-    std::shared_ptr<Variable>& twin = twins_[{variable.get(), site}];
-    if (!twin) {
-      twin = std::make_shared<Variable>(*variable);
-      twin->buffer = nullptr;
-      twin->device_id = 0;
+    if (constraints_.homes.at(variable.get()) == site) {
+      const auto home = homes_.find(variable.get());
+      return home != homes_.end() && home->second.stand_in ? home->second.stand_in : variable;
     }
+    std::shared_ptr<Variable>& twin = twins_[{variable.get(), site}];
+    if (!twin) twin = unloaded_copy(*variable);
     return twin;
   }
 
@@ -86,6 +86,7 @@ class Cutter {
   const Constraints& constraints_;
   const Placement& placement_;
   const Watch& watch_;
+  const Homes& homes_;
   SplitGraph cut_;
   std::map<std::pair<int, int>, Tensor> present_;  // by node and split
   std::map<std::pair<const Variable*, int>, std::shared_ptr<Variable>> twins_;
@@ -114,6 +115,11 @@ std::vector<std::string> departures(const Draft& draft, const Constraints& const
 
 }  // namespace
 
+std::shared_ptr<Variable> unloaded_copy(const Variable& variable) {
+  return std::make_shared<Variable>(
+      Variable{variable.name, variable.type, variable.shape, variable.use, variable.source});
+}
+
 Site Site::of(const Device& device) {
   return {device.info().name, device.fusions(), device.id(), [&](const Step& step) { return device.refusal(step); }};
 }
@@ -124,13 +130,13 @@ size_t Split::copied_bytes() const {
   return bytes;
 }
 
-SplitGraph split_graph(const Graph& graph, std::span<const Site> sites, const Watch& watch) {
+SplitGraph split_graph(const Graph& graph, std::span<const Site> sites, const Watch& watch, const Homes& homes) {
   require(!sites.empty(), "a plan needs a device, but got none");
   const Draft draft(graph);
-  const Constraints constraints = find_constraints(draft, sites);
+  const Constraints constraints = find_constraints(draft, sites, homes);
   Placement placement = find_splits(constraints, static_cast<int>(sites.size()));
   narrow_boundaries(draft, constraints, placement);
-  SplitGraph cut = Cutter(draft, constraints, placement, watch).cut();
+  SplitGraph cut = Cutter(draft, constraints, placement, watch, homes).cut();
   cut.departures = departures(draft, constraints, placement, sites);
   cut.source = &graph;
   return cut;

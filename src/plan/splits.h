@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,6 +22,17 @@ struct Site {
 
   static Site of(const Device& device);
 };
+
+// Where a variable lives, whether or not it is loaded.
+struct Home {
+  int site = 0;
+  std::shared_ptr<Variable> stand_in;  // if any, takes the variable's place there
+};
+
+using Homes = std::map<const Variable*, Home>;
+
+// One that another device can load again from the same source.
+std::shared_ptr<Variable> unloaded_copy(const Variable& variable);
 
 // The whole, dense result of an op. Views of it, such as a reshape, share its node.
 struct Intermediate {
@@ -69,6 +81,7 @@ struct SplitGraph {
 // the first site that runs its first reader. Other ops go wherever they cause the fewest splits, and then the fewest
 // bytes of copies. A site that was not chosen and holds no variable gets only what the others refuse, and the
 // elementwise and row work beside that. An op that no site runs is an Error.
-SplitGraph split_graph(const Graph& graph, std::span<const Site> sites, const Watch& watch = {});
+SplitGraph split_graph(const Graph& graph, std::span<const Site> sites, const Watch& watch = {},
+                       const Homes& homes = {});
 
 }  // namespace skerry

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
-#include "backends/devices.h"
 #include "base/log.h"
 #include "files/hub.h"
 
@@ -189,9 +189,9 @@ void Models::load(Entry& entry, LoadStep until) {
   }
   if (until < LoadStep::commit) return report(until == LoadStep::fit ? ModelStatus::fitted : ModelStatus::allocated, 0);
   const MemoryPlan& plan = entry.runner->plan();
-  announce("offloaded {}/{} layers to GPU", plan.on_gpu() ? plan.layers : 0, plan.layers);
+  announce("offloaded {}/{} layers to GPU", plan.gpu_layers, plan.layers);
   announce("loaded {} on {} in {:.1f} s: {:.0f} MiB, with a context of {} tokens and a cache of {}", status.name,
-           plan.device, std::chrono::duration<double>(Clock::now() - began).count(), plan.bytes() / kMebibyte,
+           plan.device_names(), std::chrono::duration<double>(Clock::now() - began).count(), plan.bytes() / kMebibyte,
            plan.sizes.context, plan.sizes.cache_tokens);
   report(ModelStatus::ready, 1);
 }
@@ -199,7 +199,12 @@ void Models::load(Entry& entry, LoadStep until) {
 // Idle models go for the sake of a whole context. A busy one goes, once it is idle, only if nothing else would fit.
 bool Models::make_room(const Entry& entry) {
   for (bool closed_any = false;; closed_any = true) {
-    const DeviceInfo device = entry.runner->engine().device().info();
+    DeviceInfo device;  // all the chosen ones together
+    for (const std::shared_ptr<Device>& chosen : entry.runner->engine().devices().chosen) {
+      const DeviceInfo info = chosen->info();
+      if (std::exchange(device.name, info.name) == info.name) continue;
+      device.total_bytes += info.total_bytes, device.free_bytes += info.free_bytes;
+    }
     Lock lock(mutex_);
     Entry* victim = nullptr;
     int loaded = 0;
@@ -207,7 +212,7 @@ bool Models::make_room(const Entry& entry) {
     for (Entry& other : entries_) {
       if (!other.holds_memory()) continue;
       ++loaded;
-      held += other.status.plan->bytes();
+      held += is_gpu(device.name) ? other.status.plan->gpu_bytes() : other.status.plan->bytes();
       const auto rank = [](const Entry& each) { return std::pair(each.users > 0, each.last_used); };
       if (victim == nullptr || rank(other) < rank(*victim)) victim = &other;
     }
@@ -237,9 +242,9 @@ void Models::close(Entry& entry) {
 void Models::survey_devices() {
   try {
     const RunnerOptions& runner = options_.runner;
-    if (!probe_) probe_ = open_device(runner.gpu_layers == 0 ? "cpu" : runner.device, {.threads = runner.threads});
-    std::vector<DeviceInfo> devices{probe_->info()};
-    if (devices[0].name != "cpu") devices.push_back(open_device("cpu", {.threads = 1})->info());
+    if (!probes_) probes_ = open_devices(runner.device, runner.threads, runner.engine.split, [] { return 0; });
+    std::vector<DeviceInfo> devices;
+    for (const std::shared_ptr<Device>& probe : probes_->all()) devices.push_back(probe->info());
     const Lock lock(mutex_);
     devices_ = std::move(devices);
   } catch (const Error& error) {

@@ -93,7 +93,7 @@ class Models {
 
   Options options_;
   Metrics& metrics_;
-  std::shared_ptr<Device> probe_;
+  std::optional<DeviceList> probes_;
   std::atomic<bool> interrupted_ = false;
 
   mutable std::mutex mutex_;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <future>
 
-#include "backends/devices.h"
 #include "base/error.h"
 #include "engine/fit.h"
 #include "files/encoders.h"
@@ -17,10 +16,10 @@ constexpr int64_t kAmpleCacheTokens = 1 << 16;
 constexpr size_t kSpareBytes = size_t{2} << 30;
 
 // Takes at most half of the memory that one whole context leaves.
-EngineOptions with_ample_cache(EngineOptions options, const Fit& whole, const DeviceInfo& device) {
+EngineOptions with_ample_cache(EngineOptions options, const Fit& whole, size_t free_bytes) {
   if (options.context != 0 || options.cache_tokens != 0 || whole.cache_bytes == 0) return options;
   const EngineOptions& sizes = whole.options;
-  const size_t spare = device.free_bytes - std::min(device.free_bytes, whole.bytes() + kSpareBytes);
+  const size_t spare = free_bytes - std::min(free_bytes, whole.bytes() + options.bytes_set_aside + kSpareBytes);
   const int64_t affordable = sizes.cache_tokens + spare / 2 / (whole.cache_bytes / sizes.cache_tokens + 1);
   const int64_t tokens = std::min({kAmpleCacheTokens, int64_t{sizes.context} * sizes.max_sequences, affordable});
   if (tokens > sizes.cache_tokens) options.cache_tokens = static_cast<int>(tokens);
@@ -29,39 +28,55 @@ EngineOptions with_ample_cache(EngineOptions options, const Fit& whole, const De
 
 }  // namespace
 
+size_t MemoryPlan::bytes() const {
+  size_t sum = 0;
+  for (const DeviceBytes& device : devices) sum += device.total();
+  return sum;
+}
+
+size_t MemoryPlan::gpu_bytes() const {
+  size_t sum = 0;
+  for (const DeviceBytes& device : devices) sum += is_gpu(device.name) ? device.total() : 0;
+  return sum;
+}
+
+std::string MemoryPlan::device_names() const {
+  std::string names;
+  for (const DeviceBytes& device : devices) names += (names.empty() ? "" : ",") + device.name;
+  return names;
+}
+
 Runner::Runner(const ModelFile& file, const RunnerOptions& options) : chat_template_(options.chat_template) {
   const std::unique_ptr<Model> model = read_model(file);
-  const auto architecture = file.metadata.get<std::string>("general.architecture");
-  const int layers = static_cast<int>(file.metadata.get<int64_t>(architecture + ".block_count")) + 1;
-  const int on_gpu = options.gpu_layers.value_or(layers);
-  require(on_gpu == 0 || on_gpu >= layers,
-          "-ngl {}: a model cannot be split between the GPU and the CPU; give 0, or at least its {} layers", on_gpu,
-          layers);
-
-  std::shared_ptr<Device> device = open_device(on_gpu == 0 ? "cpu" : options.device, {.threads = options.threads});
-  const Fusions fusions = device->fusions();
-  DeviceInfo info = device->info(), unlimited = info;
-  unlimited.total_bytes = 0;
-  const Fit whole = fit_model(*model, unlimited, fusions, options.engine);
   EngineOptions sizes = options.engine;
-  if (has_audio_encoder(file)) {
-    hearing_ = audio_footprint(file, fusions);
-    info.free_bytes -= std::min(info.free_bytes, hearing_.total());
-    const int context = fit_model(*model, info, fusions, sizes).options.context;
-    if (context < whole.options.context) sizes.context = context;
+  DeviceList devices =
+      open_devices(options.device, options.threads, sizes.split, [&] { return total_bytes(model->spec().weights); });
+  std::vector<FitDevice> unlimited = fit_devices(devices);
+  size_t free_bytes = 0;
+  for (FitDevice& device : unlimited) {
+    const size_t limit = sizes.split.gpu_bytes > 0 ? sizes.split.gpu_bytes : SIZE_MAX;
+    if (!device.is_host) free_bytes += std::min(device.info.free_bytes, limit);
+    device.info.total_bytes = 0;
   }
+  EngineOptions unbounded = sizes;
+  unbounded.split.gpu_bytes = 0;
+  const Fit whole = fit_model(*model, unlimited, unbounded);
+  if (has_audio_encoder(file)) hearing_ = audio_footprint(file, unlimited[0].fusions);
+  sizes.bytes_set_aside = hearing_.total();
   wanted_bytes_ = whole.bytes() + hearing_.total() + kSpareBytes / 2;
-  engine_ = std::make_unique<Engine>(file, std::move(device), with_ample_cache(sizes, whole, info), LoadStep::fit);
+  engine_ =
+      std::make_unique<Engine>(file, std::move(devices), with_ample_cache(sizes, whole, free_bytes), LoadStep::fit);
   const Fit& fit = engine_->fit();
-  // Programs share their working memory.
-  const size_t working = std::max(fit.working_bytes, hearing_.scratch);
-  plan_ = {info.name, fit.weight_bytes + hearing_.weights, fit.cache_bytes, working, fit.options, layers};
+  plan_ = {fit.devices, fit.options, static_cast<int>(fit.assignment.layers.size()), fit.gpu_layers};
+  DeviceBytes& first = plan_.devices[0];
+  first.weights += hearing_.weights;
+  first.working = std::max(first.working, hearing_.scratch);  // programs share it
 }
 
 void Runner::load(LoadStep until, const Progress& progress, Metrics& metrics) {
   if (until == LoadStep::fit) return;
   engine_->load(LoadStep::alloc);
-  for_hearing_.hold(*engine_->shared_device(), plan_.bytes() - engine_->fit().bytes());
+  for_hearing_.hold(*engine_->shared_device(), plan_.devices[0].total() - engine_->fit().devices[0].total());
   if (until == LoadStep::alloc) return;
   std::future<void> text_side = std::async(std::launch::async, [&] {
     engine_->grammars().trie();

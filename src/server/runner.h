@@ -1,4 +1,4 @@
-// One model on its device.
+// One model on its devices.
 #pragma once
 
 #include "engine/audio_encoder.h"
@@ -12,18 +12,17 @@ struct RunnerOptions {
   std::string device = "auto";
   int threads = 0;
   EngineOptions engine;
-  std::optional<int> gpu_layers;  // all, unless it is 0
   std::optional<std::string> chat_template;
 };
 
 struct MemoryPlan {
-  std::string device;
-  size_t weights = 0, cache = 0, working = 0;
+  std::vector<DeviceBytes> devices;
   EngineOptions sizes;
-  int layers = 0;  // the blocks and the output
+  int layers = 0, gpu_layers = 0;  // of the blocks and the output
 
-  size_t bytes() const { return weights + cache + working; }
-  bool on_gpu() const { return device != "cpu" && device != "reference"; }
+  size_t bytes() const;
+  size_t gpu_bytes() const;
+  std::string device_names() const;
 };
 
 class Runner {

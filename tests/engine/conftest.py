@@ -23,9 +23,9 @@ def relative_error():
 
 @pytest.fixture
 def logits(skerry, device, tmp_path):
-    def run(model, ids, batch=0, device=device, lengths=()):
+    def run(model, ids, batch=0, device=device, lengths=(), flags=()):
         out = tmp_path / "logits.f32"
-        options = ["--batch", batch, "--device", device]
+        options = ["--batch", batch, "--device", device, *flags]
         if lengths:
             options += ["--lengths", ",".join(map(str, lengths))]
         skerry("logits", model, "--ids", ",".join(map(str, ids)), "-o", out, *options)

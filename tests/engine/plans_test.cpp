@@ -63,8 +63,10 @@ TEST(Plans, OneServesAPromptAndOneAllOfDecoding) {
 TEST(Plans, TheirNumberIsBounded) {
   const auto device = std::make_shared<WatchedDevice>();
   const std::unique_ptr<Model> model = read_model(tiny_model());
-  const Cache cache(model->spec(), {.context = 64, .cache_tokens = 64});
-  PlanCache plans(*model, cache, *device);
+  const Fit fit = fit_model(*model, fit_devices(device), {.context = 64});
+  const Cache cache(model->spec(), fit.options);
+  const Residence residence(device, model->spec(), cache, fit);
+  PlanCache plans(*model, cache, residence);
   const int count = PlanCache::kMaxPlans + 10;
   for (int tokens = 1; tokens <= count; ++tokens) {
     plans.get({.tokens = tokens, .sequences = 1});

@@ -167,7 +167,14 @@ def test_a_failed_load_leaves_the_server_up(serve, tiny, tmp_path):
         assert status >= 500 and "cut.gguf" in answer["error"]["message"]
     shutil.copy(tiny, model)
     assert server.chat() and server.ok("/health")
-    assert "-ngl 2: a model cannot be split" in serve(tiny, "-ngl", 2).ready().ask("/health")[1]["error"]["message"]
+
+
+def test_loading_reports_each_device(serve, tiny):
+    server = serve(tiny, "-ngl", 2, "-c", 512, device="reference").ready()
+    devices = server.ok("/load", {"model": "tiny", "operation": "commit"})["devices"]
+    assert [each["name"] for each in devices] == ["reference", "cpu"]
+    assert devices[0]["cache_bytes"] == devices[1]["cache_bytes"] > 0
+    assert server.chat()
 
 
 def test_several_models_load_on_demand_and_make_room(serve, tiny):

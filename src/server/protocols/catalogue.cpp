@@ -107,9 +107,7 @@ HttpResponse running(Call& call) {
     if (model.state != ModelStatus::ready) continue;
     const MemoryPlan& plan = *model.plan;
     Json json = listing(model);
-    json.set("size", plan.bytes())
-        .add("size_vram", plan.on_gpu() ? plan.bytes() : 0)
-        .add("context_length", plan.sizes.context);
+    json.set("size", plan.bytes()).add("size_vram", plan.gpu_bytes()).add("context_length", plan.sizes.context);
     models.push(json.add("expires_at", iso_time(model.expiry.value_or(Calendar::now() + kForGood))));
   }
   return json_response({{"models", models}});

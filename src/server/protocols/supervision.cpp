@@ -45,13 +45,17 @@ Json memory_json(const ModelStatus& model) {
   if (!model.error.empty()) json.add("error", model.error);
   if (!model.plan) return json.add("bytes", 0);
   const MemoryPlan& plan = *model.plan;
-  json.set("devices", Json::array_of({{"name", plan.device},
-                                      {"bytes", plan.bytes()},
-                                      {"weight_bytes", plan.weights},
-                                      {"cache_bytes", plan.cache},
-                                      {"working_bytes", plan.working}}));
+  Json devices = Json::array();
+  for (const DeviceBytes& device : plan.devices) {
+    devices.push({{"name", device.name},
+                  {"bytes", device.total()},
+                  {"weight_bytes", device.weights},
+                  {"cache_bytes", device.cache},
+                  {"working_bytes", device.working}});
+  }
+  json.set("devices", devices);
   json.add("bytes", plan.bytes()).add("context", plan.sizes.context).add("cache_tokens", plan.sizes.cache_tokens);
-  return json.add("layers", plan.layers).add("gpu_layers", plan.on_gpu() ? plan.layers : 0);
+  return json.add("layers", plan.layers).add("gpu_layers", plan.gpu_layers);
 }
 
 HttpResponse load(Call& call) {

@@ -1,0 +1,35 @@
+#include "engine/step_splits.h"
+
+#include <algorithm>
+
+#include "plan/plan.h"
+
+namespace skerry {
+
+PlannedSplits::PlannedSplits(const Graph& graph, std::span<const FitDevice> devices, const Homes& homes) {
+  std::vector<Site> sites;
+  for (const FitDevice& device : devices) sites.push_back({device.info.name, device.fusions});
+  splits = split_graph(graph, sites, {}, homes).splits;
+  for (const Split& split : splits) schedules.push_back(plan_graph(*split.graph, sites[split.site].fusions).schedule);
+}
+
+size_t PlannedSplits::working_bytes(int device) const {
+  size_t own = 0, shared = 0;
+  for (size_t i = 0; i < splits.size(); ++i) {
+    if (splits[i].site != device) continue;
+    own += schedules[i].input_bytes + schedules[i].output_bytes;
+    shared = std::max(shared, schedules[i].scratch_bytes);
+  }
+  return own + shared;
+}
+
+PlannedSplits plan_splits(const Model& model, std::span<const FitDevice> devices, const Fit& fit,
+                          const Bucket& bucket) {
+  Graph graph;
+  const Cache cache(model.spec(), fit.options, fit.counts);
+  const StepTensors tensors(graph, model, cache, bucket);
+  return {graph, devices.first(fit.devices.size()),
+          fit.assignment.homes(model.spec(), cache, fit.streams(bucket.tokens))};
+}
+
+}  // namespace skerry

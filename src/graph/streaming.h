@@ -1,0 +1,32 @@
+// What devices may offer beside device.h, so that one multiplies by weights that another keeps in host memory.
+#pragma once
+
+#include "graph/device.h"
+
+namespace skerry {
+
+// The buffer of a Use::matmul variable that lies in host memory.
+class HostMatrix {
+ public:
+  virtual ~HostMatrix() = default;
+
+  // The bytes stay where they are for as long as the buffer lives.
+  virtual std::span<const std::byte> bytes() const = 0;
+  // The rows of a band of backends/cpu/layout.h, or 0 for the file's layout.
+  virtual int band_rows() const = 0;
+};
+
+// A device that can fetch a matrix from the host each time that a step needs it.
+class WeightStreamer {
+ public:
+  virtual ~WeightStreamer() = default;
+
+  // Gives a buffer for this device, which shares the bytes of one that is a HostMatrix. Only matmuls and experts read
+  // it.
+  virtual std::shared_ptr<Buffer> stream(const Variable& on_host) = 0;
+
+  // It needs room for so many of the largest matrix: two on their way, and the two of a gated product.
+  static constexpr size_t kMatricesHeld = 4;
+};
+
+}  // namespace skerry
