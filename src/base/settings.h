@@ -11,6 +11,7 @@ namespace skerry {
   X(cuda_graph_debug, "SKERRY_CUDA_GRAPH_DEBUG")           \
   X(cuda_disable_graphs, "SKERRY_CUDA_DISABLE_GRAPHS")     \
   X(cuda_no_pinned, "SKERRY_CUDA_NO_PINNED")               \
+  X(cuda_p2p, "SKERRY_CUDA_P2P")                           \
   X(cuda_force_sm80, "SKERRY_CUDA_FORCE_SM80")             \
   X(metal_capture_compute, "SKERRY_METAL_CAPTURE_COMPUTE") \
   X(metal_tensor_disable, "SKERRY_METAL_TENSOR_DISABLE")   \

@@ -5,13 +5,17 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
+
+#include "plan/placement.h"
 
 namespace skerry {
 namespace {
 
 bool has(std::string_view name, std::string_view part) { return name.find(part) != std::string_view::npos; }
 
-// `count` of the layers, evenly spaced: while a GPU works through one that it holds, the next is on its way to it.
+// `count` of the layers, evenly spaced: while a GPU works through one that it holds, the next is on its way to it. The
+// last is one of them, since a prompt needs it only for its last token.
 void mark_evenly(std::vector<bool>& marks, std::span<const int> layers, size_t count) {
   for (size_t i = 0; i < layers.size(); ++i) {
     marks[layers[i]] = (i + 1) * count / layers.size() > i * count / layers.size();
@@ -41,13 +45,29 @@ void check(const SplitOptions& options, int chosen) {
 
 }  // namespace
 
-Homes Assignment::homes(const ModelSpec& spec, const Cache& cache, bool streamed) const {
-  Homes homes;
-  for (size_t i = 0; i < weights.size(); ++i) {
+Addresses::Addresses(const Assignment& assignment, const ModelSpec& spec, const Cache& cache, int stream_tokens)
+    : stream_tokens_(stream_tokens) {
+  for (size_t i = 0; i < spec.weights.size(); ++i) {
     const Variable& weight = *spec.weights[i];
-    homes[&weight] = streamed && streamed_to[i] >= 0 ? Home{streamed_to[i], unloaded_copy(weight)} : Home{weights[i]};
+    resident_[&weight] = {assignment.weights[i]};
+    if (assignment.streamed_to[i] >= 0) streamed_[&weight] = {assignment.streamed_to[i], unloaded_copy(weight)};
   }
-  for (size_t i = 0; i < cache.variables().size(); ++i) homes[cache.variables()[i].get()] = {states[i / 2]};
+  for (size_t i = 0; i < cache.variables().size(); ++i)
+    resident_[cache.variables()[i].get()] = {assignment.states[i / 2]};
+}
+
+// It is decided for each block, since the last may run for only a few of a step's tokens.
+Homes Addresses::homes_for(const Graph& graph) const {
+  std::set<std::optional<int>> blocks;
+  for (const Node& node : graph.nodes()) {
+    if (!(node.is<Node::Matmul>() || node.is<Node::Experts>()) || node.shape[0] < stream_tokens_) continue;
+    const std::shared_ptr<Variable> matrix = variable_of(node_of(node.inputs[1]));
+    if (streamed_.contains(matrix.get())) blocks.insert(block_of(matrix->name));
+  }
+  Homes homes = resident_;
+  for (const auto& [weight, home] : streamed_) {
+    if (blocks.contains(block_of(weight->name))) homes[weight] = home;
+  }
   return homes;
 }
 

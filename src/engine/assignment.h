@@ -13,9 +13,24 @@ struct Assignment {
   std::vector<int> layers;           // the blocks, and then the output. Parts of one may still be on the host
   std::vector<int> weights, states;  // as ModelSpec lists them
   std::vector<int> streamed_to;      // for each weight: the device that uses it in a large step, or -1 for its own
+};
 
-  // With `streamed`, the weights that are streamed have stand-ins, which are not yet loaded.
-  Homes homes(const ModelSpec& spec, const Cache& cache, bool streamed) const;
+// An assignment, by variable.
+class Addresses {
+ public:
+  // Products of at least `stream_tokens` tokens stream their weights, unless that is 0.
+  Addresses(const Assignment& assignment, const ModelSpec& spec, const Cache& cache, int stream_tokens);
+
+  int device_of(const Variable& variable) const { return resident_.at(&variable).site; }
+
+  // The weights that can be streamed, with their stand-ins, which start unloaded.
+  const Homes& streamed() const { return streamed_; }
+
+  Homes homes_for(const Graph& graph) const;
+
+ private:
+  Homes resident_, streamed_;
+  int stream_tokens_;
 };
 
 // What goes to the host.

@@ -76,6 +76,7 @@ struct Engine::State {
   void accept(Sequence& sequence, int32_t token, std::span<const TokenLogprob> logprobs);
   void constrain(Sequence& sequence, int32_t token);
   void report_finished();
+  bool run_batch();
 
   ModelFile file;
   DeviceList devices;
@@ -242,15 +243,30 @@ void Engine::cancel(RequestId id) {
   if (Sequence* sequence = state_->scheduler.find(id)) state_->scheduler.finish(*sequence, FinishReason::cancelled);
 }
 
+// Says whether another may start while it still runs.
+bool Engine::State::run_batch() {
+  const std::span<const Chunk> chunks = scheduler.next_batch();
+  if (chunks.empty()) return false;
+  StepPlan& plan = plans.get(Bucket::of(chunks));
+  plan.run(chunks);
+  int end_row = 0;
+  for (const Chunk& chunk : chunks) deliver(chunk, plan, end_row += chunk.rows);
+  const auto has_finished = [](const Chunk& chunk) { return chunk.sequence->finished.has_value(); };
+  return plans.has_unfinished() && std::ranges::none_of(chunks, has_finished);
+}
+
 bool Engine::step() {
   state_->report_finished();
-  if (const std::span<const Chunk> chunks = state_->scheduler.next_batch(); !chunks.empty()) {
-    StepPlan& plan = state_->plans.get(Bucket::of(chunks));
-    plan.run(chunks);
-    int end_row = 0;
-    for (const Chunk& chunk : chunks) state_->deliver(chunk, plan, end_row += chunk.rows);
-    state_->report_finished();
+  // Several devices work on a long prompt's pieces at once. New requests wait meanwhile, so there is a limit.
+  constexpr int kPiecesForEachDevice = 4;
+  try {
+    for (int left = kPiecesForEachDevice * state_->fit.stages; state_->run_batch() && --left > 0;) continue;
+  } catch (...) {
+    state_->plans.finish();
+    throw;
   }
+  state_->plans.finish();
+  state_->report_finished();
   return !state_->scheduler.empty();
 }
 

@@ -62,7 +62,7 @@ class Engine {
   // The request runs no further, and finishes in the next step(). One that has finished is ignored.
   void cancel(RequestId id);
 
-  // Runs one batch, and says whether any request is left.
+  // Runs one batch, or on several devices a few that are all pieces of prompts. Says whether any request is left.
   bool step();
 
   // Adds a request, and steps until it has finished.

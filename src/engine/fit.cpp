@@ -25,11 +25,11 @@ constexpr int kShortestFittedContext = 2048;
 // Every page of the cache then pushes weights off the GPU.
 constexpr int kContextBesideHostWeights = 4096;
 
-// A step pays for streaming once, however many tokens it has.
-constexpr int kCpuBatch = 512, kGpuBatch = 2048, kStreamingBatch = 4096;
+// A pipeline fills sooner with small steps. Streaming costs a step the same however many tokens it has.
+constexpr int kCpuBatch = 512, kPipelinedBatch = 1024, kGpuBatch = 2048, kStreamingBatch = 4096;
 
 // The tokens that must use a matrix before sending it to the GPU is faster than the CPU. See docs/offloading.md.
-constexpr int kTokensToStream = 32;
+constexpr int kTokensToStream = 16;
 
 // An encoder's cache holds one layer, and should have a page for each of the many short texts in a batch.
 constexpr int kEncoderCache = 1 << 15;
@@ -105,6 +105,7 @@ class Fitter {
       fit_.cache_bytes += device.cache;
       fit_.working_bytes += device.working;
     }
+    fit_.stages = std::max<int>(std::ranges::count_if(fit_.devices, &DeviceBytes::cache), 1);
     for (const int device : fit_.assignment.layers) fit_.gpu_layers += is_gpu(devices_[device].info.name) ? 1 : 0;
     return std::move(fit_);
   }
@@ -141,7 +142,7 @@ class Fitter {
 
   int usual_batch(const Overflow& overflow) const {
     if (!is_gpu(devices_[0].info.name) || overflow.layers > 0) return kCpuBatch;
-    if (!overflow.has_matrices()) return kGpuBatch;
+    if (!overflow.has_matrices()) return devices_.size() > 1 && !devices_[1].is_host ? kPipelinedBatch : kGpuBatch;
     return devices_[0].streams && asked_.split.stream_tokens != 0 ? kStreamingBatch : kCpuBatch;
   }
 
@@ -181,11 +182,24 @@ class Fitter {
     return room;
   }
 
+  // 0 where no step is large enough.
+  int stream_tokens(const Assignment& assignment) const {
+    int64_t usual = 0;
+    for (size_t i = 0; i < spec_.weights.size(); ++i) {
+      const Shape& shape = spec_.weights[i]->shape;
+      const int64_t sharing = shape.rank() == 3 ? shape[0] / spec_.experts_used : 1;
+      if (assignment.streamed_to[i] >= 0) usual = std::max(usual, kTokensToStream * sharing);
+    }
+    const int tokens = std::max(asked_.split.stream_tokens.value_or(usual), WeightStreamer::kFewestTokens);
+    return usual > 0 && tokens <= largest().tokens ? tokens : 0;
+  }
+
   // The working memory is only that of streaming, until plan_largest().
   void place(Assignment assignment) {
     fit_.devices.clear();
     for (const FitDevice& device : devices_) fit_.devices.push_back({device.info.name});
-    int64_t tokens_to_stream = 0;
+    fit_.stream_tokens = stream_tokens(assignment);
+    if (fit_.stream_tokens == 0) std::ranges::fill(assignment.streamed_to, -1);
     for (size_t i = 0; i < spec_.weights.size(); ++i) {
       const Weight& weight = spec_.weights[i];
       const size_t bytes = total_bytes({&weight, 1});
@@ -197,10 +211,7 @@ class Fitter {
         continue;
       }
       user.working = std::max(user.working, bytes * WeightStreamer::kMatricesHeld);
-      const int64_t sharing = weight->shape.rank() == 3 ? weight->shape[0] / spec_.experts_used : 1;
-      tokens_to_stream = std::max(tokens_to_stream, kTokensToStream * sharing);
     }
-    fit_.stream_tokens = tokens_to_stream == 0 ? 0 : asked_.split.stream_tokens.value_or(tokens_to_stream);
     fit_.assignment = std::move(assignment);
   }
 

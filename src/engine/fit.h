@@ -18,10 +18,10 @@ struct Fit {
   Assignment assignment;
   int gpu_layers = 0;     // of the blocks and the output, those whose attention or head is on a GPU
   int stream_tokens = 0;  // steps of at least so many stream the host's weights; 0 for none
+  int stages = 1;         // the devices that hold a cache, and so can work on different steps at once
   std::string departure;  // a sentence on what had no room and went to the host unasked, if anything did
 
   size_t bytes() const { return weight_bytes + cache_bytes + working_bytes; }
-  bool streams(int tokens) const { return stream_tokens > 0 && tokens >= stream_tokens; }
 };
 
 // Needs no device, and loads nothing. No option is 0 any more.

@@ -10,22 +10,13 @@ Residence::Residence(const DeviceList& devices, const ModelSpec& spec, const Cac
       spec_(spec),
       cache_(cache),
       fit_(fit),
-      resident_(fit.assignment.homes(spec, cache, false)),
-      streamed_(fit.assignment.homes(spec, cache, true)),
+      addresses_(fit.assignment, spec, cache, fit.stream_tokens),
       reservations_(fit.devices.size()) {
   devices_.resize(fit.devices.size());
   sites_ = sites_of(devices_);
 }
 
-void Residence::load(Variable& variable) const { load_variable(variable, *devices_[resident_.at(&variable).site]); }
-
-void Residence::load_stand_in(const Variable& weight) const {
-  const auto& [site, stand_in] = streamed_.at(&weight);
-  if (!stand_in) return;
-  Device& device = *devices_[site];
-  if (weight.use == Use::matmul) stand_in->buffer = dynamic_cast<WeightStreamer&>(device).stream(weight);
-  load_variable(*stand_in, device);
-}
+void Residence::load(Variable& variable) const { load_variable(variable, *devices_[addresses_.device_of(variable)]); }
 
 void Residence::alloc() {
   for (const Weight& variable : cache_.variables()) load(*variable);
@@ -39,17 +30,21 @@ void Residence::commit(const Progress& progress) {
   size_t done = 0;
   for (const Weight& weight : spec_.weights) {
     const size_t bytes = total_bytes({&weight, 1});
-    reservations_[resident_.at(weight.get()).site].release(bytes);
+    reservations_[addresses_.device_of(*weight)].release(bytes);
     load(*weight);
     if (progress) progress("weights", done += bytes, fit_.weight_bytes);
   }
   for (const Weight& variable : cache_.variables()) load(*variable);
   reservations_.assign(devices_.size(), {});
-  for (const Weight& weight : spec_.weights) load_stand_in(*weight);
+  for (const auto& [weight, home] : addresses_.streamed()) {
+    Device& device = *devices_[home.site];
+    if (weight->use == Use::matmul) home.stand_in->buffer = dynamic_cast<WeightStreamer&>(device).stream(*weight);
+    load_variable(*home.stand_in, device);
+  }
 }
 
-SplitPlan Residence::plan(const Graph& graph, int tokens) const {
-  return {split_graph(graph, sites_, {}, fit_.streams(tokens) ? streamed_ : resident_), devices_};
+SplitPlan Residence::plan(const Graph& graph) const {
+  return {split_graph(graph, sites_, {}, addresses_.homes_for(graph)), devices_};
 }
 
 }  // namespace skerry

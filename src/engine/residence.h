@@ -16,21 +16,20 @@ class Residence {
   void alloc();
   void commit(const Progress& progress);
 
-  // Of a graph over these variables, for a step of so many tokens.
-  SplitPlan plan(const Graph& graph, int tokens) const;
+  // Of a graph over these variables.
+  SplitPlan plan(const Graph& graph) const;
 
-  const Devices& devices() const { return devices_; }
+  int stages() const { return fit_.stages; }
 
  private:
   void load(Variable& variable) const;
-  void load_stand_in(const Variable& weight) const;
 
   Devices devices_;
   const ModelSpec& spec_;
   const Cache& cache_;
   const Fit& fit_;
   std::vector<Site> sites_;
-  Homes resident_, streamed_;
+  Addresses addresses_;
   std::vector<Reservation> reservations_;  // by device
 };
 

@@ -9,11 +9,13 @@
 namespace skerry {
 
 StepPlan::StepPlan(Graph&& graph, const Model& model, const Cache& cache, const Residence& residence,
-                   const Bucket& bucket)
+                   Pipeline& pipeline, const Bucket& bucket)
     : spec_(model.spec()),
+      pipeline_(pipeline),
+      runs_behind_(residence.stages() > 1 && bucket.rows == 0),
       bucket_(bucket),
       tensors_(graph, model, cache, bucket),
-      plan_(residence.plan(graph, bucket.tokens)),
+      plan_(residence.plan(graph)),
       table_rows_(bucket.sequences) {
   for (const Tensor& table : {tensors_.batch.paged.page_table, tensors_.window_table, tensors_.slots}) {
     if (table) std::ranges::fill(plan_.input<int32_t>(table), 0);
@@ -27,7 +29,9 @@ void StepPlan::run(std::span<const Chunk> chunks) {
   write_special_inputs(plan_, tensors_.batch, spec_, chunks);
   if (bucket_.selects_rows) write_wanted(chunks);
   if (bucket_.adjustments > 0) write_sampling(chunks);
-  plan_.run();
+  if (!runs_behind_ && pipeline_.empty()) return plan_.run();
+  pipeline_.start(plan_);
+  if (!runs_behind_) pipeline_.wait();
 }
 
 void StepPlan::write_tokens(std::span<const Chunk> chunks) {
@@ -112,13 +116,16 @@ std::vector<TokenLogprob> StepPlan::logprobs(int row, int alternatives) {
 }
 
 StepPlan& PlanCache::get(const Bucket& bucket) {
-  if (const auto known = std::ranges::find(plans_, bucket, &StepPlan::bucket); known != plans_.end()) {
+  pipeline_.wait(residence_.stages());
+  const auto serves = [&](StepPlan& plan) { return plan.bucket() == bucket && !pipeline_.is_running(plan.plan()); };
+  if (const auto known = std::ranges::find_if(plans_, serves); known != plans_.end()) {
     plans_.splice(plans_.begin(), plans_, known);
     return plans_.front();
   }
+  finish();
   log(LogLevel::debug, "planning a step of {} tokens, {} sequences and {} rows", bucket.tokens, bucket.sequences,
       bucket.rows);
-  host_bytes_ += plans_.emplace_front(model_, cache_, residence_, bucket).host_bytes();
+  host_bytes_ += plans_.emplace_front(model_, cache_, residence_, pipeline_, bucket).host_bytes();
   while (plans_.size() > kMaxPlans || (plans_.size() > 1 && host_bytes_ > kMaxHostBytes)) {
     host_bytes_ -= plans_.back().host_bytes();
     plans_.pop_back();

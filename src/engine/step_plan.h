@@ -6,15 +6,17 @@
 #include "engine/sequence.h"
 #include "engine/step_cost.h"
 #include "engine/step_graph.h"
+#include "plan/pipeline.h"
 
 namespace skerry {
 
 // A bucket's plan. It runs any batch of that bucket, and allocates nothing to do so.
 class StepPlan {
  public:
-  StepPlan(const Model& model, const Cache& cache, const Residence& residence, const Bucket& bucket)
-      : StepPlan(Graph(), model, cache, residence, bucket) {}
+  StepPlan(const Model& model, const Cache& cache, const Residence& residence, Pipeline& pipeline, const Bucket& bucket)
+      : StepPlan(Graph(), model, cache, residence, pipeline, bucket) {}
 
+  // On several devices, a step that has no rows is only started. See PlanCache::finish().
   void run(std::span<const Chunk> chunks);
 
   // Rows are numbered through the chunks in order.
@@ -28,7 +30,8 @@ class StepPlan {
   std::span<const Stretch> stretches() const { return stretches_; }
 
  private:
-  StepPlan(Graph&& graph, const Model& model, const Cache& cache, const Residence& residence, const Bucket& bucket);
+  StepPlan(Graph&& graph, const Model& model, const Cache& cache, const Residence& residence, Pipeline& pipeline,
+           const Bucket& bucket);
 
   void write_tokens(std::span<const Chunk> chunks);
   void write_tables(std::span<const Chunk> chunks);
@@ -42,6 +45,8 @@ class StepPlan {
   };
 
   const ModelSpec& spec_;
+  Pipeline& pipeline_;
+  bool runs_behind_;
   Bucket bucket_;
   StepTensors tensors_;
   SplitPlan plan_;
@@ -60,12 +65,17 @@ class PlanCache {
   StepPlan& get(const Bucket& bucket);
   StepPlan& latest();
 
+  // Steps that were only started must be finished before anything else uses their devices.
+  bool has_unfinished() const { return !pipeline_.empty(); }
+  void finish() { pipeline_.wait(); }
+
  private:
   const Model& model_;
   const Cache& cache_;
   const Residence& residence_;
   std::list<StepPlan> plans_;  // the latest first
   size_t host_bytes_ = 0;
+  Pipeline pipeline_;  // it ends before the plans that it runs
 };
 
 }  // namespace skerry

@@ -29,7 +29,7 @@ PlannedSplits plan_splits(const Model& model, std::span<const FitDevice> devices
   const Cache cache(model.spec(), fit.options, fit.counts);
   const StepTensors tensors(graph, model, cache, bucket);
   return {graph, devices.first(fit.devices.size()),
-          fit.assignment.homes(model.spec(), cache, fit.streams(bucket.tokens))};
+          Addresses(fit.assignment, model.spec(), cache, fit.stream_tokens).homes_for(graph)};
 }
 
 }  // namespace skerry

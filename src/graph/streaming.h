@@ -10,8 +10,8 @@ class HostMatrix {
  public:
   virtual ~HostMatrix() = default;
 
-  // The bytes stay where they are for as long as the buffer lives.
-  virtual std::span<const std::byte> bytes() const = 0;
+  // The bytes stay where they are for as long as the buffer lives. Bands share their pages with nothing else.
+  virtual std::span<const std::byte> span() const = 0;
   // The rows of a band of backends/cpu/layout.h, or 0 for the file's layout.
   virtual int band_rows() const = 0;
 };
@@ -25,6 +25,8 @@ class WeightStreamer {
   // it.
   virtual std::shared_ptr<Buffer> stream(const Variable& on_host) = 0;
 
+  // Steps of fewer tokens may run many matrices in one kernel, and so cannot stream.
+  static constexpr int kFewestTokens = 16;
   // It needs room for so many of the largest matrix: two on their way, and the two of a gated product.
   static constexpr size_t kMatricesHeld = 4;
 };

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "plan/passes.h"
@@ -82,9 +83,19 @@ class Finder {
     require(!able.empty(), "{}", found_.refusals[id]);
     if (!variables.empty()) {
       found_.sites[id] = {found_.refusals[id].empty() ? own : able.front()};
+    } else if (const std::optional<int> site = site_of_norm(id); site && std::ranges::count(able, *site) > 0) {
+      found_.sites[id] = {*site};
     } else {
       found_.sites[id] = is_light(draft_.node(id)) || able_and_chosen.empty() ? able : able_and_chosen;
     }
+  }
+
+  // A norm stays with its weight, so that the two can be fused.
+  std::optional<int> site_of_norm(int id) const {
+    if (draft_.node(id).portable_op<RowOp, portable::RmsNorm>() == nullptr || draft_.readers(id).size() != 1) return {};
+    const auto variables = variables_by_weight(draft_, draft_.readers(id)[0]);
+    const auto home = variables.empty() ? given_.end() : given_.find(variables[0].get());
+    return home == given_.end() ? std::nullopt : std::optional(home->second.site);
   }
 
   void use(int id, const Variable& variable) {

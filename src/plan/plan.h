@@ -46,6 +46,7 @@ class Plan {
 
   void run();
   std::vector<double> profile();  // see Program
+  Program& program() { return *program_; }
   const Schedule& schedule() const { return planned_.schedule; }
 
  private:

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "graph/relay.h"
 #include "plan/describe.h"
 
 namespace skerry {
@@ -36,21 +37,56 @@ SplitPlan::SplitPlan(const Graph& graph, const Devices& devices, const Watch& wa
 SplitPlan::SplitPlan(SplitGraph graph, const Devices& devices) : graph_(std::move(graph)), devices_(devices) {
   std::ranges::for_each(graph_.departures, report_once);
   for (const Split& split : graph_.splits) plans_.emplace_back(*split.graph, *devices.at(split.site));
+  connect();
+}
+
+void SplitPlan::connect() {
+  const size_t count = plans_.size();
+  const auto relay = [&](size_t index) { return dynamic_cast<Relay*>(&plans_[index].program()); };
+  host_copies_.resize(count);
+  std::vector<std::vector<Relay::Link>> links(count);
+  std::vector<std::map<int, Relay::Bytes>> kept(count);  // by node
+  std::set<std::pair<int, int>> read_by_host;            // splits and nodes
+  for (size_t index = 0; index < count; ++index) {
+    for (const int node : graph_.splits[index].results) read_by_host.emplace(index, node);
+    for (const auto& [from, from_input, to] : graph_.splits[index].copies) {
+      Plan &origin = plans_[from.split], &plan = plans_[index];
+      const std::span<const std::byte> source =
+          from_input ? origin.input<std::byte>(from.tensor) : origin.output<std::byte>(from.tensor);
+      std::byte* target = plan.input<std::byte>(to).data();
+      if (relay(index) == nullptr || relay(from.split) == nullptr || !relay(index)->reaches(*relay(from.split))) {
+        host_copies_[index].push_back({source, target});
+        read_by_host.emplace(from.split, from.tensor.node());
+        continue;
+      }
+      const size_t offset =
+          source.data() - (from_input ? origin.program().inputs().data() : origin.program().outputs().data());
+      const Relay::Bytes place{static_cast<size_t>(target - plan.program().inputs().data()), source.size()};
+      links[index].push_back({relay(from.split), from_input ? Region::inputs : Region::outputs, offset, place});
+      if (!from_input) kept[from.split][from.tensor.node()] = {offset, source.size()};
+    }
+  }
+  for (size_t index = 0; index < count && count > 1; ++index) {
+    std::vector<Relay::Bytes> unread;
+    for (const auto& [node, bytes] : kept[index]) {
+      if (!read_by_host.contains({index, node})) unread.push_back(bytes);
+    }
+    if (relay(index) != nullptr) relay(index)->connect(links[index], unread);
+  }
 }
 
 void SplitPlan::copy_into(size_t index) {
-  for (const auto& [from, from_input, to] : graph_.splits[index].copies) {
-    Plan& origin = plans_[from.split];
-    const std::span<const std::byte> bytes =
-        from_input ? origin.input<std::byte>(from.tensor) : origin.output<std::byte>(from.tensor);
-    std::ranges::copy(bytes, plans_[index].input<std::byte>(to).begin());
-  }
+  for (const auto& [from, to] : host_copies_[index]) std::ranges::copy(from, to);
+}
+
+void SplitPlan::run_split(size_t index) {
+  copy_into(index);
+  plans_[index].run();
 }
 
 void SplitPlan::run(const Observer& observer) {
   for (size_t index = 0; index < plans_.size(); ++index) {
-    copy_into(index);
-    plans_[index].run();
+    run_split(index);
     if (!observer) continue;
     for (const auto& [what, tensor] : graph_.splits[index].watched) {
       observer(what, plans_[index].output<std::byte>(tensor));

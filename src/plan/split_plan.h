@@ -10,8 +10,8 @@ using Devices = std::vector<std::shared_ptr<Device>>;
 std::vector<Site> sites_of(const Devices& devices);
 
 // A graph compiled for one or more devices, as split_graph() divides it. Values pass between splits through host
-// memory. Work that leaves its device is logged as a warning, once in the life of the process. Otherwise it is used
-// like a Plan, and running it allocates nothing either.
+// memory, unless both are Relays that reach each other. Work that leaves its device is logged as a warning, once in the
+// life of the process. Otherwise it is used like a Plan, and running it allocates nothing either.
 class SplitPlan {
  public:
   // Gets the bytes of each watched result, once its split has run. They are valid until the next run.
@@ -34,6 +34,9 @@ class SplitPlan {
 
   void run(const Observer& observer = {});
 
+  // Each in order makes a run.
+  void run_split(size_t index);
+
   // Runs once, and gives the seconds that each of steps() took.
   std::vector<double> profile();
   std::vector<const Step*> steps() const;
@@ -47,11 +50,18 @@ class SplitPlan {
 
  private:
   Location locate(const Tensor& tensor) const;
+  void connect();
   void copy_into(size_t index);
 
   SplitGraph graph_;
   Devices devices_;
   std::vector<Plan> plans_;  // one for each split
+
+  struct HostCopy {
+    std::span<const std::byte> from;
+    std::byte* to;
+  };
+  std::vector<std::vector<HostCopy>> host_copies_;  // into each split
 };
 
 }  // namespace skerry

@@ -7,6 +7,7 @@
 
 #include "plan/passes.h"
 #include "plan/placement.h"
+#include "plan/repeat_norms.h"
 
 namespace skerry {
 namespace {
@@ -48,9 +49,12 @@ class Cutter {
     const Intermediate what{id, watch_ ? label(lower(draft_, id)) : "", node.type, node.shape};
     const bool watched = watch_ && watch_(what);
     const auto is_elsewhere = [&](int reader) { return placement_.split_of[reader] != index; };
-    node.is_output = node.is_output || watched || std::ranges::any_of(draft_.readers(id), is_elsewhere);
+    const bool is_result = node.is_output || watched;
+    split.has_caches |= std::ranges::any_of(node.inputs, [](const Tensor& input) { return is_mutable(use_of(input)); });
+    node.is_output = is_result || std::ranges::any_of(draft_.readers(id), is_elsewhere);
     const Tensor result = present_[{id, index}] = split.graph->add(std::move(node));
     cut_.locations[id] = {index, result};
+    if (is_result) split.results.push_back(result.node());
     if (watched) split.watched.push_back({what, result});
   }
 
@@ -113,6 +117,25 @@ std::vector<std::string> departures(const Draft& draft, const Constraints& const
   return sentences;
 }
 
+SplitGraph cut_graph(const Graph& graph, std::span<const Site> sites, const Watch& watch, const Homes& homes) {
+  const Draft draft(graph);
+  const Constraints constraints = find_constraints(draft, sites, homes);
+  Placement placement = find_splits(constraints, static_cast<int>(sites.size()));
+  narrow_boundaries(draft, constraints, placement);
+  SplitGraph cut = Cutter(draft, constraints, placement, watch, homes).cut();
+  cut.departures = departures(draft, constraints, placement, sites);
+  return cut;
+}
+
+SplitGraph cut_with_repeated_norms(const Graph& graph, std::span<const Site> sites, const Homes& homes) {
+  const RepeatedNorms repeated(graph, homes);
+  SplitGraph cut = cut_graph(repeated.graph, sites, {}, repeated.homes);
+  std::vector<Location> locations;
+  for (const int id : repeated.ids) locations.push_back(cut.locations[id]);
+  cut.locations = std::move(locations);
+  return cut;
+}
+
 }  // namespace
 
 std::shared_ptr<Variable> unloaded_copy(const Variable& variable) {
@@ -132,12 +155,8 @@ size_t Split::copied_bytes() const {
 
 SplitGraph split_graph(const Graph& graph, std::span<const Site> sites, const Watch& watch, const Homes& homes) {
   require(!sites.empty(), "a plan needs a device, but got none");
-  const Draft draft(graph);
-  const Constraints constraints = find_constraints(draft, sites, homes);
-  Placement placement = find_splits(constraints, static_cast<int>(sites.size()));
-  narrow_boundaries(draft, constraints, placement);
-  SplitGraph cut = Cutter(draft, constraints, placement, watch, homes).cut();
-  cut.departures = departures(draft, constraints, placement, sites);
+  const bool may_rewrite = sites.size() > 1 && !homes.empty() && !watch;
+  SplitGraph cut = may_rewrite ? cut_with_repeated_norms(graph, sites, homes) : cut_graph(graph, sites, watch, homes);
   cut.source = &graph;
   return cut;
 }

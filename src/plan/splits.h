@@ -66,6 +66,8 @@ struct Split {
   std::unique_ptr<Graph> graph = std::make_unique<Graph>();
   std::vector<Copy> copies;  // to make before it runs
   std::vector<Watched> watched;
+  std::vector<int> results;  // the nodes of its graph that the user may read
+  bool has_caches = false;
 
   size_t copied_bytes() const;
 };

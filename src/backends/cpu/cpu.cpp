@@ -11,6 +11,7 @@
 #include "backends/cpu/launch.h"
 #include "backends/cpu/packing.h"
 #include "base/settings.h"
+#include "graph/streaming.h"
 
 namespace skerry::cpu {
 namespace {
@@ -100,6 +101,24 @@ std::string system_fact(const char* path, std::string_view key) {
   return "";
 }
 
+// A matrix, described for a GPU that streams it.
+class MatrixBuffer : public CpuBuffer, public HostMatrix {
+ public:
+  MatrixBuffer(CpuBuffer buffer, const Variable& variable, int band_rows)
+      : CpuBuffer(std::move(buffer)), band_rows_(band_rows) {
+    Shape padded = variable.shape;
+    if (band_rows > 0) padded[-2] = round_up(padded[-2], int64_t{band_rows});
+    size_ = (band_rows > 0 ? resident_size : byte_size)(variable.type, padded.elements());
+  }
+
+  std::span<const std::byte> span() const override { return {bytes.get(), size_}; }
+  int band_rows() const override { return band_rows_; }
+
+ private:
+  int band_rows_;
+  size_t size_;
+};
+
 class CpuDevice : public Device {
  public:
   CpuDevice(int threads, const Kernels& kernels) : context_(std::make_shared<Context>(threads, kernels)) {}
@@ -120,7 +139,8 @@ class CpuDevice : public Device {
   Fusions fusions() const override { return cpu_fusions(); }
 
   std::shared_ptr<Buffer> load(const Variable& variable) override {
-    return std::make_shared<CpuBuffer>(variable.use == Use::matmul ? load_matrix(variable) : load_dense(variable));
+    if (variable.use != Use::matmul) return std::make_shared<CpuBuffer>(load_dense(variable));
+    return std::make_shared<MatrixBuffer>(CpuBuffer(load_matrix(variable)), variable, context_->kernels.band_rows());
   }
 
   std::unique_ptr<Program> compile(const Schedule& schedule) override {

@@ -33,7 +33,7 @@ Bytes Slabs::allocate(size_t bytes) {
     used_ = 0;
   }
   Bytes piece(slab, slab.get() + used_);
-  used_ += round_up(bytes, kTensorAlignment);
+  used_ += round_up(bytes, static_cast<size_t>(sysconf(_SC_PAGESIZE)));  // a GPU pins whole pages
   return piece;
 }
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backends/cpu/layout.h"
+#include "backends/cpu/band_row.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace skerry::cpu {
@@ -60,17 +60,6 @@ HWY_INLINE void pack_planes(const uint8_t* HWY_RESTRICT values, uint32_t* HWY_RE
     }
   }
   if constexpr (kWidth > 1) pack_planes<Planes, kWidth / 2>(values, words);
-}
-
-// Value i of one row, whose words are `stride` apart.
-template <class Planes>
-HWY_INLINE int read_planes(const uint32_t* words, int stride, int i) {
-  uint32_t quad = 0;
-  for (int width = 8; width > 0; width /= 2) {
-    const auto place = Planes::place(width, i / 4);
-    if (Planes::has(width)) quad |= words[place.word * stride] >> place.shift << place.low & place.mask;
-  }
-  return quad >> (i % 4 * 8) & 255;
 }
 
 template <class Format, class Form = typename Format::Form, class Packed = PackedBlock<Form>>
@@ -137,21 +126,12 @@ void pack_floats(const BandShape& shape, const std::byte* source, int rows, std:
 }
 
 template <class Form>
-void unpack_block(const std::byte* block, int stride, int row, float* out) {
-  using Packed = PackedBlock<Form>;
-  const uint32_t* words = reinterpret_cast<const uint32_t*>(block) + row;
-  const auto* units = reinterpret_cast<const typename Packed::UnitBits*>(block + 4 * Packed::kWords * stride) + row;
-  const auto unit = [&](int i) { return Packed::Unit::value(units[Packed::unit_of(i) * stride]); };
-  const auto field = [&](int i) {
-    return read_planes<typename Packed::Fields>(words, stride, i) * Form::Header::kScaleStep +
-           Form::Header::kLowestScale;
-  };
-  for (int group = 0; group < Packed::kGroups; ++group) {
-    const int min = Form::kHasMin ? Packed::kGroups + group : group;
-    const portable::Scales scales{unit(group), field(group), unit(min), field(min)};
+void unpack_block(const BandRow<Form>& block, float* out) {
+  const typename Form::Header header = block.header();
+  for (int group = 0; group < Form::kWeights / Form::kGroup; ++group) {
+    const portable::Scales scales = Form::scales(header, group);
     for (int i = group * Form::kGroup; i < (group + 1) * Form::kGroup; ++i) {
-      const uint32_t* run = words + Packed::first_code_word(i / kRun) * stride;
-      out[i] = Form::weight(scales, read_planes<typename Packed::Codes>(run, stride, i % kRun));
+      out[i] = Form::weight(scales, block.code(i / kRun, i % kRun));
     }
   }
 }
@@ -175,11 +155,10 @@ void pack_band(const BandShape& shape, const std::byte* source, int rows, std::b
 void unpack_row(const BandShape& shape, const std::byte* band, int row, float* out) {
   visit_form(shape.type, [&]<class Form>(Form) {
     for (int64_t column = 0; column < shape.columns; column += Form::kWeights) {
-      const std::byte* block = band + packed_row_bytes<Form>(column) * shape.rows;
       if constexpr (Form::kQuantised) {
-        unpack_block<Form>(block, shape.rows, row, out + column);
+        unpack_block<Form>({band, shape.rows, row, column}, out + column);
       } else {
-        out[column] = Form::value(reinterpret_cast<const typename Form::Block*>(block)[row]);
+        out[column] = Form::value(reinterpret_cast<const typename Form::Block*>(band)[column * shape.rows + row]);
       }
     }
   });

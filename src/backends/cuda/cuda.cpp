@@ -9,6 +9,7 @@
 #include "backends/cuda/program.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "graph/streaming.h"
 
 namespace skerry {
 namespace cuda {
@@ -16,9 +17,9 @@ namespace {
 
 constexpr int kOldestMajor = 8;
 
-class CudaDevice final : public Device {
+class CudaDevice final : public Device, public WeightStreamer {
  public:
-  explicit CudaDevice(int index) : context_(std::make_shared<Context>(index)) {
+  explicit CudaDevice(int index) : context_(std::make_shared<Context>(index)), streamer_(context_) {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index), "querying the GPU");
     description_ = fmt::format("{}, sm_{} kernels", properties.name, context_->card().code_version);
@@ -42,11 +43,19 @@ class CudaDevice final : public Device {
     return loader_->load(variable);
   }
 
-  std::unique_ptr<Program> compile(const Schedule& schedule) override { return compile_program(schedule, context_); }
+  std::shared_ptr<Buffer> stream(const Variable& on_host) override {
+    context_->activate();
+    return streamer_.stream(on_host);
+  }
+
+  std::unique_ptr<Program> compile(const Schedule& schedule) override {
+    return compile_program(schedule, context_, streamer_.lanes());
+  }
 
  private:
   std::shared_ptr<Context> context_;
   std::unique_ptr<Loader> loader_;
+  Streamer streamer_;
   std::string description_;
 };
 

@@ -23,6 +23,32 @@ float gain_for(Type type, float largest) {
 
 }  // namespace
 
+PackJob whole_pack_job(Type type, const Shape& shape, const std::string& name) {
+  constexpr int64_t kMaxSide = 1 << 22;  // lets kernels count in 32 bits
+  const int64_t rows = shape[-2], columns = shape[-1], experts = shape.rank() == 3 ? shape[0] : 1;
+  require(rows <= kMaxSide && columns <= kMaxSide && experts <= kMaxExperts,
+          "{}: weights on the GPU have at most {} rows or columns, and {} experts, got {}", name, kMaxSide, kMaxExperts,
+          format_as(shape));
+  const Geometry geometry = geometry_of(type);
+  const int64_t tile_bytes = round_up(columns, kSpanColumns) / geometry.unit_columns() * geometry.unit_bytes();
+  return {.type = type,
+          .matrices = static_cast<int32_t>(experts),
+          .rows = static_cast<int32_t>(rows),
+          .columns = static_cast<int32_t>(columns),
+          .tile_bytes = static_cast<int32_t>(tile_bytes)};
+}
+
+PackedMatrix measure_packing(const PackJob& job, float* largest, cudaStream_t stream,
+                             const std::function<void(float* largest)>& pack) {
+  check(cudaMemsetAsync(largest, 0, sizeof(float), stream), "loading weights");
+  pack(largest);
+  float found = 0;
+  check(cudaMemcpyAsync(&found, largest, sizeof found, cudaMemcpyDeviceToHost, stream), "loading weights");
+  check(cudaStreamSynchronize(stream), "loading weights");
+  return {reinterpret_cast<const unsigned char*>(job.tiles), kernel_type_of(job.type), job.rows, job.tile_bytes,
+          gain_for(job.type, found)};
+}
+
 Loader::Loader(std::shared_ptr<Context> context)
     : context_(std::move(context)),
       threads_(std::min(usable_cores(), kMaxCopyThreads)),
@@ -66,40 +92,29 @@ void Loader::send(std::span<const std::byte> bytes, std::byte* to) {
 }
 
 void Loader::pack(const HostTensor& source, const std::string& name, DeviceBuffer& buffer) {
-  constexpr int64_t kMaxSide = 1 << 22;  // lets kernels count in 32 bits
-  const int64_t rows = source.shape[-2], columns = source.shape[-1];
-  const int64_t experts = source.shape.rank() == 3 ? source.shape[0] : 1, tiles = divide_up(rows, kTileRows);
-  require(rows <= kMaxSide && columns <= kMaxSide && experts <= kMaxExperts,
-          "{}: weights on the GPU have at most {} rows or columns, and {} experts, got {}", name, kMaxSide, kMaxExperts,
-          format_as(source.shape));
-  const Geometry geometry = geometry_of(source.type);
-  const int64_t tile_bytes = round_up(columns, kSpanColumns) / geometry.unit_columns() * geometry.unit_bytes();
-  buffer.memory = allocate_on_device(experts * tiles * tile_bytes, name, context_->stream());
+  PackJob whole = whole_pack_job(source.type, source.shape, name);
+  cudaStream_t stream = context_->stream();
+  buffer.memory = allocate_on_device(whole.packed_bytes(), name, stream);
+  whole.tiles = buffer.memory.get();
 
-  const size_t row_bytes = byte_size(source.type, columns);
+  const size_t row_bytes = byte_size(source.type, whole.columns);
   const size_t wanted = std::max(kPackBytes, kTileRows * row_bytes);
   if (wanted > unpacked_bytes_) {
     unpacked_ = allocate_on_device(wanted, "loading");
     unpacked_bytes_ = wanted;
   }
-  cudaStream_t stream = context_->stream();
-  auto* device_largest = reinterpret_cast<float*>(largest_.get());
-  check(cudaMemsetAsync(device_largest, 0, sizeof(float), stream), "loading weights");
-  // Rows go together as far as no padding comes between them.
-  const int64_t run = rows % kTileRows == 0 ? experts * rows : rows;
-  for (int64_t row = 0, tile = 0; row < experts * rows && columns > 0;) {
-    const int64_t count = std::min<int64_t>(run - row % run, wanted / row_bytes / kTileRows * kTileRows);
-    send(source.bytes.subspan(row * row_bytes, count * row_bytes), unpacked_.get());
-    pack_rows({unpacked_.get(), buffer.memory.get() + tile * tile_bytes, source.type, static_cast<int32_t>(count),
-               static_cast<int32_t>(columns), static_cast<int32_t>(tile_bytes), device_largest},
-              stream);
-    row += count, tile += divide_up(count, kTileRows);
-  }
-  float largest = 0;
-  check(cudaMemcpyAsync(&largest, device_largest, sizeof largest, cudaMemcpyDeviceToHost, stream), "loading weights");
-  check(cudaStreamSynchronize(stream), "loading weights");
-  buffer.matrix = {reinterpret_cast<const unsigned char*>(buffer.memory.get()), kernel_type_of(source.type),
-                   static_cast<int32_t>(rows), static_cast<int32_t>(tile_bytes), gain_for(source.type, largest)};
+  buffer.matrix = measure_packing(whole, reinterpret_cast<float*>(largest_.get()), stream, [&](float* largest) {
+    PackJob piece = whole;
+    piece.source = unpacked_.get(), piece.matrices = 1, piece.largest = largest;
+    // Rows go together as far as no padding comes between them.
+    const int64_t rows = int64_t{whole.matrices} * whole.rows, run = whole.rows % kTileRows == 0 ? rows : whole.rows;
+    for (int64_t row = 0; row < rows && whole.columns > 0; row += piece.rows) {
+      piece.rows = static_cast<int32_t>(std::min<int64_t>(run - row % run, wanted / row_bytes / kTileRows * kTileRows));
+      send(source.bytes.subspan(row * row_bytes, piece.rows * row_bytes), unpacked_.get());
+      pack_rows(piece, stream);
+      piece.tiles += piece.packed_bytes();
+    }
+  });
 }
 
 }  // namespace skerry::cuda

@@ -34,13 +34,25 @@ class Loader {
 };
 
 struct PackJob {
-  const std::byte* source;  // on the card: whole rows in the file's layout
+  const std::byte* source;  // on the card: whole rows
   std::byte* tiles;         // where their first tile goes
   Type type;
-  int32_t rows, columns, tile_bytes;
-  float* largest;  // raised to the largest finite scale, or weight of a float type
+  int32_t matrices, rows, columns, tile_bytes;
+  int32_t band_rows;  // see HostMatrix
+  float* largest;     // if any, raised to the largest finite scale, or weight of a float type
+
+  size_t packed_bytes() const { return size_t{1} * matrices * ((rows + kTileRows - 1) / kTileRows) * tile_bytes; }
 };
 
+// With no memory yet. A matrix that is too large for the kernels is an Error.
+PackJob whole_pack_job(Type type, const Shape& shape, const std::string& name);
+
+// For a source in the file's layout, and in the CPU's.
 void pack_rows(const PackJob& job, cudaStream_t stream);
+void pack_bands(const PackJob& job, cudaStream_t stream);
+
+// `pack` queues the packing of the whole job, which raises `largest`. This waits for it.
+PackedMatrix measure_packing(const PackJob& job, float* largest, cudaStream_t stream,
+                             const std::function<void(float* largest)>& pack);
 
 }  // namespace skerry::cuda

@@ -6,10 +6,12 @@
 
 #include "backends/cuda/graph_lifecycle.h"
 #include "backends/cuda/lowering.h"
+#include "backends/cuda/transfer.h"
 #include "base/log.h"
 #include "base/math.h"
 #include "base/settings.h"
 #include "graph/communicator.h"
+#include "graph/relay.h"
 
 namespace skerry::cuda {
 namespace {
@@ -37,17 +39,47 @@ bool waits_for_the_host(const Step& step) {
   return collective != nullptr && !collective->communicator->is_queued();
 }
 
-class CudaProgram final : public Program, GraphDriver {
+// Copies all of a region but these parts.
+std::vector<Transfer::Copy> all_but(std::vector<Relay::Bytes> parts, std::byte* to, const std::byte* from,
+                                    size_t size) {
+  std::ranges::sort(parts, {}, &Relay::Bytes::offset);
+  parts.push_back({size, 0});
+  std::vector<Transfer::Copy> copies;
+  size_t at = 0;
+  for (const auto& [offset, bytes] : parts) {
+    if (offset > at) copies.push_back({to + at, from + at, offset - at});
+    at = offset + round_up(bytes, kTensorAlignment);
+  }
+  return copies;
+}
+
+// Lets one GPU read another's memory, if it can.
+bool open_peer(const Context& reader, int other) {
+  int possible = 0;
+  check(cudaDeviceCanAccessPeer(&possible, reader.index(), other), "querying the GPU");
+  if (possible == 0) return false;
+  reader.activate();
+  const cudaError_t status = cudaDeviceEnablePeerAccess(other, 0);
+  if (status != cudaErrorPeerAccessAlreadyEnabled) check(status, "joining two GPUs");
+  cudaGetLastError();
+  return true;
+}
+
+class CudaProgram final : public Program, public Relay, GraphDriver {
  public:
-  CudaProgram(const Schedule& schedule, std::shared_ptr<Context> context)
+  CudaProgram(const Schedule& schedule, std::shared_ptr<Context> context, std::shared_ptr<Lanes> lanes)
       : context_(std::move(context)),
         schedule_(schedule),
+        supply_(schedule_, std::move(lanes)),
         host_inputs_(allocate_on_host(schedule.input_bytes)),
         host_outputs_(allocate_on_host(schedule.output_bytes)),
         inputs_(allocate_on_device(schedule.input_bytes, "a plan's inputs")),
         outputs_(allocate_on_device(schedule.output_bytes, "a plan's outputs")),
-        lifecycle_(!settings().cuda_disable_graphs && std::ranges::none_of(schedule.steps, waits_for_the_host),
+        // Streaming takes far longer than any launches.
+        lifecycle_(!settings().cuda_disable_graphs && supply_.empty() &&
+                       std::ranges::none_of(schedule.steps, waits_for_the_host),
                    graph_log()) {
+    plan_transfers({}, {}, false);
     const Lowering sizes(schedule_, *context_, {});
     scratch_bytes_ = workspace_offset() + sizes.workspace_bytes();
     tables_ = allocate_on_device(sizes.tables().size(), "a plan's tables");
@@ -59,6 +91,18 @@ class CudaProgram final : public Program, GraphDriver {
 
   std::span<std::byte> inputs() override { return {host_inputs_.get(), schedule_.input_bytes}; }
   std::span<const std::byte> outputs() override { return {host_outputs_.get(), schedule_.output_bytes}; }
+
+  bool reaches(const Relay& other) const override {
+    const auto* peer = dynamic_cast<const CudaProgram*>(&other);
+    if (peer == nullptr) return false;
+    const int gpu = peer->context_->index();
+    return gpu == context_->index() || (settings().cuda_p2p && open_peer(*context_, gpu));
+  }
+
+  void connect(std::span<const Link> links, std::span<const Bytes> kept) override {
+    context_->activate();
+    plan_transfers(links, kept, !settings().cuda_no_pinned);
+  }
 
   void run() override {
     const std::scoped_lock turn(context_->turns());
@@ -78,10 +122,8 @@ class CudaProgram final : public Program, GraphDriver {
     std::ranges::generate(events, create_event);
     // An untimed run goes first, so that the host is queueing launches ahead of the card.
     launch_plainly();
-    for (size_t i = 0; i < events.size(); ++i) {
-      check(cudaEventRecord(events[i].get(), stream()), "profiling");
-      if (i < launches.size()) start(launches[i]);
-    }
+    start_all(launches, events);
+    check(cudaEventRecord(events.back().get(), stream()), "profiling");
     finish();
 
     std::vector<double> seconds(steps);
@@ -113,6 +155,21 @@ class CudaProgram final : public Program, GraphDriver {
     if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "copying");
   }
 
+  void plan_transfers(std::span<const Link> links, std::span<const Bytes> kept, bool by_kernel) {
+    std::vector<Bytes> linked;
+    for (const Link& link : links) linked.push_back(link.to);
+    std::vector<Transfer::Copy> copies = all_but(linked, inputs_.get(), host_inputs_.get(), schedule_.input_bytes);
+    for (const auto& [from, region, offset, to] : links) {
+      const auto& peer = static_cast<const CudaProgram&>(*from);
+      copies.push_back({inputs_.get() + to.offset,
+                        (region == Region::inputs ? peer.inputs_ : peer.outputs_).get() + offset,
+                        round_up(to.size, kTensorAlignment)});
+    }
+    inward_ = {std::move(copies), by_kernel, stream()};
+    outward_ = {all_but({kept.begin(), kept.end()}, host_outputs_.get(), outputs_.get(), schedule_.output_bytes),
+                by_kernel, stream()};
+  }
+
   std::vector<Launch> lower(std::byte* scratch, uint64_t* step_times) const {
     const Lowering lowering(
         schedule_, *context_,
@@ -142,7 +199,7 @@ class CudaProgram final : public Program, GraphDriver {
     run();
   }
 
-  void start(const Launch& launch) const {
+  void start(const Launch& launch, bool early) const {
     if (launch.collective != nullptr) return exchange(launch);
     std::array<cudaLaunchAttribute, 3> attributes{};
     unsigned count = 0;
@@ -154,7 +211,7 @@ class CudaProgram final : public Program, GraphDriver {
       attributes[count].id = cudaLaunchAttributeClusterDimension;
       attributes[count++].val.clusterDim = {static_cast<unsigned>(launch.shape.cluster), 1, 1};
     }
-    if (context_->card().code_version >= 90) {
+    if (early && context_->card().code_version >= 90) {
       attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
       attributes[count++].val.programmaticStreamSerializationAllowed = 1;
     }
@@ -165,10 +222,22 @@ class CudaProgram final : public Program, GraphDriver {
     check(cudaLaunchKernelExC(&config, launch.kernel, &argument), "launching a kernel");
   }
 
+  // Kernels read their inputs and weights before they wait for the one before, so none starts early after a copy.
+  void start_all(std::span<const Launch> launches, std::span<const Event> marks = {}) const {
+    supply_.begin(stream());
+    for (size_t i = 0; i < launches.size(); ++i) {
+      if (!marks.empty()) check(cudaEventRecord(marks[i].get(), stream()), "profiling");
+      const Launch& launch = launches[i];
+      const bool begins_step = i == 0 || launches[i - 1].first_step != launch.first_step;
+      const bool delivered = begins_step && supply_.deliver(launch.first_step, launch.steps, stream());
+      start(launch, i > 0 && !delivered);
+    }
+  }
+
   void launch_plainly() override {
-    copy(inputs_.get(), host_inputs_.get(), schedule_.input_bytes);
-    for (const Launch& launch : launches_) start(launch);
-    copy(host_outputs_.get(), outputs_.get(), schedule_.output_bytes);
+    inward_.queue(stream());
+    start_all(launches_);
+    outward_.queue(stream());
   }
 
   // Null if the launches cannot be captured.
@@ -210,6 +279,8 @@ class CudaProgram final : public Program, GraphDriver {
 
   std::shared_ptr<Context> context_;
   Schedule schedule_;
+  Supply supply_;
+  Transfer inward_, outward_;
   HostMemory host_inputs_, host_outputs_;
   DeviceMemory inputs_, outputs_, tables_;
   std::byte* scratch_ = nullptr;
@@ -221,9 +292,10 @@ class CudaProgram final : public Program, GraphDriver {
 
 }  // namespace
 
-std::unique_ptr<Program> compile_program(const Schedule& schedule, std::shared_ptr<Context> context) {
+std::unique_ptr<Program> compile_program(const Schedule& schedule, std::shared_ptr<Context> context,
+                                         std::shared_ptr<Lanes> lanes) {
   context->activate();
-  return std::make_unique<CudaProgram>(schedule, std::move(context));
+  return std::make_unique<CudaProgram>(schedule, std::move(context), std::move(lanes));
 }
 
 }  // namespace skerry::cuda

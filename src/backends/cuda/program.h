@@ -2,10 +2,12 @@
 
 #include <memory>
 
-#include "backends/cuda/context.h"
+#include "backends/cuda/streamer.h"
 
 namespace skerry::cuda {
 
-std::unique_ptr<Program> compile_program(const Schedule& schedule, std::shared_ptr<Context> context);
+// `lanes` may be null where no matrix is streamed.
+std::unique_ptr<Program> compile_program(const Schedule& schedule, std::shared_ptr<Context> context,
+                                         std::shared_ptr<Lanes> lanes);
 
 }  // namespace skerry::cuda

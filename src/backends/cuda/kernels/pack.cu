@@ -1,92 +1,28 @@
-// Moves weights into the layout of packed_layout.h, and reads single rows back out of it.
-#include "backends/cuda/kernels/reduce.cuh"
-#include "backends/cuda/kernels/unpack.cuh"
-#include "backends/cuda/loader.h"
+// Packs matrices that come in the file's layout, and reads single rows back out of packed ones.
+#include "backends/cuda/kernels/pack.cuh"
 #include "backends/cuda/lowering.h"
-#include "base/math.h"
 
 namespace skerry::cuda {
 namespace {
 
-// Where the float of (row in its tile, column) lies in a tile.
 template <class Format>
-SKERRY_DEVICE size_t float_offset(int row, int column) {
-  using U = Unit<Format>;
-  const int byte = U::float_index(row, column % 32) * sizeof(typename Format::Block), word = byte / 4;
-  const size_t unit = column / kSpanColumns * 2 + word / U::kWords;
-  return unit * U::kBytes + U::word_offset(row / 2 * 4 + column / 32 % 4, word % U::kWords) + byte % 4;
-}
+class FileRun {
+ public:
+  static constexpr int kWeights = Format::Form::kWeights;
 
-template <class Format>
-SKERRY_DEVICE float pack_float_run(const typename Format::Block* source, int row, int column, int columns,
-                                   unsigned char* tile) {
-  float largest = 0;
-  for (int i = column; i < column + 32; ++i) {
-    const auto value = source != nullptr && i < columns ? source[i] : typename Format::Block{};
-    *reinterpret_cast<typename Format::Block*>(tile + float_offset<Format>(row, i)) = value;
-    if (isfinite(Format::value(value))) largest = fmaxf(largest, fabsf(Format::value(value)));
-  }
-  return largest;
-}
+  SKERRY_DEVICE FileRun(const PackJob& job, int matrix, int row, int column)
+      : block_(reinterpret_cast<const typename Format::Block*>(job.source) +
+               (int64_t{matrix} * job.rows + row) * (job.columns / kWeights) + column / kWeights),
+        first_(column % kWeights) {}
 
-template <class Format>
-SKERRY_DEVICE float pack_quantised_run(const typename Format::Block* source, int row, int column, int columns,
-                                       unsigned char* tile) {
-  using Form = typename Format::Form;
-  using U = Unit<Form>;
-  constexpr int kBits = Form::kBits;
-  typename Form::Header header{};
-  uint32_t words[kBits] = {};
-  const int first = column % Form::kWeights;
-  if (source != nullptr && column < columns) {
-    const auto& block = source[column / Form::kWeights];
-    header = Format::header(block);
-#pragma unroll
-    for (int i = 0; i < 32; ++i) {
-      const uint32_t code = Format::code(block, first + i);
-#pragma unroll
-      for (int b = 0; b < kBits; ++b) words[U::code_bit(i, b) / 32] |= (code >> b & 1) << U::code_bit(i, b) % 32;
-    }
-  }
+  SKERRY_DEVICE auto value(int i) const { return block_[i]; }
+  SKERRY_DEVICE int code(int i) const { return Format::code(*block_, first_ + i); }
+  SKERRY_DEVICE auto header() const { return Format::header(*block_); }
 
-  unsigned char* unit = tile + static_cast<size_t>(column / U::kColumns) * U::kBytes;
-  unsigned char* slice = unit + U::slice_offset(column % U::kColumns / kSpanColumns);
-#pragma unroll
-  for (int i = 0; i < kBits; ++i) {
-    *reinterpret_cast<uint32_t*>(slice + U::word_offset(row / 2 * 4 + column / 32 % 4, row % 2 * kBits + i)) = words[i];
-  }
-  auto* headers = reinterpret_cast<typename Form::Header*>(unit + U::kSliceBytes);
-  if (first == 0) headers[U::header_index(row, column % U::kColumns)] = header;
-
-  float largest = 0;
-  for (int group = first / Form::kGroup; group < (first + 32) / Form::kGroup; ++group) {
-    const portable::Scales s = Form::scales(header, group);
-    // An offset is not multiplied by 2^24 on its way to f16, so it has more room.
-    const float size = fmaxf(fabsf(s.unit * s.scale), fabsf(s.min_unit * s.min) * 0x1p-18f);
-    if (isfinite(size)) largest = fmaxf(largest, size);
-  }
-  return largest;
-}
-
-// A block for each span of each tile, and a thread for each run of 32 weights.
-template <class Format>
-__global__ void pack(PackJob job) {
-  const int spans = divide_up(job.columns, kSpanColumns), tile = blockIdx.x / spans;
-  const int row = threadIdx.x / 4, column = blockIdx.x % spans * kSpanColumns + threadIdx.x % 4 * 32;
-  const int64_t source_row = tile * kTileRows + row;
-  const auto* blocks = reinterpret_cast<const typename Format::Block*>(job.source);
-  const auto* source = source_row < job.rows ? blocks + source_row * (job.columns / Format::Form::kWeights) : nullptr;
-  auto* packed = reinterpret_cast<unsigned char*>(job.tiles) + static_cast<size_t>(tile) * job.tile_bytes;
-  float largest;
-  if constexpr (Format::Form::kQuantised) {
-    largest = pack_quantised_run<Format>(source, row, column, job.columns, packed);
-  } else {
-    largest = pack_float_run<Format>(source, row, column, job.columns, packed);
-  }
-  largest = warp_reduce(largest, Max{});
-  if (lane_index() == 0 && largest > *job.largest)
-    atomicMax(reinterpret_cast<int*>(job.largest), __float_as_int(largest));
-}
+ private:
+  const typename Format::Block* block_;
+  int first_;
+};
 
 template <class Form>
 SKERRY_DEVICE float packed_weight(const unsigned char* tile, int row, int column) {
@@ -141,10 +77,9 @@ __global__ void get_rows(GetRows p) {
 }  // namespace
 
 void pack_rows(const PackJob& job, cudaStream_t stream) {
-  const int blocks = divide_up(job.rows, kTileRows) * divide_up(job.columns, kSpanColumns);
-  const auto kernel = visit_format(job.type, []<class Format>(Format) { return &pack<Format>; });
-  kernel<<<blocks, kTileRows * 4, 0, stream>>>(job);
-  check(cudaGetLastError(), "packing weights");
+  const auto kernel =
+      visit_format(job.type, []<class Format>(Format) { return &pack<typename Format::Form, FileRun<Format>>; });
+  launch_pack(kernel, job, stream);
 }
 
 void lower(const GetRowsStep& step, Lowering& lowering) {

@@ -1,0 +1,95 @@
+// Moves weights into the layout of packed_layout.h. A Source reads them: it is made of (job, matrix, row, column) for a
+// run of 32 weights, and gives header() and code(i), or for a float type value(i).
+#pragma once
+
+#include "backends/cuda/kernels/reduce.cuh"
+#include "backends/cuda/kernels/unpack.cuh"
+#include "backends/cuda/loader.h"
+#include "base/math.h"
+
+namespace skerry::cuda {
+
+// Where the float of (row in its tile, column) lies in a tile.
+template <class Format>
+SKERRY_DEVICE size_t float_offset(int row, int column) {
+  using U = Unit<Format>;
+  const int byte = U::float_index(row, column % 32) * sizeof(typename Format::Block), word = byte / 4;
+  const size_t unit = column / kSpanColumns * 2 + word / U::kWords;
+  return unit * U::kBytes + U::word_offset(row / 2 * 4 + column / 32 % 4, word % U::kWords) + byte % 4;
+}
+
+// Only the first `count` weights of the run exist.
+template <class Form, class Source>
+SKERRY_DEVICE float pack_float_run(const Source& source, int row, int column, int count, unsigned char* tile) {
+  float largest = 0;
+  for (int i = 0; i < 32; ++i) {
+    const auto value = i < count ? source.value(i) : typename Form::Block{};
+    *reinterpret_cast<typename Form::Block*>(tile + float_offset<Form>(row, column + i)) = value;
+    if (isfinite(Form::value(value))) largest = fmaxf(largest, fabsf(Form::value(value)));
+  }
+  return largest;
+}
+
+template <class Form, class Source>
+SKERRY_DEVICE float pack_quantised_run(const Source& source, int row, int column, int count, unsigned char* tile,
+                                       bool wants_largest) {
+  using U = Unit<Form>;
+  constexpr int kBits = Form::kBits;
+  uint32_t words[kBits] = {};
+  if (count > 0) {
+#pragma unroll
+    for (int i = 0; i < 32; ++i) {
+      const uint32_t code = source.code(i);
+#pragma unroll
+      for (int b = 0; b < kBits; ++b) words[U::code_bit(i, b) / 32] |= (code >> b & 1) << U::code_bit(i, b) % 32;
+    }
+  }
+  unsigned char* unit = tile + static_cast<size_t>(column / U::kColumns) * U::kBytes;
+  unsigned char* slice = unit + U::slice_offset(column % U::kColumns / kSpanColumns);
+#pragma unroll
+  for (int i = 0; i < kBits; ++i) {
+    *reinterpret_cast<uint32_t*>(slice + U::word_offset(row / 2 * 4 + column / 32 % 4, row % 2 * kBits + i)) = words[i];
+  }
+  if (column % Form::kWeights != 0) return 0;
+
+  typename Form::Header header{};
+  if (count > 0) header = source.header();
+  reinterpret_cast<typename Form::Header*>(unit + U::kSliceBytes)[U::header_index(row, column % U::kColumns)] = header;
+  float largest = 0;
+  for (int group = 0; wants_largest && group < Form::kWeights / Form::kGroup; ++group) {
+    const portable::Scales s = Form::scales(header, group);
+    // An offset is not multiplied by 2^24 on its way to f16, so it has more room.
+    const float size = fmaxf(fabsf(s.unit * s.scale), fabsf(s.min_unit * s.min) * 0x1p-18f);
+    if (isfinite(size)) largest = fmaxf(largest, size);
+  }
+  return largest;
+}
+
+// A block for each span of each tile, and a thread for each run.
+template <class Form, class Source>
+__global__ void pack(PackJob job) {
+  const int spans = divide_up(job.columns, kSpanColumns), tiles = divide_up(job.rows, kTileRows);
+  const int tile = blockIdx.x / spans, row = threadIdx.x / 4, source_row = tile % tiles * kTileRows + row;
+  const int column = blockIdx.x % spans * kSpanColumns + threadIdx.x % 4 * 32;
+  const int count = source_row < job.rows ? job.columns - column : 0;
+  const Source source(job, tile / tiles, source_row, column);
+  auto* packed = reinterpret_cast<unsigned char*>(job.tiles) + static_cast<size_t>(tile) * job.tile_bytes;
+  float largest;
+  if constexpr (Form::kQuantised) {
+    largest = pack_quantised_run<Form>(source, row, column, count, packed, job.largest != nullptr);
+  } else {
+    largest = pack_float_run<Form>(source, row, column, count, packed);
+  }
+  if (job.largest == nullptr) return;
+  largest = warp_reduce(largest, Max{});
+  if (lane_index() == 0 && largest > *job.largest)
+    atomicMax(reinterpret_cast<int*>(job.largest), __float_as_int(largest));
+}
+
+inline void launch_pack(void (*kernel)(PackJob), const PackJob& job, cudaStream_t stream) {
+  const int64_t blocks = int64_t{job.matrices} * divide_up(job.rows, kTileRows) * divide_up(job.columns, kSpanColumns);
+  if (blocks > 0) kernel<<<blocks, kTileRows * 4, 0, stream>>>(job);
+  check(cudaGetLastError(), "packing weights");
+}
+
+}  // namespace skerry::cuda

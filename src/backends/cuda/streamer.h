@@ -1,0 +1,64 @@
+// Brings matrices from host memory to the card, each just before the step that multiplies by it.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "backends/cuda/loader.h"
+
+namespace skerry::cuda {
+
+// Room that all of a device's streamed matrices pass through.
+struct Lanes {
+  explicit Lanes(size_t bytes);
+
+  size_t bytes;
+  Stream copies;
+  std::array<DeviceMemory, 2> landed;  // as on the host, used in turn
+  std::array<DeviceMemory, 2> packed;  // one for each part of a step
+  std::array<Event, 2> arrived, vacated;
+};
+
+class Streamer {
+ public:
+  explicit Streamer(std::shared_ptr<Context> context) : context_(std::move(context)) {}
+
+  // Pins the matrix, and sends it once to find its gain.
+  std::shared_ptr<Buffer> stream(const Variable& on_host);
+
+  // They are replaced when a larger matrix is added.
+  const std::shared_ptr<Lanes>& lanes() const { return lanes_; }
+
+ private:
+  std::shared_ptr<Context> context_;
+  std::shared_ptr<Lanes> lanes_;
+};
+
+// A program's streamed matrices. Two are always on their way, on a stream of their own, while the card computes.
+class Supply {
+ public:
+  // Gives each such operand of the schedule the place where its matrix will be.
+  Supply(Schedule& schedule, std::shared_ptr<Lanes> lanes);
+
+  bool empty() const { return deliveries_.empty(); }
+
+  // A run begins, and then goes through the steps in order. deliver() queues what a launch's steps need, and says
+  // whether there was anything.
+  void begin(cudaStream_t stream) const;
+  bool deliver(size_t first_step, size_t steps, cudaStream_t stream) const;
+
+ private:
+  struct Delivery {
+    size_t step;
+    std::shared_ptr<Buffer> buffer;
+    std::byte* tiles;
+  };
+
+  void send(size_t index, cudaStream_t stream) const;
+
+  std::shared_ptr<Lanes> lanes_;
+  std::vector<Delivery> deliveries_;
+};
+
+}  // namespace skerry::cuda

@@ -1,0 +1,30 @@
+// What a program may offer beside device.h, for when it is one of several that run in a row.
+#pragma once
+
+#include "graph/device.h"
+
+namespace skerry {
+
+class Relay {
+ public:
+  // Of a whole tensor, within its region.
+  struct Bytes {
+    size_t offset, size;
+  };
+  struct Link {
+    Relay* from;  // it runs earlier, and lives as long
+    Region region;
+    size_t from_offset;
+    Bytes to;  // among the inputs
+  };
+
+  virtual ~Relay() = default;
+
+  // Whether it can copy from the other's memory without the host.
+  virtual bool reaches(const Relay& other) const = 0;
+
+  // Before the first run. It fetches the linked inputs itself, and the host reads none of the `kept` outputs.
+  virtual void connect(std::span<const Link> links, std::span<const Bytes> kept) = 0;
+};
+
+}  // namespace skerry
