@@ -27,6 +27,7 @@ Context::Context(int index) : index_(index), turns_(turns_of(index)) {
   // Clocks are in kHz, and memory moves data on both edges of its own.
   card_.bytes_per_second = 2e3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
   card_.bytes_per_cycle = std::max(1, static_cast<int>(card_.bytes_per_second / 1e3 / attribute(cudaDevAttrClockRate)));
+  card_.cache_bytes = attribute(cudaDevAttrL2CacheSize);
   card_.code_version = kernel_code_version();
 
   cudaStream_t created = nullptr;

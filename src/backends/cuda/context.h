@@ -17,6 +17,7 @@ struct Card {
   // The memory's rated speed.
   double bytes_per_second = 0;
   int bytes_per_cycle = 0;
+  int cache_bytes = 0;   // of L2
   int code_version = 0;  // of the kernels that run on it: 80 for sm_80
 };
 

@@ -27,12 +27,25 @@ Lowering::Lowering(const Schedule& schedule, const Context& context, const Memor
     const size_t chained = chain_length(rest, card().multiprocessors, card().shared_bytes);
     steps_ = std::max<size_t>(chained, 1);
     workspace_used_ = 0;
+    step_after_ = steps_ < rest.size() ? &rest[steps_] : nullptr;
     if (chained > 0) {
       lower_chain(rest.first(chained), *this);
     } else {
       std::visit([&](const auto& step) { lower(step, *this); }, rest.front());
     }
+    lone_step_before_ = chained > 0 ? nullptr : &rest.front();
   }
+}
+
+// A kernel that starts while the last one ends would crowd all its blocks onto the first multiprocessors to be free. So
+// a small grid asks for enough shared memory that each takes only its share.
+LaunchShape Lowering::spread(LaunchShape shape) const {
+  constexpr int64_t kLargestShare = 4;
+  const int64_t blocks = int64_t{shape.grid.x} * shape.grid.y * shape.grid.z;
+  const int64_t share = divide_up<int64_t>(blocks, card().multiprocessors);
+  if (card().code_version >= 90 && blocks > 1 && share <= kLargestShare)
+    shape.shared_bytes = std::max<int>(shape.shared_bytes, card().shared_bytes / (share + 1) + 1024);
+  return shape;
 }
 
 PackedMatrix Lowering::matrix(const Operand& operand) const { return buffer_of(operand).matrix.value(); }

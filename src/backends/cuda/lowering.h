@@ -49,6 +49,9 @@ class Lowering {
   std::byte* tray() const { return context_.tray(); }
   uint64_t* step_times() const { return memory_.step_times == nullptr ? nullptr : memory_.step_times + first_step_; }
   PackedMatrix matrix(const Operand& operand) const;
+  // The step before this one, whose workspace is as it left it. Null if there is none, or it ran in a chain.
+  const Step* lone_step_before() const { return lone_step_before_; }
+  const Step* step_after() const { return step_after_; }  // or null
 
   // Null for an absent operand.
   template <class T>
@@ -71,7 +74,7 @@ class Lowering {
   void launch(void (*kernel)(Argument), const LaunchShape& shape, const Argument& argument) {
     std::vector<std::byte> bytes(sizeof argument);
     std::memcpy(bytes.data(), &argument, sizeof argument);
-    launches_.push_back({reinterpret_cast<const void*>(kernel), shape, std::move(bytes), first_step_, steps_});
+    launches_.push_back({reinterpret_cast<const void*>(kernel), spread(shape), std::move(bytes), first_step_, steps_});
   }
 
   void launch(const CollectiveStep& step) {
@@ -80,6 +83,7 @@ class Lowering {
   }
 
  private:
+  LaunchShape spread(LaunchShape shape) const;
   std::byte* locate(const Operand& operand) const;
   std::byte* claim_workspace(size_t bytes);
   std::byte* add_table(std::span<const std::byte> bytes);
@@ -90,6 +94,7 @@ class Lowering {
   std::vector<std::byte> tables_;
   size_t workspace_bytes_ = 0, workspace_used_ = 0;
   size_t first_step_ = 0, steps_ = 0;
+  const Step *lone_step_before_ = nullptr, *step_after_ = nullptr;
 };
 
 // Each is defined beside its kernels.

@@ -218,7 +218,8 @@ void add_layers(Cases& cases) {
                           {Type::Q4_0, Type::Q8_0, portable::SwigluClamped{}, true, 9056}};
   for (const Layer& layer : layers) {
     for (const Mixture mixture : {Mixture{8, 2}, Mixture{128, 8}}) {
-      for (const int64_t tokens : {1, 2, 7, 8, 9, 70}) {
+      for (const int64_t tokens : {1, 2, 7, 8, 9, 13, 14, 32, 33, 70}) {
+        if (tokens > 9 && tokens < 70 && !layer.extras) continue;
         if (layer.inner > 1000 && (mixture.experts == 128 || (tokens != 1 && tokens != 7))) continue;
         if (mixture.experts == 128 && tokens > 1 && layer.down_type == Type::Q6_K) continue;
         const std::string details =
@@ -295,6 +296,8 @@ void add_experts_cases(Cases& cases) {
   for (const size_t set : {0, 1}) {
     for (const int64_t tokens : {1, 20}) add(cases, with_fusions({Type::Q4_K, {4, 2}, 2230, 256, tokens}, set));
   }
+  // More choices than a warp has lanes.
+  add(cases, with_fusions({Type::Q8_0, {40, 35}, 20, 64, 17, Choices::outside}, 0));
   add_layers(cases);
   OpCases{cases, "experts"}.add("bias and mix of any results", [](Inputs& in) {
     const int64_t tokens = in.batch(5);

@@ -196,6 +196,11 @@ void add_matmul_cases(Cases& cases) {
   for (const int64_t tokens : {1, 2, 8, 16, 64, 129}) {
     add(cases, {{{Type::Q4_K, 512}, {Type::Q4_K, 128}, {Type::Q6_K, 128}}, 2048, tokens, Values::even, true});
   }
+  // A GPU's blocks convert up to eight rows each, if those are short and hold whole vectors.
+  for (const int64_t tokens : {132, 133, 265, 529, 1056, 1057}) {
+    for (const int64_t columns : {510, 512, 2080})
+      add(cases, {{{Type::F16, 18}}, columns, tokens, Values::mixed_rows, true});
+  }
   for (const int64_t tokens : {1, 33}) {
     cases.add("matmul", fmt::format("q8_0 tokens={} unaligned views", tokens), [=](Scene& s) {
       const auto unaligned = [&](const Shape& shape) {

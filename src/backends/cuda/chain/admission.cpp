@@ -12,15 +12,12 @@ namespace skerry::cuda {
 namespace {
 
 constexpr int64_t kColumnsOfABlock = 1024;  // fit in any card's shared memory
+constexpr int kMostExpertTokens = 13;       // with more, reading each expert once is faster
 constexpr int kSharedForTwoGroups = 160 << 10;
 
 // Each lane reads eight activations as two vectors.
 bool is_aligned(const Operand& x, const FusedNorm& norm) {
   return x.shape[-1] % 8 == 0 && x.offset % 16 == 0 && norm.weight.offset % 16 == 0;
-}
-
-bool same_memory(const Operand& a, const Operand& b) {
-  return a.region == b.region && a.offset == b.offset && a.shape == b.shape;
 }
 
 // Takes a chain's steps in order, and says of each whether it fits.
@@ -55,10 +52,10 @@ class Admission {
            step.x.shape[1] <= multiprocessors_ / std::ssize(step.parts) * kColumnsOfABlock;
   }
 
-  // It runs at the same time as the experts that follow it. With more tokens, reading each expert once is faster.
+  // It runs at the same time as the experts that follow it.
   bool admits(const RouteStep& step) {
     route_ = &step;
-    if (step.logits.shape[0] > std::min(kGroupTokens, multiprocessors_)) return false;
+    if (step.logits.shape[0] > std::min({kMostExpertTokens, most_tokens_, multiprocessors_})) return false;
     if (next_experts_ == nullptr || next_experts_->shares || !admits(*next_experts_)) return false;
     const ExpertsStep& experts = *next_experts_;
     return !any_overlap({&experts.out}, {&step.logits, &step.scales, &step.shares}) &&

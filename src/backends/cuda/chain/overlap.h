@@ -14,6 +14,10 @@ inline size_t end_of(const Operand& operand) {
   return operand.offset + (last + 1) * sizeof(float);
 }
 
+inline bool same_memory(const Operand& a, const Operand& b) {
+  return a.region == b.region && a.offset == b.offset && a.shape == b.shape;
+}
+
 inline bool overlaps(const Operand& output, const Operand& other) {
   return output.region == other.region && output.offset < end_of(other) && other.offset < end_of(output);
 }

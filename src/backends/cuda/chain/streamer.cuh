@@ -25,8 +25,7 @@ class Streamer {
       } else if (kRich && step.kind != ChainStep::Kind::matvec) {
         if (step.kind == ChainStep::Kind::delta_net) prefetch_heads(step.delta_net);
       } else if (kRich && step.matvec.experts.kind != ChosenExperts::Kind::none) {
-        route(step);
-        stream_experts(step.matvec);
+        stream_experts(step);
       } else {
         stream(step.matvec);
       }
@@ -77,14 +76,22 @@ class Streamer {
   }
 
   // A segment is cut where it passes from one expert to the next.
-  SKERRY_DEVICE void stream_experts(const Matvec& m) {
+  SKERRY_DEVICE void stream_experts(const ChainStep& step) {
+    const Matvec& m = step.matvec;
     const ChosenExperts& e = m.experts;
     const bool mixed = e.kind == ChosenExperts::Kind::mixed;
     const int unit_bytes = m.parts[0].unit_bytes;
-    for (Batches<true> batches(m); batches.any();) {
-      const Batch batch = batches.next(m);
-      const Share share(batch, worker_);
-      Segment rest = serves_ ? share.first : Segment{}, second = serves_ ? share.second() : Segment{};
+    Batches<true> batches(m);
+    for (bool first = true; first || batches.any(); first = false) {
+      // Memory stands idle from the logits to the first copy, so all that needs no choice is worked out before them.
+      Batch batch{};
+      Segment rest{}, second{};
+      if (batches.any()) {
+        batch = batches.next(m);
+        const Share share(batch, worker_);
+        if (serves_) rest = share.first, second = share.second();
+      }
+      if (first) route(step);
       send({}, unit_bytes * m.parts[0].piece_units, [&]() -> Range {
         if (rest.units == 0) rest = std::exchange(second, Segment{});
         if (rest.units == 0) return {};

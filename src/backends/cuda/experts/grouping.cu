@@ -1,19 +1,21 @@
 #include <cub/block/block_scan.cuh>
 
+#include "backends/cuda/chain/overlap.h"
 #include "backends/cuda/experts/grouping.h"
+#include "backends/cuda/experts/routing.cuh"
 #include "backends/cuda/kernels/vectors.cuh"
 #include "base/math.h"
 
 namespace skerry::cuda {
 namespace {
 
-constexpr int kGroupingThreads = 1024, kMixingThreads = 128;
+constexpr int kGroupingThreads = 1024, kGroupingWarps = kGroupingThreads / kWarpSize, kMixingThreads = 128;
 
 struct GroupPairs {
   Grouping grouping;
   const int32_t* choices;
-  float* results;
-  int32_t pairs, experts, rows, block_tokens;
+  int32_t pairs, experts, block_tokens;
+  Route route;  // of no tokens if the choices are made already
 };
 
 // One block. The order of an expert's pairs varies from run to run, but no result depends on its slot.
@@ -22,10 +24,12 @@ __global__ __launch_bounds__(kGroupingThreads) void group_pairs(GroupPairs p) {
   using Scan = cub::BlockScan<int32_t, kGroupingThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scan;
   __shared__ int32_t counts[kMaxExperts];
+  __shared__ Chosen chosen[kGroupingWarps][RouteStep::kMaxUsed];
   const Grouping& g = p.grouping;
   for (int i = threadIdx.x; i < kMaxExperts; i += kGroupingThreads) counts[i] = 0;
-  __syncthreads();
   follow_previous_kernel();
+  if (const int token = warp_index(); token < p.route.tokens) p.route.route(token, chosen[token]);
+  __syncthreads();
 #pragma unroll 8
   for (int pair = threadIdx.x; pair < p.pairs; pair += kGroupingThreads) {
     const uint32_t expert = p.choices[pair];
@@ -44,7 +48,7 @@ __global__ __launch_bounds__(kGroupingThreads) void group_pairs(GroupPairs p) {
     counts[threadIdx.x * kEach + i] = firsts[i] * p.block_tokens;
     for (int block = 0; block < blocks[i]; ++block) g.block_experts[firsts[i] + block] = threadIdx.x * kEach + i;
   }
-  for (int block = total + threadIdx.x; block < g.blocks; block += kGroupingThreads) g.block_experts[block] = -1;
+  if (threadIdx.x == 0) *g.used_blocks = total;
   __syncthreads();
 
 #pragma unroll 4
@@ -52,7 +56,6 @@ __global__ __launch_bounds__(kGroupingThreads) void group_pairs(GroupPairs p) {
     const uint32_t expert = p.choices[pair];
     const int slot = g.pair_slots[pair] = expert < p.experts ? atomicAdd(counts + expert, 1) : -1;
     if (slot >= 0) g.slot_pairs[slot] = pair;
-    for (int row = 0; slot < 0 && row < p.rows; ++row) p.results[static_cast<size_t>(pair) * p.rows + row] = 0;
   }
 }
 
@@ -78,16 +81,25 @@ __global__ void mix_results(Mix p) {
 
 }  // namespace
 
-Grouping lower_grouping(const ExpertsStep& step, int block_tokens, float* results, Lowering& lowering) {
-  const Shape& weights = step.parts[0].weights.shape;
-  const auto pairs = static_cast<int32_t>(step.choices.shape.elements()), experts = static_cast<int32_t>(weights[0]);
-  const int blocks = std::max(1, (pairs + std::min(pairs, experts) * (block_tokens - 1)) / block_tokens);
-  const Grouping grouping{lowering.workspace<int32_t>(pairs), lowering.workspace<int32_t>(blocks * block_tokens),
-                          lowering.workspace<int32_t>(blocks), blocks};
-  lowering.launch(group_pairs, {1, kGroupingThreads},
-                  GroupPairs{grouping, lowering.address<int32_t>(step.choices), results, pairs, experts,
-                             static_cast<int32_t>(weights[1]), block_tokens});
-  return grouping;
+Grouping claim_grouping(const ExpertsStep& step, int block_tokens, Lowering& lowering) {
+  const int64_t pairs = step.choices.shape.elements(), experts = step.parts[0].weights.shape[0];
+  const int blocks = std::max<int>(1, (pairs + std::min(pairs, experts) * (block_tokens - 1)) / block_tokens);
+  return {lowering.workspace<int32_t>(pairs), lowering.workspace<int32_t>(blocks * block_tokens),
+          lowering.workspace<int32_t>(blocks), lowering.workspace<int32_t>(1), blocks};
+}
+
+bool grouping_routes(const RouteStep* route, const ExpertsStep* experts) {
+  return route != nullptr && experts != nullptr && same_memory(route->choices, experts->choices) &&
+         route->logits.shape[0] <= kGroupingWarps;
+}
+
+void lower_grouping(const ExpertsStep& step, const Grouping& grouping, int block_tokens, Lowering& lowering) {
+  const auto* route = std::get_if<RouteStep>(lowering.lone_step_before());
+  lowering.launch(
+      group_pairs, {1, kGroupingThreads},
+      GroupPairs{grouping, lowering.address<int32_t>(step.choices), static_cast<int32_t>(step.choices.shape.elements()),
+                 static_cast<int32_t>(step.parts[0].weights.shape[0]), block_tokens,
+                 grouping_routes(route, &step) ? Route::of(*route, lowering) : Route{}});
 }
 
 void lower_mixing(const ExpertsStep& step, const float* results, Lowering& lowering) {

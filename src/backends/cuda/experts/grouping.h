@@ -6,16 +6,22 @@
 
 namespace skerry::cuda {
 
-// All null for a plain matmul. Each table has -1 where there is none.
+// All null for a plain matmul. The first two have -1 where there is none.
 struct Grouping {
   int32_t* pair_slots;
   int32_t* slot_pairs;
-  int32_t* block_experts;  // the unused blocks come last
-  int32_t blocks;          // the most that any choices can need
+  int32_t* block_experts;
+  int32_t* used_blocks;
+  int32_t blocks;  // the most that any choices can need
 };
 
-// Adds the launch that makes it. That also clears the rows of `results`, [pairs, rows], whose choice is no expert.
-Grouping lower_grouping(const ExpertsStep& step, int block_tokens, float* results, Lowering& lowering);
+Grouping claim_grouping(const ExpertsStep& step, int block_tokens, Lowering& lowering);
+
+// Whether the launch that groups these experts also does the routing just before them. Either may be null.
+bool grouping_routes(const RouteStep* route, const ExpertsStep* experts);
+
+// Adds the launch that fills it.
+void lower_grouping(const ExpertsStep& step, const Grouping& grouping, int block_tokens, Lowering& lowering);
 
 // Adds the launch that sums each token's results by their shares.
 void lower_mixing(const ExpertsStep& step, const float* results, Lowering& lowering);

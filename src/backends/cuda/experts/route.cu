@@ -1,3 +1,4 @@
+#include "backends/cuda/experts/grouping.h"
 #include "backends/cuda/experts/routing.cuh"
 #include "base/math.h"
 
@@ -11,14 +12,13 @@ __global__ void route_tokens(Route route) {
   const int token = blockIdx.x * kBlockTokens + warp_index();
   if (token >= route.tokens) return;
   __shared__ Chosen choices[kBlockTokens][RouteStep::kMaxUsed];
-  route.choose(token, choices[warp_index()], [](const auto&) { return true; });
-  const Chosen chosen = choices[warp_index()][lane_index() % route.used];
-  route.store(token, chosen, route.share_of(chosen));
+  route.route(token, choices[warp_index()]);
 }
 
 }  // namespace
 
 void lower(const RouteStep& step, Lowering& lowering) {
+  if (grouping_routes(&step, std::get_if<ExpertsStep>(lowering.step_after()))) return;
   const Route route = Route::of(step, lowering);
   lowering.launch(route_tokens, {dim3(divide_up(route.tokens, kBlockTokens)), kBlockTokens * kWarpSize}, route);
 }

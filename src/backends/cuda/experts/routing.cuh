@@ -50,6 +50,13 @@ struct Route {
     shares[token * used + lane_index()] = share;
   }
 
+  // All of it, for logits that are there already. `chosen` is the warp's own shared memory.
+  SKERRY_DEVICE void route(int token, Chosen* chosen) const {
+    choose(token, chosen, [](const auto&) { return true; });
+    const Chosen own = chosen[lane_index() % used];
+    store(token, own, share_of(own));
+  }
+
  private:
   // A lane has adjacent experts, so that of equal keys the lowest lane's comes first. A round is one reduction and one
   // vote.

@@ -1,7 +1,9 @@
 // Chooses the shape of the tiled matmul.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
+#include "backends/cuda/chain/overlap.h"
 #include "backends/cuda/gemm/kernel.cuh"
 #include "base/math.h"
 
@@ -32,13 +34,13 @@ Gemm gemm_of(const MatmulOutputs& outputs, const Operand& residual) {
   return p;
 }
 
+int weight_bytes(const Geometry& geometry) { return kPatchTiles * (geometry.slice_bytes() + geometry.header_bytes); }
+
 int stage_bytes(const Gemm& p, int tokens) {
   int bytes = 0;
-  for (const Geometry& geometry : p.geometry) {
-    bytes = std::max(
-        bytes, tokens * geometry.slice_columns * 2 + kPatchTiles * (geometry.slice_bytes() + geometry.header_bytes));
-  }
-  return round_up(bytes, 1024);
+  for (const Geometry& geometry : p.geometry)
+    bytes = std::max(bytes, tokens * geometry.slice_columns * 2 + weight_bytes(geometry));
+  return round_up<int>(bytes + tokens * sizeof(TokenTerms<1>), kAtomBytes);
 }
 
 int stages_of(const Gemm& p, const Variant& variant, const Card& card) {
@@ -106,14 +108,40 @@ const Variant& choose_for_experts(const Gemm& p, double mean_pairs, const Card& 
   return *best;
 }
 
+// The fewest with which the card's blocks make all of the operand at once, or 0.
+int teams_for(const GemmOperand& operand, const Card& card) {
+  const int teams = std::bit_ceil<unsigned>(divide_up(operand.input.tokens, card.multiprocessors));
+  const bool holds_rows = teams == 1 || operand.spans * Strip::kInASpan * teams <= kGemmThreads;
+  return operand.input.aligned && teams <= kGemmWarps && holds_rows ? teams : 0;
+}
+
 void launch(Gemm p, const Variant& variant, Lowering& lowering) {
-  p.stages = stages_of(p, variant, lowering.card());
+  const Card& card = lowering.card();
+  p.stages = stages_of(p, variant, card);
   p.stage_bytes = stage_bytes(p, variant.tokens);
-  const int blocks =
-      std::max(p.sharing_blocks, std::min(p.patches - p.shared_patches, lowering.card().multiprocessors >> p.twins));
+  p.teams = teams_for(p.operand, card);
+  p.counters = lowering.counters();
+  if (p.teams == 0) lower_operand(p.operand, lowering);
+  const int multiplying = std::min(p.patches - p.shared_patches, card.multiprocessors >> p.twins);
+  const int making = p.teams == 0 ? 0 : divide_up(p.operand.input.tokens, p.teams << p.twins);
+  const int blocks = std::max({p.sharing_blocks, multiplying, making});
+  if (p.teams != 0) p.stage_cycles = weight_bytes(p.geometry[0]) * blocks / card.bytes_per_cycle;
   const int shared_bytes = p.stages * p.stage_bytes + sizeof(StageBarriers);
   lowering.launch(variant.kernel,
                   {dim3(blocks << p.twins), kGemmThreads + kWarpgroupSize, shared_bytes, false, 1 << p.twins}, p);
+}
+
+const Variant& variant_of(const ExpertsStep& step, const Lowering& lowering) {
+  const double mean_pairs = static_cast<double>(step.choices.shape.elements()) / step.parts[0].weights.shape[0];
+  return choose_for_experts(gemm_of(matmul_outputs(step, lowering), {}), mean_pairs, lowering.card());
+}
+
+// Then its grouping is still at the start of the workspace.
+bool follows_same_grouping(const ExpertsStep& step, const Lowering& lowering) {
+  const auto* before = std::get_if<ExpertsStep>(lowering.lone_step_before());
+  return before != nullptr && same_memory(before->choices, step.choices) &&
+         before->parts[0].weights.shape[0] == step.parts[0].weights.shape[0] &&
+         &variant_of(*before, lowering) == &variant_of(step, lowering);
 }
 
 }  // namespace
@@ -123,17 +151,18 @@ void lower(const MatmulStep& step, Lowering& lowering) {
   Gemm p = gemm_of(matmul_outputs(step, lowering), step.residual);
   const Choice choice = choose(p, input, lowering.card());
   const int block_tokens = choice.variant->tokens;
-  p.operand = lower_operand(input, block_tokens, lowering);
-  p.tokens = input.tokens;
+  p.operand = gemm_operand(input, block_tokens, divide_up(input.tokens, block_tokens), lowering);
   p.twins = choice.twins;
-  p.token_blocks = divide_up(p.tokens, block_tokens) >> p.twins;
+  p.token_blocks = divide_up(input.tokens, block_tokens) >> p.twins;
+  p.read_once = p.token_blocks == 1;
+  p.large_outputs = int64_t{input.tokens} * p.outputs.parts[0].weights.rows * int64_t{sizeof(float)} >
+                    lowering.card().cache_bytes / 2;
   p.patches = choice.patches;
   p.shared_patches = choice.shared_patches;
   p.sharing_blocks = choice.sharing_blocks;
   const size_t slots = (p.sharing_blocks + p.shared_patches) << p.twins;
   p.partials = lowering.workspace<float4>(slots * kPatchTiles * kTileRows * block_tokens / 4);
   p.tray = reinterpret_cast<float4*>(lowering.tray());
-  p.counters = lowering.counters();
   launch(p, *choice.variant, lowering);
 }
 
@@ -142,11 +171,18 @@ void lower(const ExpertsStep& step, Lowering& lowering) {
   const Shape& weights = step.parts[0].weights.shape;
   const int64_t pairs = step.choices.shape.elements();
   Gemm p = gemm_of(matmul_outputs(step, lowering), {});
+  const Variant& variant = variant_of(step, lowering);
+  p.grouping = claim_grouping(step, variant.tokens, lowering);
+  p.late_grouping = !follows_same_grouping(step, lowering);
+  if (p.late_grouping) lower_grouping(step, p.grouping, variant.tokens, lowering);
   float*& results = p.outputs.parts[0].out;
   if (step.shares) results = lowering.workspace<float>(pairs * weights[1]);
-  const Variant& variant = choose_for_experts(p, static_cast<double>(pairs) / weights[0], lowering.card());
-  p.grouping = lower_grouping(step, variant.tokens, results, lowering);
-  p.operand = lower_operand(input, variant.tokens, lowering, p.grouping, pairs / input.tokens);
+  p.operand = gemm_operand(input, variant.tokens, p.grouping.blocks, lowering);
+  p.operand.pair_slots = p.grouping.pair_slots;
+  p.operand.copies = pairs / input.tokens;
+  p.operand.results = results;
+  p.operand.result_rows = weights[1];
+  p.read_once = pairs <= weights[0] * variant.tokens / 2;
   p.token_blocks = p.grouping.blocks;
   p.patches = p.token_blocks * p.row_blocks[0];
   launch(p, variant, lowering);

@@ -1,5 +1,5 @@
 // The ring of stages through which one warpgroup feeds the other two. A stage holds the activations for one slice of
-// columns, and then that slice of each of the patch's tiles.
+// columns, and then that slice of each of the patch's tiles. A job's last stage ends with its tokens' terms.
 #pragma once
 
 #include "backends/cuda/gemm/problem.cuh"
@@ -13,6 +13,14 @@ constexpr int kMaxStages = 10, kFeederWarps = 4, kWeightFeeders = kFeederWarps -
 
 struct StageBarriers {
   Barrier full[kMaxStages], empty[kMaxStages];
+  float2 of_warps[kGemmWarps];  // for the teams that make the operand
+};
+
+// What finishing a patch needs of its tokens. A load of them would queue behind the next patch's weights.
+template <int kTokens>
+struct TokenTerms {
+  float factors[kTokens];
+  int32_t pairs[kTokens];  // for experts
 };
 
 class Ring {
@@ -20,6 +28,10 @@ class Ring {
   SKERRY_DEVICE explicit Ring(const Gemm& p) : p_(p) {}
 
   SKERRY_DEVICE unsigned char* stage() const { return dynamic_shared + index_ * p_.stage_bytes; }
+  template <int kTokens>
+  SKERRY_DEVICE TokenTerms<kTokens>& terms() const {
+    return reinterpret_cast<TokenTerms<kTokens>*>(stage() + p_.stage_bytes)[-1];
+  }
   SKERRY_DEVICE StageBarriers& barriers() const {
     return *reinterpret_cast<StageBarriers*>(dynamic_shared + p_.stages * p_.stage_bytes);
   }
@@ -31,6 +43,15 @@ class Ring {
     index_ += wanted ? 1 : 0;
     parity_ ^= index_ == p_.stages ? 1 : 0;
     index_ = index_ == p_.stages ? 0 : index_;
+  }
+
+  // By one lane of each multiplying warp, in both twins.
+  SKERRY_DEVICE void release_if(Barrier& empty, bool wanted) const {
+    if constexpr (kHasWarpgroupMma) {
+      empty.arrive_in_block_if(wanted && lane_index() <= p_.twins, lane_index() & p_.twins);
+    } else {
+      empty.arrive_if(wanted && lane_index() == 0);
+    }
   }
 
   SKERRY_DEVICE void init() const {
@@ -48,38 +69,60 @@ class Ring {
   uint32_t parity_ = 0;
 };
 
-// Calls fill(slice) for each of a job's stages once it is empty: in one lane where copies are bulk, and else in all.
+// Calls fill(slice, last) for each of a job's stages once it is empty: in one lane where copies are bulk, and else in
+// all. It says how many bytes it will copy before it starts on them.
 template <class Fill>
-SKERRY_DEVICE void fill_stages(Ring& ring, const Job& job, const Geometry& geometry, int bytes, Fill fill) {
-  const int span_slices = geometry.slice_columns == kSpanColumns ? 1 : 2;
+SKERRY_DEVICE void fill_stages(Ring& ring, const Job& job, const Geometry& geometry, Fill fill) {
+  const int span_slices = geometry.slice_columns == kSpanColumns ? 1 : 2, end = job.end_span * span_slices;
 #pragma unroll 1
-  for (int slice = job.first_span * span_slices; slice < job.end_span * span_slices; ++slice, ring.advance()) {
+  for (int slice = job.first_span * span_slices; slice < end; ++slice, ring.advance()) {
     ring.empty().wait(ring.parity() ^ 1);
     __syncwarp();
     if (kHasBulkCopy && !elected()) continue;
-    ring.full().arrive_expecting(bytes);
-    fill(slice);
+    fill(slice, slice + 1 == end);
     if constexpr (!kHasBulkCopy) ring.full().arrive_after_copies();
   }
 }
 
-SKERRY_DEVICE void copy_to_stage(const Ring& ring, int to, const unsigned char* from, int bytes, uint64_t policy) {
-  if constexpr (kHasBulkCopy) ring.full().copy_bulk(ring.stage() + to, from, bytes, policy);
-  if constexpr (!kHasBulkCopy) copy_together<kWarpSize>(ring.stage() + to, from, bytes, lane_index());
+SKERRY_DEVICE void copy_to_stage(const Ring& ring, void* to, const void* from, int bytes, uint64_t policy) {
+  if constexpr (kHasBulkCopy) ring.full().copy_bulk(to, from, bytes, policy);
+  if constexpr (!kHasBulkCopy) copy_together<kWarpSize>(static_cast<unsigned char*>(to), from, bytes, lane_index());
 }
 
 template <int kTokens>
 SKERRY_DEVICE void feed_operand(const Gemm& p) {
-  follow_previous_kernel();
+  outlast_previous_kernel();
   Ring ring(p);
   Jobs jobs(p);
+  if (p.teams != 0) {
+    wait_until_at_least(p.operand_counter(), gridDim.x);
+    fence_async_global();
+    __syncwarp();
+  }
   for (Job job; jobs.next(p, job);) {
     const Patch patch(p, job.patch);
     const unsigned char* block = p.operand.block(patch.token_block);
     const uint32_t bytes = kTokens * p.geometry[patch.part].slice_columns * 2;
-    fill_stages(ring, job, p.geometry[patch.part], bytes, [&](uint32_t slice) {
-      copy_to_stage(ring, 0, block + static_cast<size_t>(slice) * bytes, bytes, l2_policy(false));
+    fill_stages(ring, job, p.geometry[patch.part], [&](uint32_t slice, bool last) {
+      constexpr int kTermBytes = kTokens * 4;
+      const uint64_t policy = l2_policy(false);
+      ring.full().arrive_expecting(bytes + (!last ? 0 : p.grouped() ? 2 * kTermBytes : kTermBytes));
+      copy_to_stage(ring, ring.stage(), block + static_cast<size_t>(slice) * bytes, bytes, policy);
+      if (!last) return;
+      TokenTerms<kTokens>& terms = ring.terms<kTokens>();
+      const int token = patch.token_block * kTokens;
+      copy_to_stage(ring, terms.factors, p.operand.token_factors + token, kTermBytes, policy);
+      if (p.grouped()) copy_to_stage(ring, terms.pairs, p.grouping.slot_pairs + token, kTermBytes, policy);
     });
+  }
+  if (p.teams != 0 && lane_index() == 0) leave_counter(p.operand_counter(), gridDim.x);
+}
+
+// While the operand is being made, its loads and stores would queue behind a whole ring of weights. So until its first
+// slice has come, stages are asked for no faster than memory delivers them.
+SKERRY_DEVICE void keep_pace(const Gemm& p, const Ring& ring) {
+  const uint32_t start = clock();
+  while (static_cast<uint32_t>(clock()) - start < p.stage_cycles && !ring.barriers().full[0].passed(0)) {
   }
 }
 
@@ -89,9 +132,11 @@ SKERRY_DEVICE void feed_weights(const Gemm& p, int feeder) {
   constexpr int kTwinCount = kTwins ? 2 : 1, kStep = kWeightFeeders * kTwinCount, kMost = divide_up(kPatchTiles, kStep);
   const int first_slot = feeder * kTwinCount + blockIdx.x % kTwinCount;
   const bool has_most = first_slot + (kMost - 1) * kStep < kPatchTiles;
-  const uint64_t policy = l2_policy(p.token_blocks == 1);
-  if (p.grouped()) follow_previous_kernel();
+  const uint64_t policy = l2_policy(p.read_once);
+  if (p.late_grouping) outlast_previous_kernel();
   Ring ring(p);
+  // The widest has few stages, and no register to count them in.
+  int paced = kHasBulkCopy && kTokens < 128 && p.stage_cycles > 0 ? p.stages - 1 : 0;
   Jobs jobs(p);
   for (Job job; jobs.next(p, job);) {
     const Patch patch(p, job.patch);
@@ -106,19 +151,21 @@ SKERRY_DEVICE void feed_weights(const Gemm& p, int feeder) {
       const PackedMatrix& matrix = p.outputs.parts[patch.part_of(first_slot + i * kStep)].weights;
       tiles[i] = matrix.tile(min(patch.tile_of(first_slot + i * kStep), matrix.tiles() - 1), expert);
     }
-    fill_stages(ring, job, geometry, (has_most ? kMost : kMost - 1) * kTwinCount * bytes, [&](int slice) {
+    fill_stages(ring, job, geometry, [&](int slice, bool) {
+      ring.full().arrive_expecting((has_most ? kMost : kMost - 1) * kTwinCount * bytes);
       const uint32_t offset = (slice >> in_unit) * geometry.unit_bytes() + (slice & in_unit) * geometry.slice_bytes();
 #pragma unroll
       for (int i = 0; i < kMost && (i + 1 < kMost || has_most); ++i) {
-        const int to = first_place + i * kStep * bytes;
-        kTwins ? ring.full().copy_bulk_to_both(ring.stage() + to, tiles[i] + offset, bytes)
+        unsigned char* to = ring.stage() + first_place + i * kStep * bytes;
+        kTwins ? ring.full().copy_bulk_to_both(to, tiles[i] + offset, bytes, policy)
                : copy_to_stage(ring, to, tiles[i] + offset, bytes, policy);
       }
+      if (paced > 0) --paced, keep_pace(p, ring);
     });
   }
 }
 
-// Weights need not wait for the previous kernel, unless it chooses their experts.
+// Weights need not wait for the previous kernel, unless it may be choosing their experts.
 template <int kTokens>
 SKERRY_DEVICE void feed_stages(const Gemm& p, int feeder) {
   if (feeder == kWeightFeeders) {
@@ -163,7 +210,8 @@ class StageWeights {
   Slice<Format> slices_[kWarpTiles];
 };
 
-// Weights are unpacked in registers, for one batch of steps while the tensor cores work on the batch before.
+// Weights are unpacked in registers, for one batch of steps while the tensor cores work on the batch before. It
+// keeps the last stage, for its terms.
 //
 // The compiler falls back to one product at a time, and says so with C7512 or C7513, if any is still running at a
 // branch or at the end of the loop.
@@ -176,11 +224,6 @@ SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& p
                          p.outputs.parts[patch.part_of(1)].weights.gain};
   const uint32_t thread = thread_index_here();
   int slice = job.first_span * kSpanSlices;
-  follow_previous_kernel();  // as late as it can be
-  if (const int token = patch.token_block * kTokens + 8 * thread; thread < kTokens / 8) {
-    prefetch_to_l1(p.operand.token_factors + token);
-    if (p.grouped()) prefetch_to_l1(p.grouping.slot_pairs + token);
-  }
   ring.full().wait(ring.parity());
   StageWeights<Format, kTokens> weights(ring, slice, thread, gains);
   uint4 fragments[2][kBatch][kWarpTiles];
@@ -202,7 +245,7 @@ SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& p
         if constexpr (!kHasWarpgroupMma) {
           fence_async_shared();
           __syncwarp();
-          empty.arrive_if(lane_index() == 0);
+          ring.release_if(empty, more);
           if (!more) break;
         }
         // Warpgroup products still hold this stage. After the last, it opens the same one again to avoid a branch.
@@ -213,10 +256,9 @@ SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& p
       weights.unpack((step + kBatch) % kSteps, fragments[(step / kBatch + 1) % 2]);
     }
     wait_for_products<0>();
-    if constexpr (kHasWarpgroupMma) empty.arrive_in_block_if(lane_index() <= p.twins, lane_index() & p.twins);
+    if constexpr (kHasWarpgroupMma) ring.release_if(empty, more);
   }
   pin(sums);
-  ring.advance();
 }
 
 }  // namespace skerry::cuda

@@ -10,7 +10,7 @@
 // With experts, the blocks of tokens are a Grouping's. Each has its own weights, and no patch is shared.
 #pragma once
 
-#include "backends/cuda/gemm/operand.h"
+#include "backends/cuda/gemm/operand.cuh"
 
 namespace skerry::cuda {
 
@@ -24,12 +24,18 @@ struct Gemm {
   Geometry geometry[MatmulStep::kMaxParts];
   int32_t row_blocks[MatmulStep::kMaxParts];  // patches in each part's height
   int32_t twins;                              // 1 if there are, else 0
-  int32_t tokens, token_blocks;
+  int32_t teams;                              // in a block, that make the operand; 0 if a kernel of its own does
+  int32_t token_blocks;
   int32_t patches, shared_patches, sharing_blocks;
   int32_t stages, stage_bytes;
-  bool paired;  // outputs and residuals can be moved two rows at a time
+  uint32_t stage_cycles;          // between the first stages of weights
+  bool read_once, large_outputs;  // then the weights, or the outputs, should be the first to leave L2
+  bool late_grouping;             // the previous kernel may be making it
+  bool paired;                    // outputs and residuals can be moved two rows at a time
   float4 *partials, *tray;
   uint32_t* counters;  // one for each shared patch
+
+  SKERRY_DEVICE uint32_t* operand_counter() const { return counters + Context::kCounters - 1; }
 
   SKERRY_DEVICE bool grouped() const { return grouping.blocks != 0; }
   SKERRY_DEVICE int expert_of(int token_block) const { return grouped() ? grouping.block_experts[token_block] : 0; }
@@ -75,7 +81,13 @@ struct Job {
 // A block's jobs in order: at most two pieces of shared patches, and then its whole ones.
 class Jobs {
  public:
-  SKERRY_DEVICE explicit Jobs(const Gemm& p) : whole_(p.shared_patches + p.block()) {
+  SKERRY_DEVICE explicit Jobs(const Gemm& p)
+      : whole_(p.shared_patches + p.block()),
+        patches_(p.grouped() ? *p.grouping.used_blocks * p.row_blocks[0] : p.patches) {
+    restart_shared(p);
+  }
+
+  SKERRY_DEVICE void restart_shared(const Gemm& p) {
     if (p.block() < p.sharing_blocks) span_ = p.first_shared_span(p.block()), end_ = p.first_shared_span(p.block() + 1);
   }
 
@@ -91,11 +103,11 @@ class Jobs {
     if (next_shared(p, job)) return true;
     job = {whole_, 0, p.operand.spans};
     whole_ += p.blocks();
-    return job.patch < p.patches && (!p.grouped() || p.expert_of(job.patch / p.row_blocks[0]) >= 0);
+    return job.patch < patches_;
   }
 
  private:
-  int span_ = 0, end_ = 0, whole_;
+  int span_ = 0, end_ = 0, whole_, patches_;
 };
 
 }  // namespace skerry::cuda

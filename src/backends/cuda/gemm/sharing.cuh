@@ -28,79 +28,62 @@ struct Groups {
 template <int kTokens>
 class SharedPatch {
  public:
-  SKERRY_DEVICE SharedPatch(const Gemm& p, int patch)
+  SKERRY_DEVICE SharedPatch(const Gemm& p, int index, const Patch& patch)
       : p_(p),
-        patch_(patch),
-        first_(p.block_of_shared_span(patch * p.operand.spans)),
-        count_(p.block_of_shared_span((patch + 1) * p.operand.spans - 1) - first_ + 1) {}
+        patch_(index),
+        first_(p.block_of_shared_span(index * p.operand.spans)),
+        count_(p.block_of_shared_span((index + 1) * p.operand.spans - 1) - first_ + 1),
+        groups_(min(kTokens, p.operand.input.tokens - patch.token_block * kTokens + 7) / 8) {}
+
+  SKERRY_DEVICE bool by_group() const { return gathers_by_group(kTokens, count_); }
+
+  SKERRY_DEVICE Groups own_groups() const {
+    const int own = p_.block() - first_;
+    return {own * groups_ / count_, (own + 1) * groups_ / count_};
+  }
 
   SKERRY_DEVICE void publish(const PatchSums<kTokens>& sums) const {
     float4* partials = partials_of(p_.block());
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
       // Arithmetic gives only the one NaN, which is not the tray's.
-      store_relaxed(partials + i * kGemmThreads, sums[i % kWarpTiles][i / kWarpTiles]);
+      if (i / kWarpTiles < groups_) store_relaxed(partials + i * kGemmThreads, sums[i % kWarpTiles][i / kWarpTiles]);
     }
     if (by_group()) return;
     sync_first<kGemmThreads>();
     if (threadIdx.x == 0) add_release(counter());
   }
 
-  // Adds up this block's part, in the order of the sharers.
-  SKERRY_DEVICE Groups gather(PatchSums<kTokens>& sums) const {
-    const int own = p_.block() - first_;
-    const Groups groups{own * (kTokens / 8) / count_, (own + 1) * (kTokens / 8) / count_};
-    if (by_group()) {
-#pragma unroll 1
-      for (int group = groups.first; group < groups.end; ++group) gather_group(group, sums);
-    } else {
-      gather_blocks(groups, sums);
-    }
-    return groups;
-  }
-
- private:
-  static constexpr int kVectors = kWarpTiles * kTokens / 8,
-                       kGatheredAtOnce = gathered_at_once(kTokens, kHasWarpgroupMma);
-
-  SKERRY_DEVICE bool by_group() const { return gathers_by_group(kTokens, count_); }
-  SKERRY_DEVICE uint32_t* counter() const { return p_.counters + p_.own(patch_); }
-
-  // Block b's sums of patch i have slot b + i: the two only ever grow together.
-  SKERRY_DEVICE float4* partials_of(int block) const {
-    return (by_group() ? p_.tray : p_.partials) + p_.own(block + patch_) * (kVectors * kGemmThreads) + threadIdx.x;
-  }
-
-  SKERRY_DEVICE void gather_group(int group, PatchSums<kTokens>& sums) const {
-    constexpr int kLoads = kGatheredAtOnce * kWarpTiles;
-    const float vacant = __uint_as_float(Context::kVacant);
-    float4 total[kWarpTiles] = {};
+  // Both ways add in the order of the sharers.
+  SKERRY_DEVICE void gather_group(int group, PatchSums<8>& total) const {
 #pragma unroll 1
     for (int done = 0; done < count_; done += kGatheredAtOnce) {
-      float4* first = partials_of(first_ + done) + group * kWarpTiles * kGemmThreads;
-      const auto each = [&](auto visit) {
-#pragma unroll
-        for (int i = 0; i < kLoads; ++i) {
-          const int block = i / kWarpTiles;
-          if (done + block < count_) visit(i, first + ((block << p_.twins) * kVectors + i % kWarpTiles) * kGemmThreads);
-        }
-      };
+      constexpr int kLoads = kGatheredAtOnce * kWarpTiles;
+      const float4* first = partials_of(first_ + done) + group * kWarpTiles * kGemmThreads;
       float4 loaded[kLoads] = {};
-      for (uint32_t most = Context::kVacant; most == Context::kVacant;) {
-        each([&](int i, const float4* place) { loaded[i] = load_relaxed(place); });
-        most = 0;
+      // Only what has not come is read again: all of it would hold up the stores that it waits for.
+      for (uint32_t missing = (1 << min(count_ - done, kGatheredAtOnce)) - 1; missing != 0;) {
 #pragma unroll
-        for (const float4& v : loaded)
-          most = max(max(most, max(__float_as_uint(v.x), __float_as_uint(v.y))),
-                     max(__float_as_uint(v.z), __float_as_uint(v.w)));
+        for (int i = 0; i < kLoads; ++i)
+          load_relaxed_if(missing >> (i / kWarpTiles) & 1, first + offset_of(i / kWarpTiles, i % kWarpTiles),
+                          loaded[i]);
+        missing = 0;
+#pragma unroll
+        for (int i = 0; i < kLoads; ++i) missing |= is_vacant(loaded[i]) ? 1 << (i / kWarpTiles) : 0;
       }
-      each([&](int, float4* place) { store_relaxed(place, {vacant, vacant, vacant, vacant}); });
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) total[i % kWarpTiles] = total[i % kWarpTiles] + loaded[i];
+      for (int i = 0; i < kLoads; ++i) total[i % kWarpTiles][0] = total[i % kWarpTiles][0] + loaded[i];
     }
+  }
+
+  SKERRY_DEVICE void vacate_group(int group) const {
+    const float vacant = __uint_as_float(Context::kVacant);
+    float4* first = partials_of(first_) + group * kWarpTiles * kGemmThreads;
+#pragma unroll 2
+    for (int block = 0; block < count_; ++block) {
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
-      if (i / kWarpTiles == group) sums[i % kWarpTiles][i / kWarpTiles] = total[i % kWarpTiles];
+      for (int tile = 0; tile < kWarpTiles; ++tile)
+        store_relaxed(first + offset_of(block, tile), {vacant, vacant, vacant, vacant});
     }
   }
 
@@ -116,12 +99,32 @@ class SharedPatch {
         sum = sum + (groups.has(i / kWarpTiles) ? __ldcg(partials + i * kGemmThreads) : float4{});
       }
     }
-    // Each block counts again as it leaves, and the last clears the counter.
-    if (threadIdx.x == 0 && atomicAdd(counter(), 1) == 2 * count_ - 1) *counter() = 0;
+    if (threadIdx.x == 0) leave_counter(counter(), count_);
+  }
+
+ private:
+  static constexpr int kVectors = kWarpTiles * kTokens / 8,
+                       kGatheredAtOnce = gathered_at_once(kTokens, kHasWarpgroupMma);
+
+  static SKERRY_DEVICE bool is_vacant(float4 v) {
+    return max(max(__float_as_uint(v.x), __float_as_uint(v.y)), max(__float_as_uint(v.z), __float_as_uint(v.w))) ==
+           Context::kVacant;
+  }
+
+  SKERRY_DEVICE uint32_t* counter() const { return p_.counters + p_.own(patch_); }
+
+  // Block b's sums of patch i have slot b + i: the two only ever grow together.
+  SKERRY_DEVICE float4* partials_of(int block) const {
+    return (by_group() ? p_.tray : p_.partials) + p_.own(block + patch_) * (kVectors * kGemmThreads) + threadIdx.x;
+  }
+
+  SKERRY_DEVICE int offset_of(int blocks, int tile) const {
+    return ((blocks << p_.twins) * kVectors + tile) * kGemmThreads;
   }
 
   const Gemm& p_;
   const int patch_, first_, count_;
+  const int groups_;  // that have any tokens
 };
 
 }  // namespace skerry::cuda

@@ -11,7 +11,7 @@ struct MatmulInput {
   const float* norm_weight;  // null where there is no norm
   float epsilon;
   int32_t tokens, columns;
-  bool aligned;  // rows and the weight can be read in pairs
+  bool aligned;  // rows and the weight can be read in fours
 
   // The norm's division commutes with the product, so it is applied to the sums.
   SKERRY_DEVICE float norm_factor(float squares) const {
@@ -22,7 +22,7 @@ struct MatmulInput {
 // Each row of x is a token.
 inline MatmulInput matmul_input(const Operand& x, const FusedNorm& norm, const Lowering& lowering) {
   const auto columns = static_cast<int32_t>(x.shape[-1]);
-  const bool aligned = columns % 2 == 0 && x.offset % 8 == 0 && norm.weight.offset % 8 == 0;
+  const bool aligned = columns % 4 == 0 && x.offset % 16 == 0 && norm.weight.offset % 16 == 0;
   return {lowering.address<float>(x),
           lowering.address<float>(norm.weight),
           norm.epsilon,

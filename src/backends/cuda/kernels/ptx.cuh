@@ -51,6 +51,14 @@ SKERRY_DEVICE void follow_previous_kernel() {
 #endif
 }
 
+// The same, but the next kernel starts only afterwards, and so may at once read what the previous one wrote.
+SKERRY_DEVICE void outlast_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // True in one lane of a converged warp. Unlike a test of the lane, it lets a bulk copy take uniform registers.
 SKERRY_DEVICE bool elected() {
 #if __CUDA_ARCH__ >= 900
@@ -68,7 +76,11 @@ SKERRY_DEVICE void sync_cluster() {
 #endif
 }
 
-SKERRY_DEVICE void sync_warpgroup() { asm volatile("bar.sync %0, 128;" ::"r"(2 + threadIdx.x / 128) : "memory"); }
+SKERRY_DEVICE void sync_at(uint32_t barrier, uint32_t threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+SKERRY_DEVICE void sync_warpgroup() { sync_at(2 + threadIdx.x / 128, 128); }
 
 // A barrier for the block's first kThreads threads.
 template <int kThreads>
@@ -80,6 +92,13 @@ SKERRY_DEVICE void sync_first() {
 SKERRY_DEVICE void fence_async_shared() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+// Orders what a thread has acquired of global memory before its bulk copies.
+SKERRY_DEVICE void fence_async_global() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.global;" ::: "memory");
 #endif
 }
 
@@ -126,6 +145,11 @@ SKERRY_DEVICE void wait_until_at_least(const uint32_t* counter, uint32_t target)
   asm volatile("fence.acquire.gpu;" ::: "memory");
 }
 
+// Each of the `count` threads that have waited at a counter calls this, and the last clears it.
+SKERRY_DEVICE void leave_counter(uint32_t* counter, uint32_t count) {
+  if (atomicAdd(counter, 1) == 2 * count - 1) *counter = 0;
+}
+
 SKERRY_DEVICE void prefetch_to_l1(const void* global) { asm volatile("prefetch.global.L1 [%0];" ::"l"(global)); }
 SKERRY_DEVICE void prefetch_to_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
@@ -135,6 +159,10 @@ SKERRY_DEVICE uint64_t l2_policy(bool read_once) {
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
   asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
   return read_once ? first : normal;
+}
+
+SKERRY_DEVICE void store_with(uint64_t policy, float* global, float2 v) {
+  asm volatile("st.global.L2::cache_hint.v2.f32 [%0], {%1,%2}, %3;" ::"l"(global), "f"(v.x), "f"(v.y), "l"(policy));
 }
 
 // Does nothing before sm_90.
@@ -269,12 +297,12 @@ class Barrier {
 
   // sm_90a: copies into both blocks of a cluster of two, and counts at this barrier in each.
   SKERRY_DEVICE void copy_bulk_to_both([[maybe_unused]] void* shared, [[maybe_unused]] const void* global,
-                                       [[maybe_unused]] uint32_t bytes) {
+                                       [[maybe_unused]] uint32_t bytes, [[maybe_unused]] uint64_t policy) {
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
     asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
-        "%4;" ::"r"(shared_address(shared)),
-        "l"(global), "r"(bytes), "r"(shared_address(this)), "h"(uint16_t{3})
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
+        "[%0], [%1], %2, [%3], %4, %5;" ::"r"(shared_address(shared)),
+        "l"(global), "r"(bytes), "r"(shared_address(this)), "h"(uint16_t{3}), "l"(policy)
         : "memory");
 #endif
   }
