@@ -23,7 +23,8 @@ program:
 	@cmake --build build --target skerry >&2
 
 build: program
-	@$(setup) tools $(simulator_groups)
+	@$(setup) mpi $(simulator_groups)
+	@ln -sfn ../../.env/mpi/bin/mpirun build/bin/mpirun
 
 library: program
 	cmake --build build --target skerry_library

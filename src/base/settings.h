@@ -15,6 +15,9 @@ namespace skerry {
   X(cuda_force_sm80, "SKERRY_CUDA_FORCE_SM80")             \
   X(metal_capture_compute, "SKERRY_METAL_CAPTURE_COMPUTE") \
   X(metal_tensor_disable, "SKERRY_METAL_TENSOR_DISABLE")   \
+  X(mpi_ranks, "OMPI_COMM_WORLD_SIZE")                     \
+  X(mpi_local_ranks, "OMPI_COMM_WORLD_LOCAL_SIZE")         \
+  X(mpi_libraries, "OMPI_LIBDIR_LOC")                      \
   X(hf_home, "HF_HOME")                                    \
   X(hf_hub_cache, "HF_HUB_CACHE")                          \
   X(hf_endpoint, "HF_ENDPOINT")                            \

@@ -124,7 +124,8 @@ class LineEditor::State {
     prompt_ = prompt;
     // Before the prompt shows, so that nothing typed in answer to it meets the terminal's own line editing.
     el_set(editor_.get(), EL_PREP_TERM, 1);
-    std::fputs(kPasteModeOn, stderr);
+    // Behind mpirun's pipe, libedit neither shows the prompt nor reads keys.
+    std::fputs(isatty(STDIN_FILENO) != 0 ? kPasteModeOn : prompt, stderr);
     int count = 0;
     const wchar_t* line = el_wgets(editor_.get(), &count);
     const bool interrupted = count < 0 && errno == EINTR;

@@ -30,13 +30,16 @@ void SplitChoice::declare(Options& options) {
   options.add("--gpu-memory", mebibytes_, "The most MiB to take of each GPU; 0 for all that is free").range(0, 1e9);
   options.add("--stream-tokens", stream_tokens_, "From so many tokens a step, the CPU's weights go to the GPU; 0 never")
       .range(0, kMaxInt);
-  options.add("--sm,--split-mode", mode_, "How several devices divide a model").choices({"none", "layer"});
+  options.add("--sm,--split-mode", mode_, "How several devices divide a model")
+      .choices({"none", "layer", "tensor", "row"});
   options.add("--ts,--tensor-split", shares_, "Each device's share, as in 3,1 [its free memory]").value_name("N,N");
 }
 
 SplitOptions SplitChoice::options() const {
   constexpr int kAll = std::numeric_limits<int>::max();
-  SplitOptions split{.mode = mode_ == "none" ? SplitMode::none : SplitMode::layer,
+  SplitOptions split{.mode = mode_ == "none"    ? SplitMode::none
+                             : mode_ == "layer" ? SplitMode::layer
+                                                : SplitMode::tensor,
                      .cpu_expert_layers = all_experts_ ? kAll : cpu_expert_layers_,
                      .gpu_bytes = mebibytes_ << 20,
                      .stream_tokens = stream_tokens_};
@@ -59,6 +62,9 @@ SplitOptions SplitChoice::options() const {
       throw UsageError("--tensor-split: expected numbers with commas between them, got '" + shares_ + "'");
     }
     split.shares.push_back(static_cast<float>(share));
+  }
+  if (split.mode == SplitMode::tensor && !split.shares.empty()) {
+    throw UsageError("--tensor-split goes with --split-mode layer: a split by tensors gives even shares");
   }
   return split;
 }

@@ -1,6 +1,7 @@
 #include "cli/responder.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -77,7 +78,7 @@ std::string Responder::statistics() const {
   return fmt::format(R"({{"prompt_tokens": {}, "reused_tokens": {}, "generated_tokens": {}, "drafted_tokens": 0, )"
                      R"("accepted_tokens": 0, "prompt_seconds": {}, "generation_seconds": {}, "weight_bytes": [{}]}})",
                      total_.prompt_tokens, total_.reused_tokens, total_.tokens.size(), total_.prompt_seconds,
-                     total_.generation_seconds, engine_.weight_bytes());
+                     total_.generation_seconds, fmt::join(engine_.weight_bytes(), ", "));
 }
 
 void show_speeds(const Completion& completion) {

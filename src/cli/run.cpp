@@ -10,6 +10,7 @@
 #include "cli/model_options.h"
 #include "cli/responder.h"
 #include "cli/text_file.h"
+#include "ranks/job.h"
 #include "text/grammar/grammar.h"
 
 namespace skerry::cli {
@@ -74,7 +75,7 @@ class Run : public Command {
  private:
   // Nothing means a chat. Beside PROMPT, standard input is read only on request: a script's may never end.
   std::optional<std::string> read_prompt() const {
-    if (!file_ && (prompt_ || isatty(STDIN_FILENO) != 0)) return prompt_;
+    if (!file_ && (prompt_ || isatty(STDIN_FILENO) != 0 || ranks::job_reads_a_terminal())) return prompt_;
     std::string text = read_saved_text(file_.value_or("-"));
     // Blank lines at the end are an accident of saving, except in a raw prompt, which they may be meant to end.
     if (!answers_.raw) text.erase(text.find_last_not_of(" \t\n") + 1);

@@ -1,1 +1,1 @@
-skerry_layer(engine USES plan backends models text)
+skerry_layer(engine USES plan backends models ranks text)

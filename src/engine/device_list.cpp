@@ -6,6 +6,8 @@
 #include "backends/cuda/cuda.h"
 #include "backends/devices.h"
 #include "graph/streaming.h"
+#include "ranks/group.h"
+#include "ranks/job.h"
 
 namespace skerry {
 namespace {
@@ -32,10 +34,20 @@ bool choose(std::string_view names, const SplitOptions& split, const std::functi
   }
   if (names != "auto" || split.mode == SplitMode::none || !needs_host) return needs_host;
   for (const std::vector<int> gpus = cuda_indices(); count < gpus.size();) {
-    if (split.shares.empty() ? room >= weight_bytes() : count >= split.shares.size()) break;
+    if (split.mode != SplitMode::tensor &&
+        (split.shares.empty() ? room >= weight_bytes() : count >= split.shares.size()))
+      break;
     take("cuda:" + std::to_string(gpus[count]));
   }
   return needs_host;
+}
+
+std::vector<std::shared_ptr<Device>> open_ranks(std::string_view names, int threads, const SplitOptions& split) {
+  std::vector<std::string> each;
+  for (const auto name : std::views::split(split.gpu_layers == 0 ? "cpu" : names, ',')) {
+    each.emplace_back(name.begin(), name.end());
+  }
+  return ranks::open_job_devices(each, threads, split.mode == SplitMode::tensor);
 }
 
 }  // namespace
@@ -49,9 +61,16 @@ std::vector<std::shared_ptr<Device>> DeviceList::all() const {
 DeviceList open_devices(std::string_view names, int threads, const SplitOptions& split,
                         const std::function<size_t()>& weight_bytes) {
   std::vector<std::shared_ptr<Device>> chosen;
-  const bool needs_host = choose(names, split, weight_bytes, [&](const std::string& name) {
-    return chosen.emplace_back(open_device(name, {.threads = threads}))->info();
-  });
+  bool needs_host = false;
+  if (ranks::job_size() > 1 && split.mode != SplitMode::none) {
+    chosen = open_ranks(names, threads, split);
+    needs_host = chosen.front()->info().name != "cpu";
+  } else {
+    needs_host = choose(names, split, weight_bytes, [&](const std::string& name) {
+      return chosen.emplace_back(open_device(name, {.threads = threads}))->info();
+    });
+    if (split.mode == SplitMode::tensor) chosen = {ranks::split_by_tensors(chosen)};
+  }
   return {std::move(chosen), needs_host ? open_device("cpu", {.threads = threads}) : nullptr};
 }
 
@@ -61,6 +80,7 @@ std::vector<FitDevice> fit_devices(const DeviceList& devices) {
   for (const std::shared_ptr<Device>& device : devices.all()) {
     found.push_back({device->info(), device->fusions(), found.size() == devices.chosen.size(),
                      dynamic_cast<const WeightStreamer*>(device.get()) != nullptr});
+    if (const auto* group = dynamic_cast<const GraphDevice*>(device.get())) found.back().parts = group->ranks();
   }
   return found;
 }
@@ -76,7 +96,13 @@ std::vector<FitDevice> fit_devices(std::string_view names, const SplitOptions& s
     found.push_back({info, device_fusions(info.name), false, info.name.starts_with("cuda")});
     return info;
   };
-  if (choose(names, split, [&] { return weight_bytes; }, add)) add("cpu"), found.back().is_host = true;
+  const bool needs_host = choose(names, split, [&] { return weight_bytes; }, add);
+  if (split.mode == SplitMode::tensor) {
+    std::vector<DeviceInfo> parts(found.size());
+    std::ranges::transform(found, parts.begin(), &FitDevice::info);
+    found = {{.info = ranks::as_one_device(parts), .fusions = found[0].fusions, .parts = parts.size()}};
+  }
+  if (needs_host) add("cpu"), found.back().is_host = true;
   return found;
 }
 

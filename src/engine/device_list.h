@@ -10,8 +10,9 @@
 namespace skerry {
 
 enum class SplitMode {
-  none,   // only the first device
-  layer,  // each has a run of layers
+  none,    // only the first device
+  layer,   // each has a run of layers
+  tensor,  // each has a part of every layer, and together they count as one device
 };
 
 // Unless gpu_layers or cpu_expert_layers is given, the host gets what has no room and gains least from a GPU.
@@ -38,6 +39,7 @@ struct DeviceList {
 
 // `names` are those of open_device(), with commas between them. The CPU is the host of any others. auto takes the first
 // GPU, and more of them as far as the shares or `weight_bytes` call for. That is asked only where there are more.
+// Under mpirun, the devices are those of the ranks.
 DeviceList open_devices(std::string_view names, int threads, const SplitOptions& split,
                         const std::function<size_t()>& weight_bytes);
 
@@ -47,6 +49,7 @@ struct FitDevice {
   Fusions fusions;
   bool is_host = false;
   bool streams = false;  // see WeightStreamer
+  size_t parts = 1;      // the devices that it is made of, in a split by tensors
 };
 
 // In the order of all().
@@ -55,7 +58,7 @@ std::vector<FitDevice> fit_devices(const DeviceList& devices);
 // The same for what open_devices() would give. Devices that the machine lacks have no limit to their memory.
 std::vector<FitDevice> fit_devices(std::string_view names, const SplitOptions& split, size_t weight_bytes);
 
-inline bool is_gpu(std::string_view name) { return name != "cpu" && name != "reference"; }
+inline bool is_gpu(std::string_view name) { return !name.starts_with("cpu") && !name.starts_with("reference"); }
 
 // What one device holds of a model.
 struct DeviceBytes {

@@ -9,6 +9,7 @@
 #include "engine/special_inputs.h"
 #include "engine/step_plan.h"
 #include "files/preset_keys.h"
+#include "plan/graph_device.h"
 
 namespace skerry {
 namespace {
@@ -101,7 +102,8 @@ void Engine::State::alloc() {
 
 void Engine::State::commit(const Progress& progress) {
   residence.commit(progress);
-  if (loaded == LoadStep::alloc) plans.get(fit.largest);  // which takes over the working memory
+  // A plan takes over the working memory that was held, and tells devices that split by tensors which parts to read.
+  if (loaded == LoadStep::alloc || fit.options.split.mode == SplitMode::tensor) plans.get(fit.largest);
   loaded = LoadStep::commit;
 }
 
@@ -291,6 +293,17 @@ Completion Engine::complete(Request request) {
   return std::move(*result);
 }
 
+std::vector<size_t> Engine::weight_bytes() const {
+  std::vector<size_t> bytes;
+  for (const std::shared_ptr<Device>& device : devices().chosen) {
+    const auto* group = dynamic_cast<const GraphDevice*>(device.get());
+    if (group == nullptr) return {fit().weight_bytes};
+    std::ranges::copy(group->weight_bytes(), std::back_inserter(bytes));
+  }
+  if (fit().devices.size() > devices().chosen.size()) bytes[0] += fit().devices.back().weights;  // the host's
+  return bytes;
+}
+
 LoadStep Engine::loaded() const { return state_->loaded; }
 const Fit& Engine::fit() const { return state_->fit; }
 const ModelFile& Engine::file() const { return state_->file; }
@@ -301,7 +314,6 @@ const DeviceList& Engine::devices() const { return state_->devices; }
 const Device& Engine::device() const { return *state_->devices.chosen[0]; }
 const EngineOptions& Engine::options() const { return state_->fit.options; }
 int Engine::vocabulary_size() const { return state_->model->spec().vocabulary; }
-size_t Engine::weight_bytes() const { return state_->fit.weight_bytes; }
 StepPlan& Engine::last_plan() { return state_->plans.latest(); }
 
 }  // namespace skerry

@@ -76,7 +76,7 @@ class Engine {
   std::shared_ptr<Device> shared_device() const;
   const EngineOptions& options() const;  // with every 0 resolved
   int vocabulary_size() const;
-  size_t weight_bytes() const;
+  std::vector<size_t> weight_bytes() const;  // that each rank has loaded
 
   // The plan that the latest step ran, with its inputs still in place, for profiling.
   StepPlan& last_plan();

@@ -83,7 +83,7 @@ void apply_limits(std::vector<FitDevice>& devices, const EngineOptions& asked) {
   for (FitDevice& device : devices) {
     DeviceInfo& info = device.info;
     info.free_bytes /= std::ranges::count_if(devices, [&](const FitDevice& any) { return any.info.name == info.name; });
-    if (const size_t limit = asked.split.gpu_bytes; limit > 0 && !device.is_host) {
+    if (const size_t limit = asked.split.gpu_bytes * device.parts; limit > 0 && !device.is_host) {
       info.free_bytes = info.total_bytes > 0 ? std::min(info.free_bytes, limit) : limit;
       info.total_bytes = std::max(info.total_bytes, limit);
     }

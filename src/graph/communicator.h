@@ -26,4 +26,14 @@ inline void run_collective(const CollectiveStep& step, const float* in, float* o
   step.communicator->run(step.kind, in, out, step.in.shape.elements(), stream);
 }
 
+// A plain struct from each rank, through a communicator of host memory.
+template <class Facts>
+std::vector<Facts> gather_facts(Communicator& ranks, const Facts& own) {
+  static_assert(alignof(Facts) % alignof(float) == 0);
+  std::vector<Facts> all(ranks.size());
+  ranks.run(Collective::gather, reinterpret_cast<const float*>(&own), reinterpret_cast<float*>(all.data()),
+            sizeof own / sizeof(float), nullptr);
+  return all;
+}
+
 }  // namespace skerry

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "models/architectures.h"
+#include "models/stored_weight.h"
 
 namespace skerry {
 namespace {
@@ -38,6 +39,9 @@ std::unique_ptr<Model> read_model(const ModelFile& file) {
     ModelReader reader(file);
     std::unique_ptr<Model> model = read(reader);
     model->spec_ = reader.finish();
+    for (size_t index = 0; const Weight& weight : model->spec_.weights) {
+      weight->source = StoredWeight{file.path, false, index++, std::move(weight->source)};
+    }
     return model;
   } catch (const Error& error) {
     fail("{}: {}", file.path.string(), error.what());

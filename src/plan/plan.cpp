@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "plan/graph_device.h"
 #include "plan/passes.h"
 
 namespace skerry {
@@ -62,8 +63,13 @@ Plan::Plan(const Graph& graph, Device& device) : planned_(plan_graph(graph, devi
     if (!reason.empty()) fail("{} cannot run {}: {}", device.info().name, label(step), reason);
   }
   for (const std::shared_ptr<Variable>& variable : variables(schedule())) load_variable(*variable, device);
-  program_ =
-      schedule().steps.empty() ? std::make_unique<EmptyProgram>(schedule().input_bytes) : device.compile(schedule());
+  if (schedule().steps.empty()) {
+    program_ = std::make_unique<EmptyProgram>(schedule().input_bytes);
+  } else if (auto* planner = dynamic_cast<GraphDevice*>(&device)) {
+    program_ = planner->compile_graph(graph, planned_.schedule);
+  } else {
+    program_ = device.compile(schedule());
+  }
 }
 
 void Plan::run() { program_->run(); }

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 SYNTH = Path(__file__).parents[2] / "scripts" / "synth_gguf.py"
@@ -32,10 +33,10 @@ def model(has_gpu, tmp_path_factory):
 
 @pytest.fixture
 def logits(skerry, model, tmp_path):
-    def run(tokens, batch, **settings):
+    def run(tokens, batch, device="cuda", mode="layer", **settings):
         ids = ",".join(map(str, random.Random(0).choices(range(VOCABULARY), k=tokens)))
         out = tmp_path / "logits.f32"
-        arguments = ["--ids", ids, "-o", out, "--batch", batch, "--device", "cuda"]
+        arguments = ["--ids", ids, "-o", out, "--batch", batch, "--device", device, "--split-mode", mode]
         log = skerry("logits", model, *arguments, env=os.environ | settings).stderr
         return out.read_bytes(), log
 
@@ -47,6 +48,15 @@ def test_thousands_of_steps_give_the_same_bits(logits, batch):
     first, _ = logits(8000, batch)
     assert logits(8000, batch)[0] == first
     assert logits(8000, batch, SKERRY_CUDA_DISABLE_GRAPHS="1", SKERRY_CUDA_NO_PINNED="1")[0] == first
+
+
+@pytest.mark.parametrize(("device", "way"), [("cuda,cuda", "by copies"), ("cuda", "by NCCL")])
+@pytest.mark.parametrize("batch", [1, 4, 33])
+def test_a_split_by_tensors_on_one_card(logits, device, way, batch):
+    split, log = logits(71, batch, device, "tensor", SKERRY_LOG="info")
+    split, alone = np.frombuffer(split, "<f4"), np.frombuffer(logits(71, batch)[0], "<f4")
+    assert way in log
+    assert np.sqrt(np.mean((split - alone) ** 2)) < 4e-3 * alone.std()
 
 
 def test_graph_events_are_logged_only_when_asked_for(logits):

@@ -230,7 +230,7 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
       const Launch& launch = launches[i];
       const bool begins_step = i == 0 || launches[i - 1].first_step != launch.first_step;
       const bool delivered = begins_step && supply_.deliver(launch.first_step, launch.steps, stream());
-      start(launch, i > 0 && !delivered);
+      start(launch, i > 0 && !delivered && launches[i - 1].collective == nullptr);
     }
   }
 
