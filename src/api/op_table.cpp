@@ -59,10 +59,15 @@ Tensor sectioned_table(const Tensor& positions, const Tensor& frequencies, const
 
 Tensor attention_with(const Tensor& q, const Optional& k, const Optional& v, const Tensor& keys, const Tensor& values,
                       const Tensor& positions, const Tensor& sequences, const Tensor& page_table, float scale,
-                      int32_t window, float logit_cap, float max_bias, const Optional& sinks,
-                      const Optional& horizons) {
+                      int32_t window, float logit_cap, float max_bias, const Optional& sinks, const Optional& horizons,
+                      const Optional& mask, int32_t mask_block) {
   return attention(q, *k, *v, {keys, values}, {positions, sequences, page_table, false, *horizons},
-                   {scale, window, logit_cap, max_bias}, *sinks);
+                   {scale, window, logit_cap, max_bias, mask_block}, *sinks, *mask);
+}
+
+Tensor block_scores_with(const Tensor& q, const Tensor& keys, const Tensor& positions, const Tensor& sequences,
+                         const Tensor& page_table, int32_t block) {
+  return block_scores(q, keys, {positions, sequences, page_table}, block);
 }
 
 Tensor delta_net_with(const Tensor& x, const Tensor& decay, const Tensor& beta, const Optional& gate,
@@ -184,7 +189,11 @@ std::vector<NamedOp> make_table() {
                {"logit_cap", 0.},
                {"max_bias", 0.},
                {"sinks", none},
-               {"horizons", none}}),
+               {"horizons", none},
+               {"mask", none},
+               {"mask_block", 1.}}),
+      bind_op("block_scores", block_scores_with, {"q", "keys", "positions", "sequences", "page_table", "block"}),
+      OP(best_blocks, "scores", "count"),
       bind_op("delta_net", delta_net_with,
               {"x", "decay", "beta", "gate", "taps", "rates", "decay_bias", "norm", "epsilon", "history", "state",
                "slots", "positions", "sequences"}),

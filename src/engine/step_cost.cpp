@@ -60,6 +60,17 @@ StepCost attention_cost(const AttentionStep& step, std::span<const Stretch> batc
           .flops = 4 * scores * step.q.shape[1] * step.q.shape[2]};
 }
 
+StepCost block_scores_cost(const BlockScoresStep& step, std::span<const Stretch> batch) {
+  double keys = 0, scores = 0;
+  for (const Stretch& stretch : batch) {
+    keys += static_cast<double>(stretch.start + stretch.count) / step.block;
+    scores += stretch.count * (stretch.start + stretch.count / 2.0) / step.block;
+  }
+  return {.shape = format_as(step.out.shape),
+          .bytes = keys * byte_size(step.keys.type, step.q.shape[2]) + bytes_of(step.q) + bytes_of(step.out),
+          .flops = 2 * scores * step.q.shape[1] * step.q.shape[2]};
+}
+
 // Each state is read and written once. A token asks it twice and changes it once.
 StepCost delta_net_cost(const DeltaNetStep& step, std::span<const Stretch> batch) {
   const double state = static_cast<double>(step.state.shape.elements()) / step.state.shape[0];
@@ -82,6 +93,7 @@ StepCost cost_of(const Step& step, std::span<const Stretch> batch) {
       [](const MatmulStep& matmul) { return matmul_cost(matmul); },
       [](const ExpertsStep& experts) { return experts_cost(experts); },
       [&](const AttentionStep& attention) { return attention_cost(attention, batch); },
+      [&](const BlockScoresStep& scores) { return block_scores_cost(scores, batch); },
       [&](const DeltaNetStep& net) { return delta_net_cost(net, batch); },
       [](const SampleStep& sample) { return streaming_cost(sample.logits, 0); },
       [](const GetRowsStep& rows) {

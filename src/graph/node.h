@@ -15,9 +15,12 @@ struct Node {
   struct GetRows {};  // table, indices
   struct Matmul {};   // x, weights
   struct Experts {};  // x, weights, choices
-  // q, k and v (with new tokens), keys, values, positions, sequences, page table; then any horizons and sinks
+  // q, k and v (with new tokens), keys, values, positions, sequences, page table; then any horizons, mask and sinks
   struct Attention : AttentionOptions {
-    bool single_tokens = false, has_new_tokens = true, has_horizons = false, has_sinks = false;
+    bool single_tokens = false, has_new_tokens = true, has_horizons = false, has_mask = false, has_sinks = false;
+  };
+  struct BlockScores {  // q, keys, positions, sequences, page table
+    int32_t block;
   };
   // x, decay, beta, taps, rates, decay bias, norm, history, state, positions, sequences, slots; then any gate
   struct DeltaNet {
@@ -29,8 +32,9 @@ struct Node {
     Collective kind;
     Communicator* communicator;
   };
-  using Op = std::variant<Input, std::shared_ptr<Variable>, MapOp, MoveOp, IndexOp, RowOp, ScanOp, CastOp, CumsumOp,
-                          SortOp, ProductOp, GetRows, Matmul, Experts, Attention, DeltaNet, Sample, Exchange>;
+  using Op =
+      std::variant<Input, std::shared_ptr<Variable>, MapOp, MoveOp, IndexOp, RowOp, ScanOp, CastOp, CumsumOp, SortOp,
+                   ProductOp, GetRows, Matmul, Experts, Attention, BlockScores, DeltaNet, Sample, Exchange>;
 
   Op op;
   std::vector<Tensor> inputs;

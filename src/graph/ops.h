@@ -243,13 +243,20 @@ struct AttentionOptions {
   float scale = 1;
   int32_t window = 0;
   float logit_cap = 0;
-  float max_bias = 0;  // ALiBi, with softmax's slopes
+  float max_bias = 0;      // ALiBi, with softmax's slopes
+  int32_t mask_block = 1;  // the positions that each column of a mask stands for
 };
 
 // q [tokens, heads, size], k and v [tokens, kv heads, size] -> [tokens, heads, size]. It also stores k and v,
-// unless both are absent: then an earlier attention has. sinks is [heads].
+// unless both are absent: then an earlier attention has. sinks is [heads]. A mask [tokens, blocks] hides from a token
+// the blocks of positions where it is 0.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const PagedCache& cache, const PagedBatch& batch,
-                 const AttentionOptions& options, const Tensor& sinks = {});
+                 const AttentionOptions& options, const Tensor& sinks = {}, const Tensor& mask = {});
+
+// q [tokens, heads, size], and the keys that an earlier attention has stored -> [tokens, blocks]. See BlockScoresStep.
+Tensor block_scores(const Tensor& q, const Tensor& keys, const PagedBatch& batch, int32_t block);
+// Those scores -> a mask of each token's `count` best blocks. The earlier wins a tie.
+Tensor best_blocks(const Tensor& scores, int64_t count);
 
 // DeltaNetStep has the shapes and the meaning of all these.
 struct DeltaNetInputs {

@@ -1,9 +1,11 @@
 #include "graph/step.h"
 
 #include <algorithm>
+#include <numeric>
 #include <unordered_set>
 
 #include "base/overloaded.h"
+#include "portable/cache.h"
 
 namespace skerry {
 namespace {
@@ -38,6 +40,14 @@ std::string attention_label(const AttentionStep& step) {
 }
 
 }  // namespace
+
+// Keys gain from the widest mixing, since queries are large where they are. Values do not.
+int32_t AttentionStep::key_mixing() const {
+  constexpr int64_t kWidest = 256;
+  return info(keys.type).block_weights > 1 ? static_cast<int32_t>(std::gcd(keys.shape[3], kWidest)) : 1;
+}
+
+int32_t AttentionStep::value_mixing() const { return info(values.type).block_weights > 1 ? portable::kCacheBlock : 1; }
 
 void merge_axes(std::vector<Operand>& inputs, Operand& out) {
   const Shape shape = out.shape;
@@ -90,6 +100,7 @@ std::string label(const Step& step) {
                         [](const RouteStep&) { return std::string("route"); },
                         [](const DeltaNetStep&) { return std::string("delta_net"); },
                         [](const AttentionStep& s) { return attention_label(s); },
+                        [](const BlockScoresStep&) { return std::string("block_scores"); },
                         [](const SampleStep&) { return std::string("sample"); },
                         [](const CollectiveStep& s) {
                           return std::string(s.kind == Collective::sum ? "sum of ranks" : "gather from ranks");
@@ -101,40 +112,41 @@ std::string label(const Step& step) {
 
 StepOperands<Operand> operands(Step& step) {
   StepOperands<Operand> all;
-  std::visit(Overloaded{
-                 [&](GetRowsStep& s) { all = {{&s.table, &s.indices}, {&s.out}}; },
-                 [&](MatmulStep& s) {
-                   all.inputs = {&s.x, &s.norm.weight};
-                   for (MatmulStep::Part& part : s.parts) {
-                     all.inputs.insert(all.inputs.end(), {&part.weights, &part.bias});
-                     all.outputs.push_back(&part.out);
-                   }
-                   all.inputs.push_back(&s.residual);
-                 },
-                 [&](ExpertsStep& s) {
-                   all = {{&s.x, &s.choices, &s.norm.weight, &s.shares, &s.residual}, {&s.out}};
-                   for (ExpertsStep::Part& part : s.parts)
-                     all.inputs.insert(all.inputs.end(), {&part.weights, &part.bias});
-                 },
-                 [&](RouteStep& s) { all = {{&s.logits, &s.scales}, {&s.choices, &s.shares}}; },
-                 [&](DeltaNetStep& s) {
-                   all = {{&s.x, &s.decay, &s.beta, &s.gate, &s.taps, &s.rates, &s.decay_bias, &s.norm.weight,
-                           &s.history, &s.state, &s.positions, &s.sequences, &s.slots},
-                          {&s.out}};
-                 },
-                 [&](AttentionStep& s) {
-                   all = {{&s.q, &s.k, &s.v, &s.keys, &s.values, &s.positions, &s.sequences, &s.page_table, &s.horizons,
-                           &s.sinks, &s.q_norm.weight, &s.k_norm.weight, &s.v_norm.weight, &s.rope_table},
-                          {&s.out}};
-                 },
-                 [&](SampleStep& s) { all = {{&s.logits, &s.options, &s.adjustments}, {&s.out}}; },
-                 [&](CollectiveStep& s) { all = {{&s.in}, {&s.out}}; },
-                 [&](auto& op_step) {
-                   for (Operand& input : op_step.inputs) all.inputs.push_back(&input);
-                   all.outputs = {&op_step.out};
-                 },
-             },
-             step);
+  std::visit(
+      Overloaded{
+          [&](GetRowsStep& s) { all = {{&s.table, &s.indices}, {&s.out}}; },
+          [&](MatmulStep& s) {
+            all.inputs = {&s.x, &s.norm.weight};
+            for (MatmulStep::Part& part : s.parts) {
+              all.inputs.insert(all.inputs.end(), {&part.weights, &part.bias});
+              all.outputs.push_back(&part.out);
+            }
+            all.inputs.push_back(&s.residual);
+          },
+          [&](ExpertsStep& s) {
+            all = {{&s.x, &s.choices, &s.norm.weight, &s.shares, &s.residual}, {&s.out}};
+            for (ExpertsStep::Part& part : s.parts) all.inputs.insert(all.inputs.end(), {&part.weights, &part.bias});
+          },
+          [&](RouteStep& s) { all = {{&s.logits, &s.scales}, {&s.choices, &s.shares}}; },
+          [&](DeltaNetStep& s) {
+            all = {{&s.x, &s.decay, &s.beta, &s.gate, &s.taps, &s.rates, &s.decay_bias, &s.norm.weight, &s.history,
+                    &s.state, &s.positions, &s.sequences, &s.slots},
+                   {&s.out}};
+          },
+          [&](AttentionStep& s) {
+            all = {{&s.q, &s.k, &s.v, &s.keys, &s.values, &s.positions, &s.sequences, &s.page_table, &s.horizons,
+                    &s.mask, &s.sinks, &s.q_norm.weight, &s.k_norm.weight, &s.v_norm.weight, &s.rope_table},
+                   {&s.out}};
+          },
+          [&](BlockScoresStep& s) { all = {{&s.q, &s.keys, &s.positions, &s.sequences, &s.page_table}, {&s.out}}; },
+          [&](SampleStep& s) { all = {{&s.logits, &s.options, &s.adjustments}, {&s.out}}; },
+          [&](CollectiveStep& s) { all = {{&s.in}, {&s.out}}; },
+          [&](auto& op_step) {
+            for (Operand& input : op_step.inputs) all.inputs.push_back(&input);
+            all.outputs = {&op_step.out};
+          },
+      },
+      step);
   const auto absent = [](const Operand* operand) { return !*operand; };
   std::erase_if(all.inputs, absent);
   std::erase_if(all.outputs, absent);

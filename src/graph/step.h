@@ -145,6 +145,10 @@ struct AttentionStep {
   // in the batch. They never fall within a sequence.
   Operand horizons;
   int32_t window = 0;  // a token sees only this many positions up to its own, which counts; 0 for all
+  // [tokens, blocks], dense, optional: a token sees nothing of a block of positions where this is 0, and gives zeros
+  // if that leaves it nothing. The blocks cover the page table, and their size is a power of two.
+  Operand mask;
+  int32_t mask_block = 1;
 
   // A score is scale * q . k, then logit_cap * tanh(score / logit_cap), less the head's ALiBi slope times the distance.
   float scale = 1;
@@ -157,6 +161,21 @@ struct AttentionStep {
   portable::Rope rope;
 
   Operand out;  // [tokens, heads, size]
+
+  // The widths in which heads are mixed before they are quantised, or else 1. See portable/cache.h
+  int32_t key_mixing() const;
+  int32_t value_mixing() const;
+};
+
+// How much each block of its sequence matters to a token, from which sparse attention picks. A block that ends at or
+// before the token scores the sum over heads of relu(q . k), with the key at the block's last position. The next block
+// scores infinity, and the others minus infinity. The batch lies as AttentionStep's does, and every operand is dense.
+struct BlockScoresStep {
+  Operand q;     // [tokens, heads, size]
+  Operand keys;  // an F16 Use::cache variable with one head, which an earlier step has filled
+  Operand positions, sequences, page_table;
+  int32_t block = 1;  // a power of two
+  Operand out;        // [tokens, the page table's positions / block + 1]
 };
 
 // A gated delta net over a ragged batch, whose tokens lie as AttentionStep's do. For each token:
@@ -202,8 +221,8 @@ struct CollectiveStep {
 };
 
 using Step = std::variant<MapStep, MoveStep, IndexStep, RowStep, ScanStep, CastStep, CumsumStep, SortStep, ProductStep,
-                          GetRowsStep, MatmulStep, ExpertsStep, RouteStep, AttentionStep, DeltaNetStep, SampleStep,
-                          CollectiveStep>;
+                          GetRowsStep, MatmulStep, ExpertsStep, RouteStep, AttentionStep, BlockScoresStep, DeltaNetStep,
+                          SampleStep, CollectiveStep>;
 
 // Steps in the order in which they must seem to run, and the bytes of each region.
 struct Schedule {

@@ -32,6 +32,8 @@ AttentionStep attention_step(const Node::Attention& op, const std::vector<Operan
           .single_tokens = op.single_tokens,
           .horizons = next(op.has_horizons),
           .window = op.window,
+          .mask = next(op.has_mask),
+          .mask_block = op.mask_block,
           .scale = op.scale,
           .logit_cap = op.logit_cap,
           .max_bias = op.max_bias,
@@ -79,6 +81,9 @@ Step lower(const Draft& draft, int id) {
                         },
                         [&](Node::DeltaNet op) -> Step { return delta_net_step(op, in, out); },
                         [&](const Node::Attention& op) -> Step { return attention_step(op, in, out); },
+                        [&](Node::BlockScores op) -> Step {
+                          return BlockScoresStep{in[0], in[1], in[2], in[3], in[4], op.block, out};
+                        },
                         [&](Node::Sample) -> Step { return SampleStep{in[0], in[1], in[2], out}; },
                         [&](Node::Exchange op) -> Step { return CollectiveStep{op.kind, op.communicator, in[0], out}; },
                         [](Node::Input) -> Step { fail("an input is not a step"); },

@@ -10,6 +10,28 @@ namespace skerry::portable {
 
 SKERRY_CONST int32_t kCacheBlock = 32;
 
+// A few elements of a head are far larger than the rest, and would leave those few levels. So a head is first mixed:
+// each group of `width` elements is multiplied by a Hadamard matrix, over `width`. No element grows, mixing twice gives
+// the head over `width`, and the product of two mixed heads is that much smaller than theirs.
+//
+// Pairs that are 1 apart are mixed first, then those 2 apart and so on. This is an element's share of its pair.
+SKERRY_FN float mixed_with(float own, float other, bool is_later) {
+  return (is_later ? other - own : own + other) * 0.5f;
+}
+
+SKERRY_FN void mix_groups(SKERRY_OWN float* x, int32_t count, int32_t width) {
+  SKERRY_UNROLLED for (int32_t distance = 1; distance < count; distance *= 2) {
+    if (distance >= width) return;
+    SKERRY_UNROLLED for (int32_t first = 0; first < count; first += 2 * distance) {
+      SKERRY_UNROLLED for (int32_t i = 0; i < distance; ++i) {
+        const float early = x[first + i], late = x[first + distance + i];
+        x[first + i] = mixed_with(early, late, false);
+        x[first + distance + i] = mixed_with(late, early, true);
+      }
+    }
+  }
+}
+
 // A block's largest key picks its extreme: the greatest magnitude, the negative one in a tie, or else a NaN.
 SKERRY_FN uint32_t extreme_key(float x) {
   const uint32_t bits = bit_cast<uint32_t>(x);

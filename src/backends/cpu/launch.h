@@ -87,6 +87,7 @@ Launch make_launch(const MatmulStep& step, const Machine& machine);
 Launch make_launch(const ExpertsStep& step, const Machine& machine);
 Launch make_launch(const RouteStep& step, const Machine& machine);
 Launch make_launch(const AttentionStep& step, const Machine& machine);
+Launch make_launch(const BlockScoresStep& step, const Machine& machine);
 Launch make_launch(const DeltaNetStep& step, const Machine& machine);
 Launch make_launch(const SampleStep& step, const Machine& machine);
 Launch make_launch(const CollectiveStep& step, const Machine& machine);

@@ -112,6 +112,7 @@ void lower(const MatmulStep& step, Lowering& lowering);
 void lower(const ExpertsStep& step, Lowering& lowering);
 void lower(const RouteStep& step, Lowering& lowering);
 void lower(const AttentionStep& step, Lowering& lowering);
+void lower(const BlockScoresStep& step, Lowering& lowering);
 void lower(const SampleStep& step, Lowering& lowering);
 inline void lower(const CollectiveStep& step, Lowering& lowering) { lowering.launch(step); }
 

@@ -11,7 +11,8 @@
 namespace skerry::reference {
 namespace {
 
-int64_t slot_of(const AttentionStep& step, Memory& memory, int64_t token, int64_t position, int64_t kv_head) {
+template <class PagedStep>
+int64_t slot_of(const PagedStep& step, Memory& memory, int64_t token, int64_t position, int64_t kv_head) {
   const Shape &table = step.page_table.shape, &cache = step.keys.shape;
   const int64_t sequence = memory.at<int32_t>(step.sequences)[token], page_size = cache[2];
   require(sequence >= 0 && sequence < table[0] && position / page_size < table[1],
@@ -38,10 +39,10 @@ void write_cache(const Operand& cache, Memory& memory, int64_t slot, std::span<c
 
 void store(const AttentionStep& step, Memory& memory, int64_t token, int64_t kv_head) {
   const int64_t slot = own_slot(step, memory, token, kv_head);
-  const auto size = static_cast<size_t>(step.k.shape[2]);
+  const int64_t size = step.k.shape[2];
   if (slot < 0) return;
-  write_cache(step.keys, memory, slot, {head_of(step.k, memory, token, kv_head), size});
-  write_cache(step.values, memory, slot, {head_of(step.v, memory, token, kv_head), size});
+  write_cache(step.keys, memory, slot, mixed(head_of(step.k, memory, token, kv_head), size, step.key_mixing()));
+  write_cache(step.values, memory, slot, mixed(head_of(step.v, memory, token, kv_head), size, step.value_mixing()));
 }
 
 void attend(const AttentionStep& step, Memory& memory, int64_t token, int64_t head) {
@@ -51,7 +52,13 @@ void attend(const AttentionStep& step, Memory& memory, int64_t token, int64_t he
     read_cache(step.values, memory, one.slot, value);
     for (size_t i = 0; i < sums.size(); ++i) sums[i] += one.weight * value[i];
   }
-  std::ranges::copy(sums, head_of(step.out, memory, token, head));
+  const int32_t width = step.value_mixing();
+  std::ranges::transform(sums, value.begin(), [&](double sum) { return sum * width; });
+  std::ranges::copy(mixed(value.data(), std::ssize(value), width), head_of(step.out, memory, token, head));
+}
+
+double dot(std::span<const float> key, const float* q) {
+  return std::transform_reduce(key.begin(), key.end(), q, 0.0, std::plus(), std::multiplies<double>());
 }
 
 int64_t horizon_of(const AttentionStep& step, Memory& memory, int64_t token) {
@@ -62,6 +69,12 @@ int64_t horizon_of(const AttentionStep& step, Memory& memory, int64_t token) {
 }
 
 }  // namespace
+
+std::vector<float> mixed(const float* head, int64_t size, int32_t width) {
+  std::vector<float> result(head, head + size);
+  portable::mix_groups(result.data(), static_cast<int32_t>(size), width);
+  return result;
+}
 
 void read_cache(const Operand& cache, Memory& memory, int64_t slot, std::span<float> head) {
   unpack(cache.type, memory.address(cache) + byte_size(cache.type, slot), head);
@@ -80,16 +93,17 @@ std::vector<Seen> seen_by(const AttentionStep& step, Memory& memory, int64_t tok
   const double slope =
       step.max_bias == 0 ? 0 : portable::AlibiSlopes{heads, step.max_bias}.at<double>({{0, head, 0, 0}});
   const double cap = step.logit_cap, sink = step.sinks ? memory.at(step.sinks)[head] : -HUGE_VAL;
-  const float* q = head_of(step.q, memory, token, head);
+  const std::vector<float> q = mixed(head_of(step.q, memory, token, head), step.q.shape[2], step.key_mixing());
+  const double scale = double{step.scale} * step.key_mixing();
 
   std::vector<Seen> seen;
   std::vector<float> key(step.q.shape[2]);
   double largest = sink;
   for (int64_t position = first; position <= last; ++position) {
+    if (step.mask && memory.at(step.mask)[token * step.mask.shape[1] + position / step.mask_block] == 0) continue;
     const int64_t slot = slot_of(step, memory, token, position, kv_head);
     read_cache(step.keys, memory, slot, key);
-    const double product =
-        step.scale * std::transform_reduce(key.begin(), key.end(), q, 0.0, std::plus(), std::multiplies<double>());
+    const double product = scale * dot(key, q.data());
     const double bias = slope * static_cast<double>(std::abs(own - position));
     seen.push_back({slot, product, bias, (cap == 0 ? product : cap * std::tanh(product / cap)) - bias});
     largest = std::max(largest, seen.back().weight);
@@ -109,6 +123,31 @@ void run(const AttentionStep& step, Memory& memory) {
   }
   for (int64_t token = 0; token < step.q.shape[0]; ++token) {
     for (int64_t head = 0; head < step.q.shape[1]; ++head) attend(step, memory, token, head);
+  }
+}
+
+std::vector<int64_t> whole_blocks(const BlockScoresStep& step, Memory& memory, int64_t token) {
+  std::vector<int64_t> slots;
+  for (int64_t last = step.block - 1; last <= memory.at<int32_t>(step.positions)[token]; last += step.block) {
+    slots.push_back(slot_of(step, memory, token, last, 0));
+  }
+  return slots;
+}
+
+void run(const BlockScoresStep& step, Memory& memory) {
+  std::vector<float> key(step.q.shape[2]);
+  for (int64_t token = 0; token < step.q.shape[0]; ++token) {
+    float* out = memory.at(step.out) + token * step.out.shape[1];
+    std::fill_n(out, step.out.shape[1], -INFINITY);
+    for (const int64_t slot : whole_blocks(step, memory, token)) {
+      read_cache(step.keys, memory, slot, key);
+      double sum = 0;
+      for (int64_t head = 0; head < step.q.shape[1]; ++head) {
+        sum += std::max(dot(key, head_of(step.q, memory, token, head)), 0.0);
+      }
+      *out++ = static_cast<float>(sum);
+    }
+    *out = INFINITY;
   }
 }
 

@@ -42,6 +42,7 @@ void run(const GetRowsStep& step, Memory& memory);
 void run(const MatmulStep& step, Memory& memory);
 void run(const ExpertsStep& step, Memory& memory);
 void run(const AttentionStep& step, Memory& memory);
+void run(const BlockScoresStep& step, Memory& memory);
 void run(const DeltaNetStep& step, Memory& memory);
 void run(const SampleStep& step, Memory& memory);
 void run(const CollectiveStep& step, Memory& memory);

@@ -22,6 +22,7 @@ void ErrorModel::follow(const Step& step, reference::Memory& values, reference::
           [&](const AttentionStep& s) {
             follow_attention(s, memory, rounding_, spreads_of(s.keys), spreads_of(s.values));
           },
+          [&](const BlockScoresStep& s) { follow_block_scores(s, memory, spreads_of(s.keys)); },
           [&](const DeltaNetStep& s) { follow_delta_net(s, memory, rounding_, states_[s.state.variable.get()]); },
           [](const SampleStep&) {},  // tokens are judged by could_draw
           [&](const auto&) { fail("{} has no error model", label(step)); },

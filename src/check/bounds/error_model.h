@@ -61,6 +61,7 @@ void follow_generic(const CumsumStep& step, Tracked memory);
 void follow_generic(const SortStep& step, Tracked memory);
 void follow_generic(const ProductStep& step, Tracked memory);
 void follow_delta_net(const DeltaNetStep& step, Tracked memory, const Rounding& rounding, FollowedState& followed);
+void follow_block_scores(const BlockScoresStep& step, Tracked memory, const std::vector<float>& key_spreads);
 void follow_get_rows(const GetRowsStep& step, Tracked memory);
 void follow_matmul(const MatmulStep& step, Tracked memory, const Rounding& rounding);
 void follow_experts(const ExpertsStep& step, Tracked memory, const Rounding& rounding);

@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/math.h"
 #include "check/cases/cases.h"
 #include "check/cases/paging.h"
 #include "check/cases/spoilt.h"
@@ -37,7 +38,26 @@ struct Layout {
   bool shared = false;  // two more layers read the cache, and store nothing
   Type keys = Type::F16, values = Type::F16;
   std::optional<Special> special;
+  int32_t mask_block = 0;  // with one, a random mask shows this share of the blocks
+  float shown = 0.5f;
 };
+
+Tensor random_mask(Scene& scene, const Layout& layout, const PagedBatch& batch) {
+  const int64_t positions = batch.page_table.shape()[1] * layout.page_size;
+  const Shape shape{batch.positions.shape()[0], divide_up(positions, layout.mask_block)};
+  std::vector<float> mask = scene.random.uniform(shape.elements(), 0, 1);
+  for (float& x : mask) x = x < layout.shown ? x - 2 : 0;
+  return scene.input(shape, std::move(mask));
+}
+
+// A query reaches its own token alone. A key or value reaches those whose horizons and windows hold it.
+void expect_special(Scene& scene, const Layout& layout, const Tensor& y) {
+  const int64_t token = layout.special->token, rest = layout.segments[0].tokens - token;
+  if (layout.special->input == 0) return expect_contained(scene, y, token, 1);
+  const int64_t ahead = layout.reach > 0 ? std::min<int64_t>(token, layout.reach) : 0;
+  expect_contained(scene, y, token - ahead,
+                   ahead + (layout.window > 0 ? std::min<int64_t>(layout.window, rest) : rest));
+}
 
 void build(const Layout& layout, Scene& scene) {
   const int64_t kv_heads = layout.kv_heads, heads = kv_heads * layout.group, size = layout.size;
@@ -70,11 +90,13 @@ void build(const Layout& layout, Scene& scene) {
   };
   const Tensor sinks = layout.sinks > 0 ? scene.random_variable({heads}, -layout.sinks, layout.sinks) : Tensor();
   const AttentionOptions options{layout.queries / std::sqrt(static_cast<float>(size)), layout.window, layout.logit_cap,
-                                 layout.max_bias};
+                                 layout.max_bias, std::max(layout.mask_block, 1)};
+  const Tensor mask = layout.mask_block > 0 ? random_mask(scene, layout, batch) : Tensor();
   const PagedCache paged = cache.in(scene.graph());
   const auto attend = [&](const Tensor& queries, const Tensor& keys, const Tensor& values) {
-    const Tensor y = attention(turned(queries, layout.q_norm, 0.25f, 2), keys, values, paged, batch, options, sinks);
-    layout.special ? expect_contained(scene, y, layout.segments[0].tokens) : scene.expect(y);
+    const Tensor y =
+        attention(turned(queries, layout.q_norm, 0.25f, 2), keys, values, paged, batch, options, sinks, mask);
+    layout.special ? expect_special(scene, layout, y) : scene.expect(y);
   };
   attend(q, turned(k, layout.k_norm, 0.0625f, 1),
          layout.v_norm ? rms_norm(v, 0.5f) * scene.random_variable({size}, -2, 2) : v);
@@ -104,6 +126,7 @@ void add(Cases& cases, const Layout& l) {
   if (l.max_bias > 0) details += " alibi";
   if (l.sinks > 0) details += fmt::format(" sinks={}", l.sinks);
   if (l.reach > 0) details += fmt::format(" horizons={}", l.reach);
+  if (l.mask_block > 0) details += fmt::format(" mask={}*{}", l.mask_block, l.shown);
   if (l.shared) details += " shared";
   if (l.keys != Type::F16 || l.values != Type::F16) details += fmt::format(" cache={}/{}", l.keys, l.values);
   if (l.special)
@@ -256,6 +279,9 @@ void add_options(Cases& cases) {
       {.size = 128, .group = 5, .kv_heads = 1, .window = 20, .reach = 3},
       {.window = 40, .q_norm = true, .pairs = 32, .shared = true},
       {.size = 512, .kv_heads = 1, .logit_cap = 4, .max_bias = 8, .sinks = 5, .reach = 32, .shared = true},
+      {.size = 256, .group = 8, .kv_heads = 1, .q_norm = true, .pairs = 32, .mask_block = 4},
+      {.size = 32, .window = 30, .max_bias = 8, .sinks = 3, .reach = 8, .mask_block = 1},
+      {.group = 3, .keys = Type::Q8_0, .values = Type::Q4_0, .mask_block = 32, .shown = 0.15f},
   };
   for (const Layout& layout : options) add_each_path(cases, layout);
   size_t turn = 0;
@@ -263,6 +289,12 @@ void add_options(Cases& cases) {
   for (const Layout& layout : options) add_specials(cases, layout, turn);
   for (const Type type : {Type::BF16, Type::Q8_0, Type::Q4_0}) {
     for (int i = 0; i < 2; ++i) add_specials(cases, {.keys = type, .values = type}, turn);
+  }
+  // A value is what a product with no weight would spread, so every option meets one.
+  for (Layout layout : options) {
+    layout.segments = {{45, 70}, {7, 2}};
+    layout.special = {special_value(++turn % 3), 2, 22};
+    add(cases, layout);
   }
   add(cases, {.segments = {{5, 0}}});
   add(cases, {.segments = {{0, 300}}, .size = 32, .group = 1, .reach = 1000});
@@ -288,6 +320,43 @@ void add_cache_types(Cases& cases) {
   }
 }
 
+// The keys of the batch's own tokens are stored first, as a model does.
+void add_block_scores(Cases& cases, const std::vector<Segment>& segments, int64_t heads, int64_t size, int32_t block,
+                      std::optional<float> special = {}) {
+  std::string details = fmt::format("{} size={} heads={} block={}", describe(segments), size, heads, block);
+  if (special) details += fmt::format(" special {}", *special);
+  cases.add("block_scores", details, [=](Scene& scene) {
+    Paging paging(scene, {1, size, block == 4 ? 64 : 16}, segments, 1);
+    const Paging::Cache cache = paging.add_cache(NAN);
+    paging.store_past(cache);
+    const PagedBatch batch = paging.add_batch();
+    const PagedCache paged = cache.in(scene.graph());
+    const Tensor k = scene.random_input({paging.tokens(), 1, size});
+    attention(k, k, k, paged, batch, {.window = 1});
+    std::vector<float> q = scene.random.uniform(paging.tokens() * heads * size, -1, 1);
+    if (special) q[scene.random.below(std::ssize(q))] = *special;
+    scene.expect(block_scores(scene.input({paging.tokens(), heads, size}, std::move(q)), paged.keys, batch, block));
+  });
+}
+
+void add_sparse_picks(Cases& cases) {
+  for (const std::vector<Segment>& segments :
+       {std::vector<Segment>{{4500, 1}}, {{0, 64}}, {{45, 20}, {kPad, 1}, {600, 1}, {0, 2}}, {{5, 0}}}) {
+    add_block_scores(cases, segments, 4, 128, 4);
+    add_block_scores(cases, segments, 5, 24, 1);
+    add_block_scores(cases, segments, 50, 8, 32);
+    add_block_scores(cases, segments, 1, 512, 512);
+  }
+  for (size_t turn = 0; turn < 4; ++turn) add_block_scores(cases, {{30, 5}}, 3, 64, 2, special_value(turn));
+  for (const int64_t count : {1, 20, 70}) {
+    cases.add("best_blocks", fmt::format("{} of 70, with ties", count), [=](Scene& scene) {
+      std::vector<float> scores = scene.random.uniform(int64_t{5} * 70, -4, 4);
+      for (float& score : scores) score = std::abs(score) > 3.5f ? score * INFINITY : std::round(score);
+      scene.expect(best_blocks(scene.input({5, 70}, std::move(scores)), count));
+    });
+  }
+}
+
 }  // namespace
 
 void add_attention_cases(Cases& cases) {
@@ -299,6 +368,7 @@ void add_attention_cases(Cases& cases) {
   add_ranges(cases);
   add_options(cases);
   add_cache_types(cases);
+  add_sparse_picks(cases);
 }
 
 }  // namespace skerry::check

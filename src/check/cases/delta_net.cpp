@@ -111,7 +111,9 @@ class Builder {
     const PagedBatch batch{scene_.input({tokens}, positions), scene_.input({tokens}, sequences), {}, promised};
     const DeltaNetInputs inputs = add_inputs(tokens, in_place ? std::nullopt : layout_.special);
     const Tensor y = delta_net(inputs, weights_, state_, batch);
-    layout_.special ? expect_contained(scene_, y, segments[0].tokens) : scene_.expect(y, name);
+    if (!layout_.special) return scene_.expect(y, name);
+    const int64_t first = in_place ? 0 : layout_.special->token;
+    expect_contained(scene_, y, first, segments[0].tokens - first);
   }
 
   const Layout& layout_;
@@ -202,6 +204,14 @@ void add_specials(Cases& cases) {
       layout.special->token = first.tokens / 2;
       if (first.tokens > 1) add(cases, layout);
     }
+  }
+  // With one head for each kind of channel, a few turns reach q, k and v.
+  for (int64_t turn = 0; turn < 12; ++turn) {
+    add(cases, {.segments = {{3, turn % 2 == 0 ? 140 : 12}, {5, 30}},
+                .heads = 1,
+                .key_heads = 1,
+                .taps = 2,
+                .special = Special{special_value(turn / 4), 0, turn % 2 == 0 ? 60 + turn : turn / 2}});
   }
   add(cases, {{{5, 0}}});
 }

@@ -68,7 +68,7 @@ void build(const Layout& layout, Scene& scene) {
   if (layout.gate) y = map(*layout.gate, {y, project()});
   if (layout.mix) y = mix_experts(y, scene.random_input({tokens, used}));
   if (layout.residual) y = scene.random_input({tokens, rows}, 4) + y;
-  layout.special ? expect_contained(scene, y, 1) : scene.expect(y);
+  layout.special ? expect_contained(scene, y, 0, 1) : scene.expect(y);
 
   // Choices are data, so a plan must serve others too.
   if (tokens > 16) return;

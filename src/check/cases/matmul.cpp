@@ -77,7 +77,7 @@ void build(const Layout& layout, Scene& scene) {
     products = {input_count(*layout.gate) == 2 ? map(*layout.gate, products)
                                                : map(*layout.gate, {products[0]}) * products[1]};
   }
-  if (layout.special) return expect_contained(scene, products[0], 1);
+  if (layout.special) return expect_contained(scene, products[0], 0, 1);
   for (size_t i = 0; i < products.size(); ++i) scene.expect(products[i], fmt::format("part {}", i));
 }
 

@@ -53,8 +53,9 @@ Tensor yarn_table(Call& c) {
   return rope_table(c[0], constant(c.graph, frequencies), yarn.magnitude());
 }
 
-// q, k, v, positions, horizons and sinks, of one sequence. The second half of the heads reads what the first stored.
-Tensor attend(Call& c) {
+// q, k, v, positions, horizons, sinks and any mask, of one sequence. The second half of the heads reads what the first
+// stored, and may score its blocks in place of attending.
+Tensor attend(Call& c, bool scores = false) {
   const Shape& kv = c[1].shape();
   const int64_t pages = kv[0] / 16 + 1, half = c[0].shape()[1] / 2;
   const auto cache = [&](Type type) {
@@ -63,9 +64,11 @@ Tensor attend(Call& c) {
   const PagedCache caches{cache(c.whole<Type>(0)), cache(c.whole<Type>(1))};
   const PagedBatch batch{c[3], cast(fill(c.graph, {kv[0]}, 0), Type::I32),
                          reshape(cast(arange(c.graph, pages), Type::I32), {1, pages}), false, c[4]};
-  const AttentionOptions options{c.real(2), c.whole<int32_t>(3), c.real(4), c.real(5)};
-  const Tensor storing = attention(slice(c[0], 1, 0, half), c[1], c[2], caches, batch, options, c[5]);
-  return concat(storing, attention(slice(c[0], 1, half, half), {}, {}, caches, batch, options, c[5]), 1);
+  const AttentionOptions options{c.real(2), c.whole<int32_t>(3), c.real(4), c.real(5), c.whole<int32_t>(6)};
+  const Tensor mask = c.in.size() > 6 ? c[6] : Tensor(), rest = slice(c[0], 1, half, half);
+  const Tensor storing = attention(slice(c[0], 1, 0, half), c[1], c[2], caches, batch, options, c[5], mask);
+  if (scores) return block_scores(rest, caches.keys, batch, options.mask_block);
+  return concat(storing, attention(rest, {}, {}, caches, batch, options, c[5], mask), 1);
 }
 
 // A broadcast is huge without a huge input. Only the last rows of a result come back.
@@ -136,6 +139,8 @@ Tensor apply_named(const std::string& name, Call& c) {
   if (name == "delta_net") return delta_net_in_two(c);
   if (name == "rope") return rope(c[0], rope_table(c[1], c[2]), c.whole<RopePairs>(0));
   if (name == "attention") return attend(c);
+  if (name == "block_scores") return attend(c, true);
+  if (name == "best_blocks") return best_blocks(c[0], c.whole(0));
   if (name == "yarn_table") return yarn_table(c);
   if (name == "vision_rope_table") return vision_rope_table(c[0], c[1]);
   if (name == "sectioned_rope_table") {

@@ -33,6 +33,24 @@ struct Range {
   bool empty() const { return begin >= end; }
 };
 
+// The first position of a range that the tile's mask shows, or else hides. It is the range's end if there is none.
+HWY_INLINE int32_t first_that_is(bool shown, const QueryTile& tile, Range range) {
+  if (tile.mask == nullptr) return shown ? range.begin : range.end;
+  while (!range.empty() && (tile.mask[range.begin >> tile.mask_shift] != 0) != shown) {
+    range.begin = (range.begin | ((1 << tile.mask_shift) - 1)) + 1;
+  }
+  return std::min(range.begin, range.end);
+}
+
+// Calls visit(stretch) for each stretch of a range that the mask shows, or else hides.
+template <class Visit>
+HWY_INLINE void for_each_stretch(bool shown, const QueryTile& tile, Range range, const Visit& visit) {
+  while ((range.begin = first_that_is(shown, tile, range)) < range.end) {
+    const int32_t begin = std::exchange(range.begin, first_that_is(!shown, tile, range));
+    visit(Range{begin, range.begin});
+  }
+}
+
 // Where a position's value lies, or the keys of the vector that starts there.
 HWY_INLINE const std::byte* slot(const QueryTile& tile, const CachedRows& rows, int32_t position) {
   return rows.first + tile.pages[position >> tile.page_shift] * rows.page_stride +
@@ -60,6 +78,8 @@ template <class Keys, int kRows>
 HWY_NOINLINE void score(const QueryTile& tile, const Row* q, Range range, Scores* scores) {
   const int64_t size = tile.size, fetch_step = divide_up(2 * kLanes * tile.values.row_bytes, tile.size);
   for (int32_t start = range.begin & -(kVectors * kLanes); start < range.end; start += kVectors * kLanes) {
+    const int32_t end = std::min(start + kVectors * kLanes, range.end);
+    if (first_that_is(true, tile, {start, end}) == end) continue;
     const std::byte *keys[kVectors], *values[kVectors];
     SKERRY_UNROLL for (int v = 0; v < kVectors; ++v) {
       const int32_t position = std::clamp(start + v * kLanes, range.begin, range.end - 1) & -kLanes;
@@ -192,11 +212,16 @@ void attend_rows(const QueryTile& tile, int first, int32_t span, Attended& out) 
   for (int r = 0, row = first; r < kRows; ++r, ++row) {
     if (seen[r].empty()) continue;
     if (tile.logit_cap != 0 || tile.slope[row] != 0) bend(tile, row, seen[r], weights[r]);
+    for_each_stretch(false, tile, seen[r], [&](Range hidden) {
+      std::fill_n(&weights[r][hidden.begin % kSpan], hidden.end - hidden.begin, -kInfinity);
+    });
     soften(seen[r], weights[r], tile.size, out.values[row], out.largest[row], out.total[row]);
   }
 
   // A row takes alone the positions that its neighbours do not see: a weight of 0 would not hide an infinite value.
-  if (!by_all.empty()) Products<kRows>::kMix[tile.values.kind](tile, weights, by_all, out.values + first);
+  for_each_stretch(true, tile, by_all, [&](Range shown) {
+    Products<kRows>::kMix[tile.values.kind](tile, weights, shown, out.values + first);
+  });
   for (int r = 0; r < kRows; ++r) {
     const Range shared = by_all.empty() ? Range{seen[r].end, seen[r].end} : by_all;
     for (const Range alone : {Range{seen[r].begin, shared.begin}, Range{shared.end, seen[r].end}}) {
@@ -218,6 +243,22 @@ void attend(const QueryTile& tile, Attended& out) {
   }
   for (int32_t span = tile.begin[0] & -kSpan; span < tile.end[tile.rows - 1]; span += kSpan) {
     for (int row = 0; row < tile.rows; row += kTileRows) attend_rows<kTileRows>(tile, row, span, out);
+  }
+}
+
+void score_blocks(const QueryTile& tile, int32_t block, float* scores) {
+  constexpr int kRows = 4;
+  alignas(64) Scores products[kRows];
+  for (int32_t span = tile.begin[0] & -kSpan; span < tile.end[0]; span += kSpan) {
+    const Range range{std::max(span, tile.begin[0]) | (block - 1), std::min(tile.end[0], span + kSpan)};
+    for (int first = 0; first < tile.rows && !range.empty(); first += kRows) {
+      Products<kRows>::kScore[tile.keys.kind](tile, tile.q + first, range, products);
+      for (int r = 0; r < std::min(kRows, tile.rows - first); ++r) {
+        float* score = scores + range.begin / block;
+        for (int32_t last = range.begin; last < range.end; last += block)
+          *score++ += std::max(products[r][last % kSpan], 0.0f);
+      }
+    }
   }
 }
 
@@ -244,6 +285,7 @@ void add_attention(Kernels& kernels) {
   kernels.store_row = store_row;
   kernels.store_key = store_key;
   kernels.attend = attend;
+  kernels.score_blocks = score_blocks;
 }
 
 }  // namespace skerry::cpu::HWY_NAMESPACE

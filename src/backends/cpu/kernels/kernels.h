@@ -95,6 +95,8 @@ struct QueryTile {
   int32_t begin[kMaxRows], end[kMaxRows];  // the positions that each row sees; neither falls from a row to the next
   int32_t own[kMaxRows];                   // and its own, from which ALiBi's slope counts
   float slope[kMaxRows];
+  const float* mask;  // or null. With one, all rows are of one token
+  int mask_shift;
   alignas(64) float q[kMaxRows][kStride];  // scaled
 };
 
@@ -142,6 +144,8 @@ struct Kernels {
   void (*store_row)(Type type, const float* head, int size, std::byte* row);
   void (*store_key)(Type type, const float* head, int size, std::byte* vector, int lane);
   void (*attend)(const QueryTile& tile, Attended& out);
+  // Adds each row's share of a BlockScoresStep, for the blocks that end within the first row's positions.
+  void (*score_blocks)(const QueryTile& tile, int32_t block, float* scores);
   void (*delta_net)(DeltaHead& head);
 
   // `scratch` has room for 2 * (count + 2 * kMaxLanes) floats.

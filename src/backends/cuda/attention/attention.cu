@@ -45,11 +45,11 @@ __global__ __launch_bounds__(kPrepareWarps* kWarpSize,
           kParts > 1 ? transform.wide_squares(a, heads + head * a.size, lane_index(), [](float x) { return x; }) : 0;
       if (kind == Attention::kQueries) {
         uint16_t* query = p.queries + (static_cast<size_t>(token) * a.heads + head) * kSize;
-        transform.apply(loaded[i], squares,
+        transform.apply(loaded[i], squares, a.mixing<kPlain>(kind),
                         [&](int column, float x) { query[column] = element_bits(a.type<kPlain>(0), x); });
       } else {
         unsigned char* group = a.group_of(kind - 1, page, head, position);
-        transform.apply(loaded[i], squares, [&](int column, float x) {
+        transform.apply(loaded[i], squares, a.mixing<kPlain>(kind), [&](int column, float x) {
           encode_block(a.type<kPlain>(kind - 1), position, column, x,
                        [&](int offset, uint16_t bits) { *reinterpret_cast<uint16_t*>(group + offset) = bits; });
         });
@@ -120,7 +120,11 @@ Attention attention_of(const AttentionStep& step, Lowering& lowering) {
   a.window = step.window;
   a.rope_pairs = step.rope_table ? step.rope_table.shape[1] : 0;
   a.rope = step.rope;
-  a.score_scale = std::max(step.scale * kLog2E, 1e-30f);  // a hidden score is minus infinity, even times this
+  a.key_mixing = step.key_mixing();
+  a.mask = lowering.address<float>(step.mask);
+  a.mask_width = step.mask ? step.mask.shape[1] : 0;
+  a.mask_shift = static_cast<int8_t>(__builtin_ctz(step.mask_block));
+  a.score_scale = std::max(step.scale * kLog2E * a.key_mixing, 1e-30f);  // or a hidden score would be NaN
   a.cap = step.logit_cap * kLog2E;
   a.bends = step.logit_cap != 0 || step.max_bias != 0;
   a.stores = static_cast<bool>(step.k);

@@ -65,6 +65,24 @@ SKERRY_DEVICE uint16_t element_bits(Type type, float value) {
   return type == Type::BF16 ? __bfloat16_as_ushort(__float2bfloat16_rn(value)) : portable::to_f16(value);
 }
 
+// portable::mix_groups, for an element in each of kLanes lanes.
+template <int kLanes>
+SKERRY_DEVICE float mix_lanes(float x, uint32_t lane, uint32_t present = kAllLanes) {
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    x = portable::mixed_with(x, __shfl_xor_sync(present, x, distance), (lane & distance) != 0);
+  }
+  return x;
+}
+
+// Undoes the mixing of a block of values, of which each of a few lanes has kCount.
+template <int kCount>
+SKERRY_DEVICE void unmix_values(float (&x)[kCount], uint32_t lane, uint32_t present = kAllLanes) {
+  portable::mix_groups(x, kCount, kCount);
+#pragma unroll
+  for (float& element : x) element = mix_lanes<kBlockColumns / kCount>(element, lane, present) * kBlockColumns;
+}
+
 template <int kBits, class Store>
 SKERRY_DEVICE void quantise_block(uint32_t row, uint32_t column, float value, Store store) {
   using Block = Levels<kBits>;
@@ -86,6 +104,28 @@ SKERRY_DEVICE void encode_block(Type type, uint32_t position, uint32_t column, f
   if (type == Type::Q8_0) return quantise_block<8>(row, column, value, store);
   if (type == Type::Q4_0) return quantise_block<4>(row, column, value, store);
   store(Atoms::by_rows(kAtomColumns).offset(row, column / 8) + column % 8 * 2, element_bits(type, value));
+}
+
+SKERRY_DEVICE float element_value(Type type, uint16_t bits) {
+  return type == Type::BF16 ? __uint_as_float(bits << 16) : portable::from_f16(bits);
+}
+
+template <int kBits>
+SKERRY_DEVICE float decode_level(const unsigned char* group, uint32_t row, uint32_t column) {
+  using Block = Levels<kBits>;
+  const Block& block = reinterpret_cast<const Block*>(group)[column / kBlockColumns];
+  const uint32_t chunk = column % kBlockColumns / 8, word = block.words[chunk / Block::kFields][row][column % 8];
+  const int code = word >> chunk % Block::kFields * kBits & (2 * Block::kZero - 1);
+  return static_cast<float>(code - Block::kZero) * portable::from_f16(block.units[row]);
+}
+
+// One element of a position, from its group.
+SKERRY_DEVICE float decode_element(Type type, const unsigned char* group, uint32_t position, uint32_t column) {
+  const uint32_t row = position % kGroupPositions;
+  if (type == Type::Q8_0) return decode_level<8>(group, row, column);
+  if (type == Type::Q4_0) return decode_level<4>(group, row, column);
+  const unsigned char* chunk = group + Atoms::by_rows(kAtomColumns).offset(row, column / 8);
+  return element_value(type, reinterpret_cast<const uint16_t*>(chunk)[column % 8]);
 }
 
 // A warp copies one position from a group to another.

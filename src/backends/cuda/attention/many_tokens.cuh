@@ -4,15 +4,16 @@
 
 #include <utility>
 
-#include "backends/cuda/attention/problem.cuh"
+#include "backends/cuda/attention/one_row.cuh"
 #include "backends/cuda/kernels/vectors.cuh"
 
 namespace skerry::cuda {
 
-constexpr int kMaxTileStages = 5;
+constexpr int kMaxTileStages = 5, kMaxWarps = 12;
 
 struct TileBarriers {
   Barrier full[kMaxTileStages], empty[kMaxTileStages];
+  bool spoilt[kMaxWarps][16];  // the rows whose results are not finite
 };
 
 // Shared memory holds the stages, each a tile of keys and one of values; an f16 tile for each of the two that is
@@ -48,6 +49,7 @@ class RunAttender {
       barriers().full[threadIdx.x].init(kHasBulkCopy ? 1 : kWarpgroupSize);
       barriers().empty[threadIdx.x].init(kThreads / kWarpSize);
     }
+    if (lane_ < 16) barriers().spoilt[warp_][lane_] = false;
     fence_async_shared();
     __syncthreads();
   }
@@ -63,6 +65,7 @@ class RunAttender {
       attend(token, count, position);
     }
     finish_copies();
+    repeat_spoilt_rows();
   }
 
  private:
@@ -79,6 +82,7 @@ class RunAttender {
   SKERRY_DEVICE int slot_bytes(int which) const { return kMayWiden ? a_.slot_bytes[which] : 2 * kSize; }
   SKERRY_DEVICE bool widens() const { return kMayWiden && p_.widened_bytes > 0; }
   SKERRY_DEVICE bool bends() const { return !kPlain && a_.bends; }
+  SKERRY_DEVICE bool masks() const { return !kPlain && a_.mask_width > 0; }
   SKERRY_DEVICE int last_visible(int token, int position) const {
     return kPlain ? position : a_.last_visible(token, position);
   }
@@ -238,6 +242,7 @@ class RunAttender {
       if (start + kPositions - 1 > seen_by_all ||
           start < a_.first_visible(kPlain ? end - 1 : first_position + count - 1))
         mask(scores[0], start + 2 * t, position, token_offset);
+      if (masks()) hide(scores[0], find_hidden(start + 2 * t, position, token_offset, end));
       uint4 weights[kGroups / 2];
       softmax(scores[0], top, total, sums, weights);
       if (kParts == 1 && widens()) __syncthreads();
@@ -254,19 +259,47 @@ class RunAttender {
       barriers().empty[reading_.stage].arrive_if(lane_ == 0);
     }
 
+    if (a_.mixing<kPlain>(Attention::kValues) > 1) unmix(sums);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      float sum = warp_reduce<4>(total[r], Sum{});
+      float sum = warp_reduce<4>(total[r], Sum{}), zero = 0;
       if (a_.sinks != nullptr) sum += fast_exp2(a_.sinks[head[r] % a_.heads] * kLog2E - top[r]);
       const float factor = sum == 0 ? 0.0f : 1 / sum;
 #pragma unroll
       for (int n = 0; n < kChunks; ++n) {
         const float2 value =
             r == 0 ? float2{sums[n].x * factor, sums[n].y * factor} : float2{sums[n].z * factor, sums[n].w * factor};
+        zero = fmaf(value.x + value.y, 0, zero);
         if (in_run[r] && first_column() + 8 * n < a_.size)
           *reinterpret_cast<float2*>(a_.out + static_cast<size_t>(head[r]) * a_.size + first_column() + 2 * t + 8 * n) =
               value;
       }
+      if (in_run[r] && isnan(zero)) barriers().spoilt[warp_][lane_ / 4 + 8 * r] = true;
+    }
+  }
+
+  // Last of all, and from a fresh index, so that it takes no registers from the products.
+  SKERRY_DEVICE void repeat_spoilt_rows() const {
+    const int thread = thread_index_here(), warp = thread / kWarpSize, lane = thread % kWarpSize;
+    __syncwarp();
+#pragma unroll 1
+    for (uint32_t rows = __ballot_sync(kAllLanes, lane < 16 && barriers().spoilt[warp][lane % 16]); rows != 0;
+         rows &= rows - 1) {
+      const int row = first_row_ + (kParts > 1 ? warp % 4 : warp) * 16 + __ffs(rows) - 1;
+      attend_one_row<kSize, kPlain>(a_, p_.queries, row / a_.group, kv_head_ * a_.group + row % a_.group,
+                                    first_column(), lane);
+    }
+  }
+
+  SKERRY_DEVICE void unmix(float4 (&sums)[kChunks]) const {
+#pragma unroll
+    for (int n = 0; n < kChunks; n += 4) {
+      float4* s = &sums[n];
+      float upper[] = {s[0].x, s[0].y, s[1].x, s[1].y, s[2].x, s[2].y, s[3].x, s[3].y};
+      float lower[] = {s[0].z, s[0].w, s[1].z, s[1].w, s[2].z, s[2].w, s[3].z, s[3].w};
+      unmix_values(upper, lane_), unmix_values(lower, lane_);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) s[i] = {upper[2 * i], upper[2 * i + 1], lower[2 * i], lower[2 * i + 1]};
     }
   }
 
@@ -293,6 +326,23 @@ class RunAttender {
                         last_visible(token_offset + position[1], position[1])};
     change_each(scores, first_key, [&](float score, int r, int key) {
       return key <= last[r] && key >= a_.first_visible(position[r]) ? score : -INFINITY;
+    });
+  }
+
+  // Bit 4n + 2r + i says whether the mask hides from row r the thread's key i of group n.
+  SKERRY_DEVICE uint32_t find_hidden(int first_key, const int (&position)[2], int token_offset, int end) const {
+    uint32_t hidden = 0;
+#pragma unroll 4
+    for (int bit = 0; bit < 4 * kGroups; ++bit) {
+      const int token = token_offset + (bit & 2 ? position[1] : position[0]), key = first_key + bit / 4 * 8 + bit % 2;
+      hidden |= a_.hides(token, min(key, end - 1)) << bit;
+    }
+    return hidden;
+  }
+
+  static SKERRY_DEVICE void hide(float4 (&scores)[kGroups], uint32_t hidden) {
+    change_each(scores, 0, [&](float score, int r, int key) {
+      return hidden >> (key / 8 * 4 + 2 * r + key % 2) & 1 ? -INFINITY : score;
     });
   }
 

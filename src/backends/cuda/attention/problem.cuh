@@ -44,12 +44,25 @@ struct Attention {
   float score_scale, cap;  // these and the slopes have log2(e) in them
   bool bends;              // there is a cap or ALiBi
   bool stores;             // there are k and v
+  int8_t mask_shift;
+  int32_t key_mixing, mask_width;  // the latter is 0 without a mask
+  const float* mask;
 
   // Plain kernels leave out the code for everything else.
-  bool is_plain() const { return types[0] == Type::F16 && types[1] == Type::F16 && !bends; }
+  bool is_plain() const { return types[0] == Type::F16 && types[1] == Type::F16 && !bends && mask_width == 0; }
   template <bool kPlain>
   SKERRY_DEVICE Type type(int which) const {
     return kPlain ? Type::F16 : types[which];
+  }
+
+  template <bool kPlain>
+  SKERRY_DEVICE int mixing(int kind) const {
+    return kPlain ? 1 : kind != kValues ? key_mixing : is_quantised(types[1]) ? kBlockColumns : 1;
+  }
+
+  // For a position that the token would otherwise see.
+  SKERRY_DEVICE bool hides(int token, int position) const {
+    return mask_width > 0 && __ldcg(mask + static_cast<size_t>(token) * mask_width + (position >> mask_shift)) == 0;
   }
 
   SKERRY_DEVICE float slope_of(int head) const { return slopes != nullptr ? slopes[head] : 0.0f; }
@@ -88,8 +101,8 @@ struct Attention {
   SKERRY_DEVICE bool alone(int token) const { return !same_run(token, token - 1) & !same_run(token, token + 1); }
 };
 
-// The norm and rotation of one part of one token's heads of one kind. Lane l of a warp has elements l, l + 32 and so
-// on.
+// The norm, rotation and mixing of one part of one token's heads of one kind. Lane l of a warp has elements l, l + 32
+// and so on.
 template <int kSize>
 class HeadTransform {
  public:
@@ -144,19 +157,27 @@ class HeadTransform {
   // Calls store(i, value) for each of the lane's elements. Those past the head's size are zeros. `squares` is from
   // wide_squares(), or else 0.
   template <class Store>
-  SKERRY_DEVICE void apply(const Loaded& x, float squares, Store store) const {
+  SKERRY_DEVICE void apply(const Loaded& x, float squares, int mixing, Store store) const {
     float factor = 1;
     if (normed_) {
 #pragma unroll
       for (int n = 0; kParts == 1 && n < kElements; ++n) squares += present(n) ? x.own[n] * x.own[n] : 0.0f;
       factor = rsqrtf(warp_reduce(squares, Sum{}) / static_cast<float>(size_) + epsilon_);
     }
+    float values[kElements];
 #pragma unroll
     for (int n = 0; n < kElements; ++n) {
       const float turned = partners_[n] == element(n) ? 0.0f : x.partner[n] * weights_[n].y * angles_[n].y * signs_[n];
       const float value = (x.own[n] * weights_[n].x * angles_[n].x + turned) * factor;
-      store(column(n), present(n) ? value : 0.0f);
+      values[n] = present(n) ? value : 0.0f;
     }
+    if (mixing > 1) {
+#pragma unroll
+      for (float& value : values) value = mix_lanes<kWarpSize>(value, first_);
+      portable::mix_groups(values, kElements, mixing / kWarpSize);
+    }
+#pragma unroll
+    for (int n = 0; n < kElements; ++n) store(column(n), values[n]);
   }
 
  private:

@@ -119,14 +119,16 @@ class AttentionWorker {
 #pragma unroll 1
       for (int i = 0; i < kParts; ++i) {
         const HeadTransform<kSize> transform(a_, kind, token, i, lane_);
-        transform.apply(receive(transform, head, receiver), squares, [&](int column, float value) SKERRY_INLINE {
-          if (is_query) area_.in.q[task][column] = element_bits(a_.type<kPlain>(0), value);
-          if (is_query) return;
-          encode_block(a_.type<kPlain>(kv_task % 2), position, column, value, [&](int offset, uint16_t bits) {
-            *reinterpret_cast<uint16_t*>(fresh_group(kv_task % 2, position) + offset) = bits;
-            if (stores) *reinterpret_cast<uint16_t*>(group + offset) = bits;
-          });
-        });
+        const int mixing = a_.mixing<kPlain>(kind);
+        transform.apply(
+            receive(transform, head, receiver), squares, mixing, [&](int column, float value) SKERRY_INLINE {
+              if (is_query) area_.in.q[task][column] = element_bits(a_.type<kPlain>(0), value);
+              if (is_query) return;
+              encode_block(a_.type<kPlain>(kv_task % 2), position, column, value, [&](int offset, uint16_t bits) {
+                *reinterpret_cast<uint16_t*>(fresh_group(kv_task % 2, position) + offset) = bits;
+                if (stores) *reinterpret_cast<uint16_t*>(group + offset) = bits;
+              });
+            });
       }
     }
   }
@@ -198,7 +200,8 @@ class AttentionWorker {
 #pragma unroll
       for (int n = 0; n < kGroups; ++n) {
         const int position = start + 8 * n + 2 * t;
-        const bool first = position >= begin && position < end, second = position + 1 >= begin && position + 1 < end;
+        const auto sees = [&](int key) { return key >= begin && key < end && (kPlain || !a_.hides(s_.token, key)); };
+        const bool first = sees(position), second = sees(position + 1);
         const auto score = [&](float product, int key) {
           return !kPlain && a_.bends ? a_.bent_score(product, slope, s_.position - key) : product * scale;
         };
@@ -280,6 +283,11 @@ class AttentionWorker {
       for (int worker = 0; worker < kWorkers; ++worker) {
         sum = sum + (worker < active ? from[worker * (kColumns / 4)] : float4{});
         total += worker < active ? area_.totals[worker][head] : 0.0f;
+      }
+      if (a_.mixing<kPlain>(Attention::kValues) > 1) {
+        float x[] = {sum.x, sum.y, sum.z, sum.w};
+        unmix_values(x, lane_, kColumns > 64 ? kAllLanes : 0xffffu << (lane_ & 16));
+        sum = {x[0], x[1], x[2], x[3]};
       }
       if (s_.splits == 1) {
         output(head, column, sum, total);

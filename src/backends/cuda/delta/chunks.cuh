@@ -47,6 +47,14 @@ struct Chunked {
   KeyTiles* key_tiles;    // [chunks, key heads]
   HeadTiles* head_tiles;  // [chunks, heads]
   ChunkGates* gates;      // [chunks, heads]
+  // [sequences, key heads + heads]: whether a run has a key, or else a value or gate, that is not finite. Products
+  // would spread it to earlier tokens, so such a head goes a token at a time.
+  bool* spoilt;
+
+  SKERRY_DEVICE bool* spoilt_in(int sequence) const { return spoilt + sequence * (net.key_heads + net.heads); }
+  SKERRY_DEVICE bool is_spoilt(int sequence, int head) const {
+    return spoilt_in(sequence)[head % net.key_heads] | spoilt_in(sequence)[net.key_heads + head];
+  }
 
   // Gives no tokens past the last chunk.
   SKERRY_DEVICE int locate(int chunk, TokenRun& run, int& first) const {
@@ -103,6 +111,7 @@ SKERRY_DEVICE void convolve_chunk(const Chunked& c, int chunk, int part) {
   for (int age = 0; age < kDeltaTaps && inside; ++age) {
     taps[age] = {p.tap(channel, age), p.tap(channel + 1, age), p.tap(channel + 2, age), p.tap(channel + 3, age)};
   }
+  float all_squares = 0;
 #pragma unroll
   for (int i = 0; i < kTokens; ++i) {
     float4 value{};
@@ -111,6 +120,7 @@ SKERRY_DEVICE void convolve_chunk(const Chunked& c, int chunk, int part) {
       if (age < p.taps && row + i < count) value = value + taps[age] * x[kPast + i - age];
     }
     value = apply([](float sum) { return sum * fast_reciprocal(1 + __expf(-sum)); }, value);
+    all_squares += sum_of_squares(value);
     if (head >= 0) {
       if (inside && row + i < count) store_vector(p.result(run.first_token + first + row + i, head) + element, value);
       continue;
@@ -123,6 +133,7 @@ SKERRY_DEVICE void convolve_chunk(const Chunked& c, int chunk, int part) {
     unsigned char* to = (is_q ? tiles.q : tiles.k) + KeyTiles::atoms().offset(row + i, element / 8) + element % 8 * 2;
     *reinterpret_cast<uint2*>(to) = {pack_halves(value.x, value.y), pack_halves(value.z, value.w)};
   }
+  if (!isfinite(all_squares) && part >= p.key_heads) c.spoilt_in(c.chunks[chunk].sequence)[part - p.key_heads] = true;
 }
 
 // A warpgroup makes T, P and the gates of one head of a chunk.
@@ -172,6 +183,7 @@ class ChunkSolver {
       beta[i] = portable::Sigmoid{}(p.beta[token][head_]);
     }
     float sum = own[0] + own[1];
+    if (!isfinite(sum + beta[0] + beta[1])) c_.spoilt_in(c_.chunks[chunk_].sequence)[p.key_heads + head_] = true;
 #pragma unroll
     for (int distance = 1; distance < kWarpSize; distance *= 2) {
       const float before = __shfl_up_sync(kAllLanes, sum, distance);

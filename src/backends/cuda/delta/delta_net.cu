@@ -47,15 +47,16 @@ __global__ __launch_bounds__(kLearnerThreads) void decode(const __grid_constant_
   }
 }
 
-// A block for each head, and for each sequence where runs have been listed, or else for each token.
+// A block for each head, and for each sequence where runs have been listed, or else for each token. It also takes the
+// spoilt heads of long runs.
 __global__ __launch_bounds__(kLearnerThreads) void learn_short_runs(const __grid_constant__ Chunked c) {
   const DeltaNet& p = c.net;
-  const int index = blockIdx.x / p.heads;
+  const int index = blockIdx.x / p.heads, head = blockIdx.x % p.heads;
   follow_previous_kernel();
   if (c.runs == nullptr && p.continues(index)) return;
   TokenRun run = c.runs == nullptr ? p.run_at(index) : c.runs[index];
   while (c.runs == nullptr && run.tokens > 0 && p.continues(index + run.tokens)) ++run.tokens;
-  if (run.tokens > 0 && run.tokens <= kShortRun) learn_run(p, run, blockIdx.x % p.heads, false);
+  if (run.tokens > 0 && (run.tokens <= kShortRun || c.is_spoilt(index, head))) learn_run(p, run, head, false);
 }
 
 // One block lists each sequence's run, and the chunks of the long ones. Their order changes no result.
@@ -65,6 +66,7 @@ __global__ __launch_bounds__(kPlanThreads) void list_runs(const __grid_constant_
   follow_previous_kernel();
   if (threadIdx.x == 0) listed = 0;
   for (int i = threadIdx.x; i < p.sequence_count; i += kPlanThreads) c.runs[i] = {}, c.first_chunks[i] = -1;
+  for (int i = threadIdx.x; i < p.sequence_count * (p.key_heads + p.heads); i += kPlanThreads) c.spoilt[i] = false;
   __syncthreads();
   for (int token = threadIdx.x; token < p.tokens; token += kPlanThreads) {
     if (p.continues(token)) continue;
@@ -99,7 +101,7 @@ __global__ __launch_bounds__(kWarpgroupSize, 2) void scan(const __grid_constant_
   ChunkScanner(c, blockIdx.x / c.net.heads, blockIdx.x % c.net.heads, blockIdx.y * ChunkScanner::kRows).run();
 }
 
-// The norm and the gate, in place. A block for each chunk and head.
+// The norm and the gate, in place. A block for each chunk and head. What it makes of a spoilt one is later replaced.
 __global__ __launch_bounds__(kRowThreads) void finish(const __grid_constant__ Chunked c) {
   constexpr int kTokens = kChunk * kWarpSize / kRowThreads;
   const DeltaNet& p = c.net;
@@ -155,6 +157,7 @@ void lower_long_runs(Chunked& c, Lowering& lowering) {
   c.chunk_count = lowering.workspace<int>(1);
   c.key_tiles = lowering.workspace<KeyTiles>(chunks * p.key_heads);
   c.head_tiles = lowering.workspace<HeadTiles>(chunks * p.heads);
+  c.spoilt = lowering.workspace<bool>(static_cast<size_t>(p.sequence_count) * (p.key_heads + p.heads));
   c.gates = lowering.workspace<ChunkGates>(chunks * p.heads);
 
   static_assert(sizeof(ChunkScanner::Shared) <= 99 << 10, "the most that a block may have on some cards");

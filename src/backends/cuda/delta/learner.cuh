@@ -125,7 +125,7 @@ class HeadLearner {
     float sum = 0;
 #pragma unroll
     for (int age = kDeltaTaps - 1; age >= 0; --age) {
-      sum += taps_[age] * recent_[age];
+      if (age < p_.taps) sum += taps_[age] * recent_[age];
       if (age > 0) recent_[age] = recent_[age - 1];
     }
     if (threadIdx.x < 3 * kDeltaSize) reinterpret_cast<float*>(&shared_)[threadIdx.x] = portable::Silu{}(sum);
@@ -153,7 +153,8 @@ class HeadLearner {
       const int row = row_of(i);
       const float v = row < kDeltaSize ? shared_.v[row] : 0;
       const float change = beta * (v - decay * k_scale * across_row(recalled[i])) * k_scale;
-      const float y = decay * q_scale * across_row(asked[i]) + change * overlap;
+      // An infinite change gives NaN, as it would by way of the state. An infinity would norm its neighbours to 0.
+      const float y = fmaf(change, 0, decay * q_scale * across_row(asked[i]) + change * overlap);
       if (row < kDeltaSize && threadIdx.x % kRowLanes == 0) shared_.y[row] = y;
 #pragma unroll
       for (int j = 0; j < kVectors; ++j) state_[i][j] = state_[i][j] * decay + k[j] * change;

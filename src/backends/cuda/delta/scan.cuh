@@ -25,7 +25,7 @@ class ChunkScanner {
       : c_(c),
         p_(c.net),
         run_(c.runs[sequence]),
-        first_chunk_(c.first_chunks[sequence]),
+        first_chunk_(c.is_spoilt(sequence, head) ? -1 : c.first_chunks[sequence]),
         head_(head),
         row_(first_row + 16 * warp_index() + lane_index() / 4) {}
 

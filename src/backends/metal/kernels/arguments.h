@@ -97,6 +97,8 @@ struct AttentionArguments {
   int32_t tokens, heads, kv_heads, size, window, pairs, splits;
   int32_t pages, page_shift, table_rows, table_columns;
   int32_t stored_heads;  // kv_heads, or 0 where an earlier step has stored them
+  int32_t key_mixing, value_mixing;
+  int32_t blocks, block_shift;  // of the mask, which may have none, or of block_scores
   int32_t has_q_norm, has_k_norm, has_v_norm, has_horizons, has_sinks;
   float scale, logit_cap, q_epsilon, k_epsilon, v_epsilon;
   portable::Rope rope;

@@ -23,8 +23,9 @@ kernel void attend_few(const constant AttentionArguments& arguments [[buffer(0)]
                        const device int* page_table [[buffer(3)]], const device int* horizons [[buffer(4)]],
                        const device uchar* keys [[buffer(5)]], const device uchar* values [[buffer(6)]],
                        const device float* queries [[buffer(7)]], device SplitSoftmax* softmaxes [[buffer(8)]],
-                       device float* split_sums [[buffer(9)]], uint3 group [[threadgroup_position_in_grid]],
-                       uint simdgroup [[simdgroup_index_in_threadgroup]], uint lane [[thread_index_in_simdgroup]]) {
+                       device float* split_sums [[buffer(9)]], const device float* mask [[buffer(10)]],
+                       uint3 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
+                       uint lane [[thread_index_in_simdgroup]]) {
   const AttentionArguments a = own(arguments);
   const int token = int(group.z), split = int(group.x * kSimdgroups + simdgroup);
   if (split >= a.splits) return;
@@ -57,7 +58,8 @@ kernel void attend_few(const constant AttentionArguments& arguments [[buffer(0)]
 
   float4 largest = float4(float(kNoScore)), total = float4(0.0f);
   for (int start = begin; start < end; start += kTogether * kTeams) {
-    // Past the end, a team reads the last position again, and gives it no weight.
+    // Past the end, a team reads the last position again, and does not see it.
+    bool sees[kTogether];
     long slots[kTogether];
     float4 scores[kTogether];
     const float4 before = largest;
@@ -71,7 +73,8 @@ kernel void attend_few(const constant AttentionArguments& arguments [[buffer(0)]
         SKERRY_UNROLLED for (int i = 0; i < 8; ++i) product = fma(q[p][i], float4(key[i]), product);
       }
       product = team_sum<kTeam>(product) * a.scale;
-      scores[j] = position < end ? score_of(a, product, slopes, seen.own, position) : float4(-INFINITY);
+      sees[j] = position < end && !hides(a, mask, token, position);
+      scores[j] = sees[j] ? score_of(a, product, slopes, seen.own, position) : float4(-INFINITY);
       largest = fmax(largest, scores[j]);
     }
     const float4 kept = weight_of(before, largest);
@@ -81,7 +84,7 @@ kernel void attend_few(const constant AttentionArguments& arguments [[buffer(0)]
       const float4 weight = weight_of(scores[j], largest);
       total += weight;
       SKERRY_UNROLLED for (int p = 0; p < kPieces; ++p) {
-        if ((p * kTeam + member) * 8 >= kSize) continue;
+        if (!sees[j] || (p * kTeam + member) * 8 >= kSize) continue;
         const Slice<8> value = read_cache<SKERRY_VALUES, kSize>(values, slots[j], p * kTeam + member);
         SKERRY_UNROLLED for (int i = 0; i < 8; ++i) sums[p][i] = fma(weight, float4(value[i]), sums[p][i]);
       }

@@ -10,6 +10,50 @@ using Operand = SKERRY_QUERY;
 using Matrix = simdgroup_matrix<Operand, 8, 8>;
 SKERRY_CONST int kSize = SKERRY_SIZE, kWidth = kSize < kSlab ? +kSize : +kSlab;
 
+// Adjacent lanes have adjacent pieces of eight columns. One with no `out` only helps to undo the values' mixing.
+SKERRY_FN void write_piece(AttentionArguments a, const thread float* sums, int lane, device float* out) {
+  float piece[8];
+  SKERRY_UNROLLED for (int i = 0; i < 8; ++i) piece[i] = sums[i] * float(a.value_mixing);
+  portable::mix_groups(piece, 8, a.value_mixing);
+  SKERRY_UNROLLED for (int i = 0; i < 8; ++i) {
+    const float value = mix_lanes(piece[i], lane, a.value_mixing / 8);
+    if (out != nullptr) out[i] = value;
+  }
+}
+
+// Matrices hide a value by giving it no weight, which an infinity or NaN survives. So a query whose result is not
+// finite is made again here, by a SIMD-group that reads only what the query sees.
+struct OneRow {
+  SKERRY_FN float product(long slot) const {
+    float sum = 0;
+    for (int piece = lane; piece < kSize / 8; piece += kLanes) {
+      const Slice<8> key = read_cache<SKERRY_KEYS, kSize>(keys, slot, piece);
+      for (int i = 0; i < 8; ++i) sum = fma(float(query[8 * piece + i]), key[i], sum);
+    }
+    return simd_sum(sum);
+  }
+
+  SKERRY_FN void add(float score, long slot) {
+    const float largest = fmax(softmax.largest, score), kept = weight_of(softmax.largest, largest);
+    const float weight = weight_of(score, largest);
+    softmax = {largest, softmax.total * kept + weight};
+    const Slice<8> value = read_cache<SKERRY_VALUES, kSize>(values, slot, min(column, kSize - 8) / 8);
+    for (int i = 0; i < 8; ++i) sums[i] = fma(weight, value[i], sums[i] * kept);
+  }
+
+  SKERRY_FN void write(AttentionArguments a, device float* out, float factor) {
+    for (int i = 0; i < 8; ++i) sums[i] *= factor;
+    write_piece(a, sums, lane, column < kSize ? out + column : nullptr);
+  }
+
+  const device Operand* query;
+  const device uchar* keys;
+  const device uchar* values;
+  int lane, column;
+  SplitSoftmax softmax;
+  float sums[8];
+};
+
 struct Worker {
   // Columns from `first` on, of the head in the thread's slot, or zeros if that is below 0. Four threads share a head.
   template <class Format>
@@ -71,9 +115,10 @@ struct Worker {
     }
   }
 
-  // `out` is the lane's query's row, or null.
-  SKERRY_FN void write(device float* out, float factor) {
+  // `out` is the lane's query's row, or null. Gives whether all that the query's lanes wrote is finite.
+  SKERRY_FN bool write(AttentionArguments a, device float* out, float factor) {
     const int lane = index % kLanes;
+    float zero = 0;
     SKERRY_UNROLLED for (int first = 0; first < kWidth; first += kKeyTile) {
       simdgroup_barrier(mem_flags::mem_threadgroup);
       SKERRY_UNROLLED for (int column = 0; column < kKeyTile; column += 8) {
@@ -82,9 +127,13 @@ struct Worker {
       }
       simdgroup_barrier(mem_flags::mem_threadgroup);
       const int column = slab + first + lane % 4 * 8;
-      for (int i = 0; i < 8 && out != nullptr && column < kSize; ++i)
-        out[column + i] = tiles->scores[simdgroup][lane * 8 + i] * factor;
+      float piece[8];
+      SKERRY_UNROLLED for (int i = 0; i < 8; ++i) piece[i] =
+          column < kSize ? tiles->scores[simdgroup][lane * 8 + i] * factor : 0.0f;
+      write_piece(a, piece, lane, column < kSize && out != nullptr ? out + column : nullptr);
+      SKERRY_UNROLLED for (int i = 0; i < 8; ++i) zero = fma(piece[i], 0.0f, zero);
     }
+    return team_sum<4>(zero) == 0 || out == nullptr;
   }
 
   threadgroup AttentionTiles<Operand>* tiles;
@@ -100,6 +149,7 @@ kernel void attend_many(const constant AttentionArguments& arguments [[buffer(0)
                         const device uchar* keys [[buffer(5)]], const device uchar* values [[buffer(6)]],
                         const device Operand* queries [[buffer(7)]], const device float* factors [[buffer(8)]],
                         const device float* sinks [[buffer(9)]], device float* out [[buffer(10)]],
+                        const device float* mask [[buffer(11)]],
                         threadgroup AttentionTiles<Operand>* tiles [[threadgroup(0)]],
                         uint3 group [[threadgroup_position_in_grid]], uint index [[thread_index_in_threadgroup]],
                         uint simdgroup [[simdgroup_index_in_threadgroup]], uint lane [[thread_index_in_simdgroup]]) {
@@ -139,7 +189,8 @@ kernel void attend_many(const constant AttentionArguments& arguments [[buffer(0)
       SKERRY_UNROLLED for (int i = 0; i < 8; ++i) {
         const int position = start + int(lane % 4) * 8 + i;
         const float score = score_of(a, tiles->scores[simdgroup][lane * 8 + i] * factor, slope, seen.own, position);
-        scores[i] = position >= seen.begin && position < seen.end ? score : -INFINITY;
+        scores[i] =
+            position >= seen.begin && position < seen.end && !hides(a, mask, token, position) ? score : -INFINITY;
         largest = fmax(largest, scores[i]);
       }
       largest = fmax(largest, from_partner(largest, 1));
@@ -155,7 +206,25 @@ kernel void attend_many(const constant AttentionArguments& arguments [[buffer(0)
       worker.add_values(values, slot);
     }
     softmax.total = team_sum<4>(softmax.total);
-    worker.write(is_served ? out + (long(token) * a.heads + head) * kSize : nullptr,
-                 final_factor(a, sinks, head, softmax));
+    const bool is_finite = worker.write(a, is_served ? out + (long(token) * a.heads + head) * kSize : nullptr,
+                                        final_factor(a, sinks, head, softmax));
+    if (!simd_any(!is_finite)) continue;
+
+    simdgroup_barrier(mem_flags::mem_device);
+    for (int i = 0; i < 8; ++i) {
+      if (!simd_any(!is_finite && int(lane / 4) == i)) continue;
+      const int again = first_query + int(simdgroup) * 8 + i;
+      const int its_token = again / sharing, its_head = kv_head * sharing + again % sharing;
+      const Seen its = seen_by(a, positions, horizons, its_token);
+      OneRow row = {queries + (first_row + again) * kSize, keys,          values, int(lane),
+                    worker.slab + int(lane) * 8,           {kNoScore, 0}, {}};
+      for (int position = its.begin; position < its.end && row.softmax.total >= 0; ++position) {
+        if (hides(a, mask, its_token, position)) continue;
+        const long slot = pages.slot(a, position);
+        const float product = row.product(slot) * factors[first_row + again];
+        row.add(score_of(a, product, slope_of(a, its_head), its.own, position), slot);
+      }
+      row.write(a, out + (long(its_token) * a.heads + its_head) * kSize, final_factor(a, sinks, its_head, row.softmax));
+    }
   }
 }

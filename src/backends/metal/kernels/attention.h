@@ -4,6 +4,7 @@
 #pragma once
 
 #include "backends/metal/kernels/weights.h"
+#include "portable/cache.h"
 
 namespace skerry::msl {
 
@@ -51,6 +52,19 @@ SKERRY_FN Seen seen_by(AttentionArguments a, const device int* positions, const 
   if (position < 0) return {position, 0, 0};
   const int last = min(a.has_horizons != 0 ? horizons[token] : position, (a.table_columns << a.page_shift) - 1);
   return {position, a.window == 0 ? 0 : max(0, position - a.window + 1), last + 1};
+}
+
+// For a position that the token would otherwise see.
+SKERRY_FN bool hides(AttentionArguments a, const device float* mask, int token, int position) {
+  return a.blocks > 0 && mask[long(token) * a.blocks + (position >> a.block_shift)] == 0;
+}
+
+// portable::mix_groups, for an element in each of a few lanes.
+SKERRY_FN float mix_lanes(float x, int lane, int lanes) {
+  for (int distance = 1; distance < lanes; distance *= 2) {
+    x = portable::mixed_with(x, from_partner(x, distance), (lane & distance) != 0);
+  }
+  return x;
 }
 
 SKERRY_FN float slope_of(AttentionArguments a, int head) {

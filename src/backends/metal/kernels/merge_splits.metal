@@ -6,7 +6,7 @@ kernel void merge_splits(const constant AttentionArguments& arguments [[buffer(0
                          const device SplitSoftmax* softmaxes [[buffer(1)]],
                          const device float* split_sums [[buffer(2)]], const device float* sinks [[buffer(3)]],
                          device float* out [[buffer(4)]], uint row [[threadgroup_position_in_grid]],
-                         uint index [[thread_index_in_threadgroup]]) {
+                         uint index [[thread_index_in_threadgroup]], uint lane [[thread_index_in_simdgroup]]) {
   const AttentionArguments a = own(arguments);
   softmaxes += long(row) * a.splits;
   split_sums += long(row) * a.splits * a.size;
@@ -22,6 +22,7 @@ kernel void merge_splits(const constant AttentionArguments& arguments [[buffer(0
       total = fma(kept, softmaxes[split].total, total);
       sum = fma(kept, split_sums[split * a.size + column], sum);
     }
+    sum = mix_lanes(sum, int(lane), a.value_mixing) * float(a.value_mixing);
     out[long(row) * a.size + column] = sum * final_factor(a, sinks, int(row) % a.heads, {largest, total});
   }
 }

@@ -1,14 +1,15 @@
-// A SIMD-group for each head of each token's q, k and v. It applies the norm and the rotation, and then writes a query
-// as SKERRY_QUERY, with the factor that its scores are owed, or stores a head as SKERRY_KEYS or SKERRY_VALUES.
+// A SIMD-group for each head of each token's q, k and v. It applies the norm, rotation and mixing, and then writes a
+// query as SKERRY_QUERY, with the factor that its scores are owed, or stores a head as SKERRY_KEYS or SKERRY_VALUES.
 #include "backends/metal/kernels/attention.h"
-#include "portable/cache.h"
 
 namespace skerry::msl {
+
+SKERRY_CONST int kElements = 512 / kLanes;
 
 struct Head {
   SKERRY_FN float normed(int i) const { return norm != nullptr ? x[i] * inverse_rms * norm[i] : x[i]; }
 
-  SKERRY_FN float operator[](int i) const {
+  SKERRY_FN float turned(int i) const {
     if (i >= 2 * pairs) return normed(i);
     const portable::Rope::Term term = rope.term(i, pairs);
     return normed(i) * angles[2 * term.pair] + term.sign * normed(term.partner) * angles[2 * term.pair + 1];
@@ -21,12 +22,24 @@ struct Head {
     norm = weights;
   }
 
+  SKERRY_FN void load(int mixing) {
+    SKERRY_UNROLLED for (int n = 0; n < kElements; ++n) {
+      elements[n] = n * kLanes + lane < size ? turned(n * kLanes + lane) : 0.0f;
+      if (mixing > 1 && n * kLanes < size) elements[n] = mix_lanes(elements[n], lane, kLanes);
+    }
+    portable::mix_groups(elements, kElements, mixing / kLanes);
+  }
+
+  // One of the lane's own, once they are loaded.
+  SKERRY_FN float operator[](int i) const { return elements[i / kLanes]; }
+
   const device float* x;
   const device float* angles;
   portable::Rope rope;
   int pairs, size, lane;
   const device float* norm;
   float inverse_rms;
+  float elements[kElements];
 };
 
 // Each lane has one element of a block.
@@ -71,11 +84,12 @@ kernel void prepare_heads(const constant AttentionArguments& arguments [[buffer(
   const AttentionArguments a = own(arguments);
   const int token = int(group.y), number = int(group.x * kSimdgroups + simdgroup), position = positions[token];
   if (position < 0 || number >= a.heads + 2 * a.stored_heads) return;
-  Head head = {nullptr, rope_table + long(token) * a.pairs * 2, a.rope, a.pairs, a.size, int(lane), nullptr, 1};
+  Head head = {nullptr, rope_table + long(token) * a.pairs * 2, a.rope, a.pairs, a.size, int(lane), nullptr, 1, {}};
 
   if (number < a.heads) {
     head.x = q + token * a.q_stride + number * a.size;
     if (a.has_q_norm != 0) head.use_norm(q_norm, a.q_epsilon);
+    head.load(a.key_mixing);
     float largest = 0;
     for (int i = head.lane; i < a.size; i += kLanes) largest = fmax(largest, fabs(head[i]));
     const float into_range = range_factor<SKERRY_QUERY>(simd_max(largest));
@@ -89,11 +103,13 @@ kernel void prepare_heads(const constant AttentionArguments& arguments [[buffer(
   if (number < a.heads + a.kv_heads) {
     head.x = k + token * a.k_stride + kv_head * a.size;
     if (a.has_k_norm != 0) head.use_norm(k_norm, a.k_epsilon);
+    head.load(a.key_mixing);
     store_head<SKERRY_KEYS>(head, keys, slot);
   } else {
     head.x = v + token * a.v_stride + kv_head * a.size;
     head.pairs = 0;
     if (a.has_v_norm != 0) head.use_norm(v_norm, a.v_epsilon);
+    head.load(a.value_mixing);
     store_head<SKERRY_VALUES>(head, values, slot);
   }
 }
