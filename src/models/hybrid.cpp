@@ -44,8 +44,9 @@ TokenMixer::TokenMixer(ModelReader& reader, int64_t layer, int64_t width, bool r
   }
 }
 
-Tensor TokenMixer::operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last) const {
-  return delta_net_ ? (*delta_net_)(batch, x, last) : (*attention_)(batch, x, angles, last);
+Tensor TokenMixer::operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last,
+                              const BlockMask& mask) const {
+  return delta_net_ ? (*delta_net_)(batch, x, last) : (*attention_)(batch, x, angles, last, mask);
 }
 
 ExpertsWithShared::ExpertsWithShared(ModelReader& reader, const std::string& prefix, int64_t width)

@@ -20,7 +20,8 @@ RmsNorm read_stream_norm(ModelReader& reader, const std::string& name, int64_t s
 class TokenMixer {
  public:
   TokenMixer(ModelReader& reader, int64_t layer, int64_t width, bool recurrent, DeltaNet::Gate gate);
-  Tensor operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last) const;
+  Tensor operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last,
+                    const BlockMask& mask = {}) const;
 
  private:
   std::optional<DeltaNet> delta_net_;

@@ -94,11 +94,13 @@ CachedAttention::CachedAttention(ModelReader& reader, const Dimensions& dimensio
                window} {}
 
 Tensor CachedAttention::operator()(const Batch& batch, const Tensor& q, const Tensor& k, const Tensor& v,
-                                   const Tensor& sinks) const {
+                                   const Tensor& sinks, const BlockMask& mask) const {
   const auto& cache = std::get<AttentionCache>(batch.states[state_]);
   PagedBatch paged = batch.paged;
   paged.page_table = cache.page_table;
-  return reshape(attention(q, k, v, cache.pages, paged, options_, sinks), {q.shape()[0], -1});
+  AttentionOptions options = options_;
+  options.mask_block = mask.block;
+  return reshape(attention(q, k, v, cache.pages, paged, options, sinks, mask.shown), {q.shape()[0], -1});
 }
 
 }  // namespace skerry

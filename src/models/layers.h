@@ -83,6 +83,12 @@ class Vocabulary {
   Weight embeddings_, output_, output_bias_;
 };
 
+// What sparse attention sees. Without `shown`, it sees everything.
+struct BlockMask {
+  Tensor shown;  // [tokens, blocks]
+  int32_t block = 1;
+};
+
 // Causal attention over a cache of its own, which a copy shares.
 class CachedAttention {
  public:
@@ -93,8 +99,8 @@ class CachedAttention {
   // [tokens, heads * size] -> [tokens, heads, size]
   Tensor split_heads(const Tensor& x) const { return reshape(x, {x.shape()[0], -1, head_size_}); }
   // q, k and v have split heads, and the result has them joined.
-  Tensor operator()(const Batch& batch, const Tensor& q, const Tensor& k, const Tensor& v,
-                    const Tensor& sinks = {}) const;
+  Tensor operator()(const Batch& batch, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& sinks = {},
+                    const BlockMask& mask = {}) const;
 
  private:
   int64_t head_size_;

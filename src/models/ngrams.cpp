@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
+#include "files/shards.h"
 #include "models/hybrid.h"
 
 namespace skerry {
@@ -11,10 +13,34 @@ namespace {
 
 constexpr int64_t kMaxLength = 8, kMaxTaps = 8;
 
+// A checkpoint has it in shards, each of which stays mapped.
+class Table {
+ public:
+  Table(ModelReader& reader, const std::string& name, int64_t columns) {
+    const auto add = [&](const std::string& part) {
+      shards_[rows_] = reader.on_host(part, {reader.rows_of(part), columns});
+      rows_ += shards_[rows_].shape[0];
+    };
+    while (reader.has(shard_name(name, shards_.size()))) add(shard_name(name, shards_.size()));
+    if (shards_.empty()) add(name);
+  }
+
+  int64_t rows() const { return rows_; }
+
+  void read(int64_t row, std::span<float> out) const {
+    const auto& [first, shard] = *std::prev(shards_.upper_bound(row));
+    unpack(shard.type, &shard.bytes[(row - first) * byte_size(shard.type, out.size())], out);
+  }
+
+ private:
+  std::map<int64_t, HostTensor> shards_;  // by their first rows
+  int64_t rows_ = 0;
+};
+
 // Each length of n-gram from 2 up has several heads, and each head its own range of the table's rows.
 struct Hashing {
   void operator()(std::span<const int32_t> tokens, std::span<float> out) const {
-    const size_t columns = out.size() / sizes.size(), row_bytes = byte_size(table.type, columns);
+    const size_t columns = out.size() / sizes.size();
     const size_t heads_per_length = sizes.size() / (multipliers.size() - 1);
     uint64_t hash = 0;
     bool ended = false;  // nothing before an end token counts
@@ -23,13 +49,12 @@ struct Hashing {
       ended = age > 0 && token == end_token;
       hash ^= static_cast<uint64_t>(token < 0 ? end_token : token) * multipliers[age];
       for (; head < age * heads_per_length; ++head) {
-        unpack(table.type, &table.bytes[(offsets[head] + hash % sizes[head]) * row_bytes],
-               out.subspan(head * columns, columns));
+        table.read(offsets[head] + static_cast<int64_t>(hash % sizes[head]), out.subspan(head * columns, columns));
       }
     }
   }
 
-  HostTensor table;
+  Table table;
   std::vector<int64_t> multipliers, offsets, sizes;
   int64_t end_token;
 };
@@ -44,7 +69,7 @@ int64_t read_at_most(const ModelReader& reader, const std::string& key, int64_t 
 // Gives the width of a token's embeddings, side by side.
 int64_t add_lookup(ModelReader& reader, int64_t length) {
   const std::string name = "per_layer_token_embd.weight";
-  const int64_t heads = (length - 1) * reader.size("ple.heads_per_ngram"), rows = reader.rows_of(name);
+  const int64_t heads = (length - 1) * reader.size("ple.heads_per_ngram");
   const int64_t columns = reader.size("embedding_length_per_layer_input");
   const auto list = [&](const std::string& key, int64_t count) {
     auto values = reader.find<std::vector<int64_t>>(key).value_or(std::vector<int64_t>());
@@ -52,10 +77,9 @@ int64_t add_lookup(ModelReader& reader, int64_t length) {
             values.size());
     return values;
   };
-  Hashing hashing{reader.on_host(name, {rows, columns}), list("ple.layer_multipliers", length),
-                  list("ple.head_offsets", heads), list("ple.head_vocab_sizes", heads),
-                  reader.size_or_zero("ple.eos_token_id")};
-  for (int64_t head = 0; head < heads; ++head) {
+  Hashing hashing{Table(reader, name, columns), list("ple.layer_multipliers", length), list("ple.head_offsets", heads),
+                  list("ple.head_vocab_sizes", heads), reader.size_or_zero("ple.eos_token_id")};
+  for (int64_t head = 0, rows = hashing.table.rows(); head < heads; ++head) {
     const int64_t first = hashing.offsets[head], count = hashing.sizes[head];
     require(first >= 0 && count > 0 && count <= rows - first,
             "a head of n-grams has {} rows from {}, which {} of {} rows does not hold", count, first, name, rows);

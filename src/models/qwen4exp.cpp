@@ -1,10 +1,7 @@
-// Qwen4: Qwen3.5's layers with experts, on several residual streams, with embeddings of n-grams.
-//
-// Past a budget of positions its attention sees only the blocks that an indexer picks, and AttentionStep cannot do
-// that. Up to the budget the indexer picks them all, so the context ends there and the indexer is not read.
-#include "base/log.h"
+// Qwen4: Qwen3.5's layers with experts, on several residual streams, with sparse attention and embeddings of n-grams.
 #include "models/architectures.h"
 #include "models/hybrid.h"
+#include "models/indexer.h"
 #include "models/ngrams.h"
 #include "models/rotary.h"
 
@@ -70,12 +67,14 @@ class Layer {
         experts_(reader, layer_prefix(index), size.width) {
     const std::string prefix = layer_prefix(index);
     if (reader.has(prefix + "ple_key.weight")) ngrams_.emplace(reader, prefix, size.streams, size.width);
-    reader.ignore_all(prefix + "indexer.");
+    if (!recurrent) indexer_.emplace(reader, index, size.width);
   }
 
-  Tensor operator()(const Batch& batch, Tensor x, const Tensor& angles, bool last) const {
+  Tensor operator()(const Batch& batch, Tensor x, const Rotary& rotary, const Tensor& angles, bool last) const {
     if (ngrams_) x = x + (*ngrams_)(batch, x);
-    x = to_mixer_.around(batch, x, [&](const Tensor& input) { return mixer_(batch, input, angles, false); });
+    x = to_mixer_.around(batch, x, [&](const Tensor& input) {
+      return mixer_(batch, input, angles, false, indexer_ ? (*indexer_)(batch, input, rotary, angles) : BlockMask());
+    });
     if (last) x = reshape(batch.keep_wanted(reshape(x, {x.shape()[0], -1})), {-1, x.shape()[1], x.shape()[2]});
     return to_experts_.around(batch, x, [&](const Tensor& input) { return experts_(batch, input); });
   }
@@ -85,20 +84,8 @@ class Layer {
   TokenMixer mixer_;
   ExpertsWithShared experts_;
   std::optional<Ngrams> ngrams_;
+  std::optional<Indexer> indexer_;
 };
-
-// The last block is always seen while it is incomplete.
-void limit_to_budget(ModelReader& reader, const std::vector<bool>& recurrent) {
-  const int64_t budget = reader.size("attention.indexer.top_k"), trained = reader.context();
-  for (int64_t i = 0; i < std::ssize(recurrent); ++i) {
-    if (recurrent[i]) continue;
-    const int64_t block = reader.layer_size("attention.compress_ratios", i);
-    reader.limit_context(budget / block * block + block - 1);
-  }
-  if (reader.context() == trained) return;
-  log(LogLevel::warn, "the model runs only up to {} of its {} positions: its sparse attention is not supported",
-      reader.context(), trained);
-}
 
 class Qwen4 : public Model {
  public:
@@ -107,16 +94,15 @@ class Qwen4 : public Model {
         vocabulary_(reader, size.width),
         rotary_(reader, hybrid_head_size(reader)),
         to_head_(reader, "output_hc", size, false) {
-    const std::vector<bool> recurrent = read_recurrent_layers(reader);
-    for (const bool each : recurrent) layers_.emplace_back(reader, std::ssize(layers_), size, each);
-    limit_to_budget(reader, recurrent);
+    for (const bool recurrent : read_recurrent_layers(reader))
+      layers_.emplace_back(reader, std::ssize(layers_), size, recurrent);
   }
 
   Prediction predict(const Batch& batch) const override {
     const Tensor angles = rotary_.table(batch);
     const int64_t tokens = batch.tokens.shape()[0];
     Tensor x = broadcast(reshape(vocabulary_.embed(batch), {tokens, 1, -1}), {tokens, size_.streams, size_.width});
-    for (const Layer& layer : layers_) x = layer(batch, x, angles, &layer == &layers_.back());
+    for (const Layer& layer : layers_) x = layer(batch, x, rotary_, angles, &layer == &layers_.back());
     return vocabulary_.predict(batch, to_head_(batch, x).input);
   }
 

@@ -150,12 +150,6 @@ void ModelReader::change(const std::string& tensor, const std::function<FileTens
   if (has(tensor)) unread_[tensor] = changed(unread_[tensor]);
 }
 
-void ModelReader::limit_context(int64_t positions) {
-  spec_.context = std::min<int64_t>(spec_.context, positions);
-  spec_.usual_context = std::min(spec_.usual_context, spec_.context);
-  forbid_longer_context();
-}
-
 int ModelReader::add_state(const StateSpec& state) {
   spec_.states.push_back(state);
   spec_.state_layers.push_back(block_);

@@ -64,7 +64,6 @@ class ModelReader {
   // Gives the state's index. It belongs to the block whose weights are being read.
   int add_state(const StateSpec& state);
   void forbid_longer_context() { spec_.context_is_hard = true; }
-  void limit_context(int64_t positions);  // which also forbids a longer one
   void set_lookup(Lookup lookup) { spec_.lookup = std::move(lookup); }
   void set_experts_used(int64_t count) { spec_.experts_used = count; }
   void make_bidirectional() { spec_.bidirectional = true; }

@@ -37,7 +37,8 @@ SelfAttention::SelfAttention(ModelReader& reader, const std::string& prefix, con
   out_.emplace(reader, name + "output", size.width, joined);
 }
 
-Tensor SelfAttention::operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last) const {
+Tensor SelfAttention::operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last,
+                                 const BlockMask& mask) const {
   const auto project = [&](const std::optional<Linear>& matrix) {
     return matrix ? attention_.split_heads((*matrix)(batch, x)) : Tensor();
   };
@@ -49,7 +50,8 @@ Tensor SelfAttention::operator()(const Batch& batch, const Tensor& x, const Tens
   const Tensor q = slice(queries, 1, 0, heads);
   Tensor v = v_ ? project(v_) : k;
   if (v_norm_) v = (*v_norm_)(batch, v);
-  Tensor attended = attention_(batch, rotate(q, q_norm_), rotate(k, k_norm_), v, sinks_ ? batch.use(sinks_) : Tensor());
+  Tensor attended =
+      attention_(batch, rotate(q, q_norm_), rotate(k, k_norm_), v, sinks_ ? batch.use(sinks_) : Tensor(), mask);
   if (gated_) attended = glu(reshape(slice(queries, 1, heads, heads), attended.shape()), attended);
   return (*out_)(batch, last ? batch.keep_wanted(attended) : attended);
 }

@@ -24,7 +24,8 @@ class SelfAttention {
                 const SelfAttentionOptions& options, const SelfAttention* cache_of = nullptr);
 
   // In the last layer tokens mix no further, so only the wanted rows are given.
-  Tensor operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last) const;
+  Tensor operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last,
+                    const BlockMask& mask = {}) const;
 
  private:
   RopePairs rope_pairs_;

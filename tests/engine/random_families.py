@@ -87,8 +87,11 @@ def save(model, folder, markers=(), template=None, **options):
     return folder
 
 
-def clear_cut_sequences(model, count, length):
-    """Random tokens and their logits. No router is near a tie on them, where rounding could pick another expert."""
+def clear_cut_sequences(model, count, length, other_ties=None):
+    """Random tokens and their logits. No router is near a tie on them, where rounding could pick another expert.
+
+    `other_ties()` marks more tokens to draw again, after each pass through the model.
+    """
     used = getattr(model.config, "num_experts_per_tok", None) or getattr(model.config, "top_k_experts", None)
     random = np.random.default_rng(0)
     ids, near_tie = np.zeros((count, length), int), np.ones((count, length), bool)
@@ -105,6 +108,8 @@ def clear_cut_sequences(model, count, length):
         near_tie[:] = False
         with torch.no_grad():
             logits = model(torch.tensor(ids)).logits.numpy()
+        if other_ties:
+            near_tie |= other_ties()
     for hook in hooks:
         hook.remove()
     return ids, logits

@@ -101,7 +101,8 @@ def test_twelve_layers_are_one_split_unless_an_op_is_lacking(skerry, encode, dev
     assert relative_error(pieced, whole) < (1e-5 if device == "cpu" else 2e-2)
     (line,) = report.splitlines()
     assert "pad" in line and "lacking" in line and "it has no kernel" in line
-    assert json.loads(skerry("plan", folder, "--audio", 30, "--device", "cuda", "--json").stdout)["splits"] == 1
+    for gpu in ["cuda", "metal"]:
+        assert json.loads(skerry("plan", folder, "--audio", 30, "--device", gpu, "--json").stdout)["splits"] == 1
 
 
 def as_ollamas_blob(files, target):

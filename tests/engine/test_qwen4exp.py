@@ -1,19 +1,22 @@
-"""Qwen4, against the publisher's code. The GGUF file is written here, as llama.cpp's converter lays it out."""
+"""Qwen4, against the publisher's code. One GGUF file is written here, as llama.cpp's converter lays it out."""
 
 import functools
+import json
 
 import gguf
 import numpy as np
 import pytest
+import torch
 import transformers
-from random_families import SIZES, clear_cut_sequences
+from random_families import SIZES, clear_cut_sequences, save
+from safetensors.torch import load_file, save_file
 from test_qwen35 import EXACT, EXPERTS, FULL, HYBRID, LINEAR, TUNED, randomise_hybrid
 
-BUDGET, BLOCK = 96, 4
-LENGTHS = [BUDGET + BLOCK - 1, 3, 67]
+BUDGET, BLOCK = 24, 4
+LENGTHS = [100, 3, 67]
 SETTINGS = dict(hc_count=3, hc_lowrank=32, ple_layer_ids=[1], heads_per_ngram=2, ngram_vocab_size_base=500)
-SETTINGS |= dict(indexer_n_heads=2, indexer_kv_heads=1, indexer_head_dim=32, indexer_budget=BUDGET)
-SETTINGS |= dict(indexer_compress_ratio=BLOCK, output_gate_type="sigmoid", eos_token_id=7)
+SETTINGS |= dict(indexer_n_heads=4, indexer_kv_heads=1, indexer_head_dim=32, indexer_budget=BUDGET)
+SETTINGS |= dict(indexer_compress_ratio=BLOCK, output_gate_type="sigmoid", eos_token_id=26, split_ngram_parts=12)
 
 NAMES = {
     "model.embed_tokens": "token_embd",
@@ -49,6 +52,26 @@ NAMES = {
 }
 
 
+def clear_cut(model):
+    """Nor is the indexer near a tie. Its calls of topk are the only ones that pick from a vector, token by token."""
+    margins, topk = [], torch.Tensor.topk
+
+    def watched(scores, count, **options):
+        if scores.ndim == 1:
+            best = scores.sort(descending=True).values
+            margins.append(float((best[count - 1] - best[count]) / scores.std()) if count < len(scores) else np.inf)
+        return topk(scores, count, **options)
+
+    def ties():
+        close = np.reshape(margins, (len(LENGTHS), -1)) < 0.02
+        margins.clear()
+        return np.pad(close, [(0, 0), (BLOCK - 1, 0)])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.Tensor, "topk", watched)
+        return clear_cut_sequences(model, len(LENGTHS), max(LENGTHS), ties)
+
+
 @functools.cache
 def case():
     # With a key head for each value head, GGUF keeps the checkpoint's order.
@@ -56,7 +79,7 @@ def case():
     config = transformers.AutoConfig.for_model("qwen4_exp_text", **SIZES | hybrid | EXPERTS | SETTINGS)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     model = randomise_hybrid(model)
-    ids, logits = clear_cut_sequences(model, len(LENGTHS), max(LENGTHS))
+    ids, logits = clear_cut(model)
     assert (ids[0, :-3] == config.eos_token_id).any()  # which cuts the n-grams short
     return model, ids, logits
 
@@ -73,7 +96,7 @@ def settings_of(model):
         "attention.key_length": 32,
         "attention.value_length": 32,
         "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
-        "attention.indexer.head_count": 2,
+        "attention.indexer.head_count": 4,
         "attention.indexer.key_length": 32,
         "attention.indexer.top_k": BUDGET,
         "attention.compress_ratios": [0, BLOCK, 0],
@@ -135,10 +158,50 @@ def test_against_transformers(logits, relative_error, tmp_path):
     assert relative_error(logits(file, ids, 40, lengths=LENGTHS), expected) < TUNED
 
 
-def test_the_context_ends_where_attention_would_turn_sparse(skerry, tmp_path):
-    file = write(case()[0], tmp_path / "model.gguf")
-    assert "only up to 99 of its 256 positions" in skerry("plan", file).stderr
-    assert "too few for a context of 100" in skerry("plan", file, "-c", 100, status=1).stderr
+def test_dense_attention_is_right_only_up_to_the_budget(logits, relative_error, tmp_path):
+    model, ids, expected = case()
+    dense = logits(write(model, tmp_path / "model.gguf", {"attention.indexer.top_k": 256}), ids[0])
+    seen = BUDGET + BLOCK - 1
+    assert relative_error(dense[:seen], expected[0, :seen]) < TUNED
+    assert relative_error(dense[seen:], expected[0, seen:]) > 10 * TUNED
+
+
+def test_safetensors_and_their_conversion(skerry, logits, relative_error, tmp_path):
+    model, ids, expected = case()
+    folder = save(model, tmp_path / "model")
+    assert any("shard_11" in name for name in load_file(folder / "model.safetensors"))
+    assert relative_error(logits(folder, ids[0], device="reference"), expected[0]) < EXACT
+
+    skerry("convert", folder, "-o", tmp_path / "converted.gguf", "--type", "f32")
+    ours, theirs = (
+        gguf.GGUFReader(path) for path in (tmp_path / "converted.gguf", write(model, tmp_path / "own.gguf"))
+    )
+    for key, value in settings_of(model).items():
+        assert ours.fields[f"qwen4exp.{key}"].contents() == (
+            pytest.approx(value) if isinstance(value, float) else value
+        )
+    tensors = {tensor.name: tensor.data for tensor in ours.tensors}
+    for tensor in theirs.tensors:
+        if "gate_up" not in tensor.name:
+            np.testing.assert_allclose(tensors[tensor.name], tensor.data, rtol=1e-6, err_msg=tensor.name)
+    assert relative_error(logits(tmp_path / "converted.gguf", ids[0]), expected[0]) < TUNED
+
+
+def test_as_published(skerry, logits, relative_error, tmp_path):
+    """Beside a vision tower and a layer that predicts further tokens. A missing shard is an error."""
+    model, ids, expected = case()
+    folder = save(model, tmp_path / "model")
+    text = json.loads((folder / "config.json").read_text()) | dict(layer_types=[LINEAR, FULL, LINEAR], eos_token_id=[26])
+    (folder / "config.json").write_text(json.dumps(dict(model_type="qwen4_exp", text_config=text, vision_config={})))
+    stored = load_file(folder / "model.safetensors")
+    tensors = {key.replace("model.", "model.language_model."): values for key, values in stored.items()}
+    tensors |= {key: torch.ones(8) for key in ["model.visual.merger.norm.bias", "mtp.fc_hidden.weight"]}
+    save_file(tensors, folder / "model.safetensors")
+    assert relative_error(logits(folder, ids[0]), expected[0]) < TUNED
+
+    save_file({key: values for key, values in tensors.items() if "shard_3" not in key}, folder / "model.safetensors")
+    assert "rows does not hold" in skerry("plan", folder, status=1).stderr
+    assert 'shard_3.weight" is missing' in skerry("convert", folder, "-o", tmp_path / "x.gguf", status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -148,7 +211,10 @@ def test_the_context_ends_where_attention_would_turn_sparse(skerry, tmp_path):
         ({"ple.head_vocab_sizes": [500, 0, 500, 500]}, "has 0 rows from"),
         ({"ple.layer_multipliers": [1, 3]}, "should have 3 values"),
         ({"ple.ngram_size": 1}, "should be from 2 to 8"),
+        ({"attention.compress_ratios": [0, 3, 0]}, "should hold powers of two"),
+        ({"attention.indexer.top_k": 2}, "within the indexer's budget"),
+        ({"attention.indexer.key_length": 8}, "from the 16 rotated elements"),
     ],
 )
-def test_bad_hashing_is_refused(changes, message, skerry, tmp_path):
+def test_bad_settings_are_refused(changes, message, skerry, tmp_path):
     assert message in skerry("plan", write(case()[0], tmp_path / "model.gguf", changes), status=1).stderr

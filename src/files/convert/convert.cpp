@@ -13,6 +13,7 @@
 #include "files/gguf/reader.h"
 #include "files/gguf/writer.h"
 #include "files/output_file.h"
+#include "files/shards.h"
 
 namespace skerry {
 namespace {
@@ -90,13 +91,16 @@ void pad(OutputFile& file) {
 void convert(const ModelFile& source, const Mix& mix, const std::filesystem::path& output, int threads,
              const Progress& progress) {
   require_separate(source.path, output);
-  Metadata metadata = source.metadata;
+  ModelFile target{output, source.metadata};
+  Metadata& metadata = target.metadata;
   metadata.erase("general.alignment");
   metadata.set("general.file_type", mix.file_type);
   metadata.set("general.quantization_version", uint32_t{2});
 
-  const std::vector<Type> types = naming_file(source.path, [&] { return choose_types(mix, source); });
-  std::vector<FileTensor> targets = source.tensors;
+  const std::vector<JoinedTensor> joined = naming_file(source.path, [&] { return join_shards(source.tensors); });
+  std::vector<FileTensor>& targets = target.tensors;
+  for (const JoinedTensor& tensor : joined) targets.push_back(tensor.whole);
+  const std::vector<Type> types = naming_file(source.path, [&] { return choose_types(mix, target); });
   int64_t total = 0, requantised = 0;
   for (size_t i = 0; i < targets.size(); ++i) {
     const Type from = std::exchange(targets[i].type, types[i]);
@@ -116,7 +120,7 @@ void convert(const ModelFile& source, const Mix& mix, const std::filesystem::pat
     if (progress) progress(output.filename().string(), file.size(), total);
   });
   for (size_t i = 0; i < targets.size(); ++i) {
-    writer.write(source.tensors[i], types[i]);
+    for (const FileTensor& part : joined[i].parts) writer.write(part, types[i]);
     pad(file);
   }
   file.commit();

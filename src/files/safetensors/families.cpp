@@ -142,6 +142,8 @@ const Family& find_family(const Config& config) {
       qwen35_family("qwen3_5_text"),
       qwen35_family("qwen3_5_moe"),
       qwen35_family("qwen3_5_moe_text"),
+      qwen4_family("qwen4_exp"),
+      qwen4_family("qwen4_exp_text"),
       bert_family(),
   };
   const bool is_mxfp4 = config.find<std::string>("quantization_config.quant_method") == "mxfp4";

@@ -68,6 +68,7 @@ Family gemma3_family(std::string_view model_type);
 Family gemma4_family(std::string_view model_type);
 Family gpt_oss_family();
 Family qwen35_family(std::string_view model_type);
+Family qwen4_family(std::string_view model_type);
 
 // Llama's names, with those of its relatives' experts.
 std::vector<TensorRule> decoder_tensors(Layout query_and_key);

@@ -8,6 +8,7 @@
 #include "files/derived_tensors.h"
 #include "files/file_checks.h"
 #include "files/safetensors/layout.h"
+#include "files/shards.h"
 
 namespace skerry::safetensors {
 namespace {
@@ -59,7 +60,7 @@ Match match(const Family& family, std::string_view full_name) {
     const auto rule = std::ranges::find(family.tensors, module, &TensorRule::checkpoint);
     if (rule == family.tensors.end()) continue;
     std::string name = std::string(rule->gguf).append(ending.gguf);
-    if (!numbers.empty()) name.replace(name.find('#'), 1, std::to_string(numbers[0]));
+    if (const size_t at = name.find('#'); at != std::string::npos) name.replace(at, 1, std::to_string(numbers[0]));
     return {&*rule, numbers, name};
   }
   fail("tensor {} is no part of a {} model", in_quotes(full_name), family.model_type);
@@ -89,7 +90,9 @@ void add_tensors(const Family& family, std::vector<FileTensor> stored, ModelFile
   using Place = std::tuple<int64_t, const TensorRule*, std::string>;
   std::map<Place, std::map<int64_t, FileTensor>> in_order_of_use;  // and then by expert
   for (FileTensor& tensor : stored) {
-    Match found = match(family, tensor.name);
+    const Shard shard = parse_shard(tensor.name);
+    Match found = match(family, shard.whole);
+    if (shard.index) found.name = shard_name(found.name, *shard.index);
     found.numbers.resize(2, kNone);
     FileTensor translated = rearranged(std::move(tensor), found.rule->layout, head_size);
     translated.name = found.name;

@@ -17,7 +17,9 @@ void translate_layer_kinds(Translation& t) {
           "layer_types has {} entries for {} layers, of which there may be {}", kinds.size(), layers, kMaxLayers);
   std::vector<bool> recurrent;
   for (const std::string& kind : kinds) {
-    require(kind == "linear_attention" || kind == "full_attention", "the layer type {} is unknown", in_quotes(kind));
+    require(kind == "linear_attention" || kind == "full_attention" ||
+                (kind == "qwen_sparse_attention" && t.config.contains("indexer_budget")),
+            "the layer type {} is unknown", in_quotes(kind));
     recurrent.push_back(kind == "linear_attention");
   }
   // Not every reader takes the list, so the interval follows it too.

@@ -54,6 +54,7 @@ Type type_in(const json& entry, std::string_view tensor) {
   if (name == "F16") return Type::F16;
   if (name == "BF16") return Type::BF16;
   if (name == "U8" && (tensor.ends_with("_blocks") || tensor.ends_with("_scales"))) return Type::I32;
+  if (name == "I64" && tensor.find(".ple_embedding.") != std::string_view::npos) return Type::I32;
   fail("tensor {} has the type {}; only F32, F16 and BF16 are supported", in_quotes(tensor), in_quotes(name));
 }
 
@@ -62,7 +63,9 @@ DeclaredTensor declare(const std::string& name, const json& entry) {
   const std::vector<uint64_t> range = sizes_in(entry, "data_offsets", name);
   if (range.size() != 2 || range[0] > range[1]) fail("tensor {} has impossible data_offsets", in_quotes(name));
   DeclaredTensor tensor{name, type, checked_shape(name, type, sizes_in(entry, "shape", name)), range[0]};
-  if (type == Type::I32) {
+  if (entry["dtype"] == "I64") {
+    tensor.shape[-1] *= 2;
+  } else if (type == Type::I32) {
     if (tensor.shape[-1] % sizeof(int32_t) != 0) tensor.shape = {tensor.shape.elements()};
     tensor.shape[-1] /= sizeof(int32_t);
   }

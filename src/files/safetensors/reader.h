@@ -27,7 +27,8 @@ Config read_config(const std::filesystem::path& path);
 std::set<std::string> read_index(const std::filesystem::path& path);
 
 // The tensors of one file that are wanted. The others may be of any type. The bytes of MXFP4's blocks and scales
-// are given four at a time as I32, in one row where four does not divide theirs.
+// are given four at a time as I32, in one row where four does not divide theirs. Qwen4's 64-bit constants are two I32
+// each.
 std::vector<FileTensor> read_tensors(const std::filesystem::path& path,
                                      const std::function<bool(std::string_view name)>& wanted);
 
