@@ -63,8 +63,8 @@ OpenMpi::OpenMpi()
       float_(library_.find("ompi_mpi_float")),
       sum_(library_.find("ompi_mpi_op_sum")) {
   setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);  // the rank that is waited for may need this core
-  // Ranks that are all on one machine use its memory, and have no cause to listen on its network.
-  if (settings().mpi_local_ranks.text == settings().mpi_ranks.text) setenv("OMPI_MCA_btl", "^tcp", 0);
+  // Ranks that are all on one machine use its memory. Network transports would only listen, and be slow to close.
+  if (settings().mpi_local_ranks.text == settings().mpi_ranks.text) setenv("OMPI_MCA_btl", "^tcp,ofi", 0);
   // MPI's threads inherit the mask, and so leave signals to the program's own.
   sigset_t all, before;
   sigfillset(&all);

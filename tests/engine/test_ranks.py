@@ -9,6 +9,7 @@ import re
 import select
 import signal
 import subprocess
+import sys
 import time
 import urllib.request
 from pathlib import Path
@@ -117,6 +118,15 @@ def test_every_family_splits_by_tensors(family, name, split_logits, relative_err
     assert relative_error(split, joined(expected)) < TUNED
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the simulator")
+def test_metal_sums_between_command_buffers(case, logits, skerry, relative_error, tmp_path):
+    model, ids, _ = case("dense")
+    alone = logits(model, ids[:2])
+    options = ["--ids", f"{ids[0]},{ids[1]}", "--device", "metal-sim,metal-sim", "-sm", "tensor"]
+    skerry("logits", model, "-o", tmp_path / "out", *options)
+    assert relative_error(np.fromfile(tmp_path / "out", "<f4").reshape(2, -1), alone) < SAME
+
+
 @pytest.mark.parametrize("shape", ["qwen3-30b-a3b", "qwen35-35b-a3b"])
 def test_quantised_matrices_are_cut_between_blocks(shape, synth, skerry, tmp_path):
     write_synthetic(synth, tmp_path / "model.gguf", shape, 4)
@@ -132,9 +142,11 @@ def test_quantised_matrices_are_cut_between_blocks(shape, synth, skerry, tmp_pat
 
 @pytest.mark.parametrize("mode", MODES)
 def test_run_answers_once_and_counts_each_ranks_weights(mode, large_model, program, tmp_path):
+    """The prompt takes several steps, which a split by layers pipelines."""
+
     def run(ranks):
         options = ["--raw", "-n", 2, "--temp", 0, "--ignore-eos", "--stats", tmp_path / "stats", "--device", "cpu"]
-        command = [*launcher(ranks), program, "run", large_model, "hello", "-c", 64, *options, "-sm", mode]
+        command = [*launcher(ranks), program, "run", large_model, "hello", "-c", 64, "-b", 1, *options, "-sm", mode]
         return call(*command, text=False).stdout, json.loads((tmp_path / "stats").read_text())["weight_bytes"]
 
     (alone, [whole]), (answer, shares) = run(1), run(2)

@@ -197,7 +197,8 @@ class Divider {
     const Node& node = nodes_[id];
     Portion& portion = portions_[id];
     const Variable* state = state_of(node);
-    const bool is_result = node.is_output || (facts_[id].readers == 0 && state == nullptr);
+    // One that only writes a cache follows the division that the cache has, if it has one.
+    const bool is_result = node.is_output || (facts_[id].readers == 0 && !precedents_.turns.contains(state));
     if (portion.kind == Kind::part && (facts_[id].wanted_whole || is_result)) {
       const bool shared = node.is<Node::Matmul>() && is_tall(node.inputs[1]);
       portion = shared ? Portion{Kind::gathered, own_rows(node.inputs[1]), {{}, own_rows(node.inputs[1])}} : Portion{};
