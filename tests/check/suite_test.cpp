@@ -126,6 +126,7 @@ TEST(Suite, CatchesEachOptionOfAttentionLeftOut) {
   EXPECT_TRUE(fails_without("runs=2 alibi", &AttentionStep::max_bias));
   EXPECT_TRUE(fails_without("sinks=9", &AttentionStep::sinks));
   EXPECT_TRUE(fails_without("0+300 size=32", &AttentionStep::horizons));
+  EXPECT_TRUE(fails_without("runs=2 q-norm adjacent=32 mask=4", &AttentionStep::mask));
 }
 
 TEST(Suite, CatchesACacheThatIsOneLevelOff) {

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 
@@ -42,8 +43,9 @@ def peer_logits(tmp_path_factory):
     compiler = os.environ.get("CXX", "c++")
     subprocess.run([compiler, HERE / "peer" / "peer_logits.cpp", *libraries, "-o", folder / "peer"], check=True)
 
-    def run(model, ids, batch=0):
+    def run(model, ids, batch=0, cache=("f16", "f16")):
         arguments = [model, ",".join(map(str, ids)), str(batch or len(ids)), folder / "logits.f32"]
+        arguments += [str(gguf.GGMLQuantizationType[kind.upper()].value) for kind in cache]
         result = subprocess.run([folder / "peer", *arguments], capture_output=True, text=True, errors="replace")
         assert result.returncode == 0, result.stderr
         return np.fromfile(folder / "logits.f32", "<f4").reshape(len(ids), -1)

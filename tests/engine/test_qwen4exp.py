@@ -191,7 +191,9 @@ def test_as_published(skerry, logits, relative_error, tmp_path):
     """Beside a vision tower and a layer that predicts further tokens. A missing shard is an error."""
     model, ids, expected = case()
     folder = save(model, tmp_path / "model")
-    text = json.loads((folder / "config.json").read_text()) | dict(layer_types=[LINEAR, FULL, LINEAR], eos_token_id=[26])
+    text = json.loads((folder / "config.json").read_text()) | dict(
+        layer_types=[LINEAR, FULL, LINEAR], eos_token_id=[26]
+    )
     (folder / "config.json").write_text(json.dumps(dict(model_type="qwen4_exp", text_config=text, vision_config={})))
     stored = load_file(folder / "model.safetensors")
     tensors = {key.replace("model.", "model.language_model."): values for key, values in stored.items()}

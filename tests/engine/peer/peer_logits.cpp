@@ -9,8 +9,8 @@
 #include <vector>
 
 int main(int argc, char** argv) {
-  if (argc != 5) {
-    std::fputs("usage: peer_logits MODEL IDS TOKENS_A_STEP OUTPUT\n", stderr);
+  if (argc != 7) {
+    std::fputs("usage: peer_logits MODEL IDS TOKENS_A_STEP OUTPUT KEY_TYPE VALUE_TYPE\n", stderr);
     return 2;
   }
   std::vector<llama_token> tokens;
@@ -24,7 +24,11 @@ int main(int argc, char** argv) {
   llama_context_params settings = llama_context_default_params();
   settings.n_ctx = settings.n_batch = count + 256;
   settings.n_threads = settings.n_threads_batch = 1;
-  settings.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;  // its more exact path
+  settings.type_k = static_cast<ggml_type>(std::stoi(argv[5]));
+  settings.type_v = static_cast<ggml_type>(std::stoi(argv[6]));
+  // Its more exact path, unless the values are quantised, which that does not take.
+  settings.flash_attn_type =
+      settings.type_v == GGML_TYPE_F16 ? LLAMA_FLASH_ATTN_TYPE_DISABLED : LLAMA_FLASH_ATTN_TYPE_ENABLED;
   char causal[8] = "";
   llama_model_meta_val_str(model, "bert.attention.causal", causal, sizeof causal);
   settings.embeddings = std::string(causal) == "false";
