@@ -8,6 +8,7 @@ namespace skerry::cpu {
 namespace {
 
 constexpr int64_t kStagedElements = 1024;
+constexpr int64_t kLargeElements = 1 << 21;  // an output that would not stay in a core's share of the caches
 
 template <class Op, class... In>
 void move_piece(const Op& op, Coord where, int64_t count, bool is_integer, uint32_t* out, const In&... inputs) {
@@ -24,7 +25,8 @@ class Elementwise {
  public:
   static constexpr int64_t kTileRows = 128, kTileColumns = 256, kTileStride = kTileColumns + kMaxLanes;
 
-  Elementwise(std::vector<Operand> inputs, Operand out) : inputs_(std::move(inputs)), out_(std::move(out)) {
+  Elementwise(std::vector<Operand> inputs, Operand out, bool copies)
+      : inputs_(std::move(inputs)), out_(std::move(out)), copies_(copies) {
     merge_axes(inputs_, out_);
     tiled_ = bring_dense_axis_near(inputs_, out_);
   }
@@ -61,10 +63,15 @@ class Elementwise {
       const int width = std::min(kTileColumns, shape[3] - (where.axis[3] *= kTileColumns));
       const auto room = [&](size_t i) { return frame.thread_memory<T>(thread) + i * kTileRows * kTileStride; };
       const auto transposes = [&](size_t i) { return sizeof(T) == 4 && in[i].strides.axis[2] == 1; };
+      if (copies_ && transposes(0)) {
+        return frame.kernels.transpose(in[0].address<uint32_t>(where), in[0].strides.axis[3], height, width,
+                                       frame.at<uint32_t>(out_) + portable::offset_of(where, strides), strides.axis[2],
+                                       shape.elements() >= kLargeElements);
+      }
       for (size_t i = 0; i < inputs_.size(); ++i) {
         if (!transposes(i)) continue;
         frame.kernels.transpose(in[i].address<uint32_t>(where), in[i].strides.axis[3], height, width,
-                                reinterpret_cast<uint32_t*>(room(i)), kTileStride);
+                                reinterpret_cast<uint32_t*>(room(i)), kTileStride, false);
       }
       for (int row = 0; row < height; ++row, ++where.axis[2]) {
         const T* rows[kMaxInputs];
@@ -83,13 +90,13 @@ class Elementwise {
 
   std::vector<Operand> inputs_;
   Operand out_;
-  bool tiled_;
+  bool copies_, tiled_;
 };
 
 }  // namespace
 
 Launch make_launch(const MapStep& step, const Machine&) {
-  const Elementwise work(step.inputs, step.out);
+  const Elementwise work(step.inputs, step.out, std::holds_alternative<portable::Copy>(step.op));
   const auto run = [op = step.op, work](const Frame& frame) {
     work.run<float>(frame, [&](const float* const* rows, int64_t count, std::byte* out) {
       frame.kernels.map(op, rows, count, reinterpret_cast<float*>(out));
@@ -100,7 +107,7 @@ Launch make_launch(const MapStep& step, const Machine&) {
 
 Launch make_launch(const CastStep& step, const Machine&) {
   const Type from = step.inputs[0].type, to = step.out.type;
-  const Elementwise work(step.inputs, step.out);
+  const Elementwise work(step.inputs, step.out, from == to);
   const auto run = [from, to, work](const Frame& frame) {
     const auto cast = [&](const auto* rows, int64_t count, std::byte* out) {
       frame.kernels.cast(from, rows[0], count, to, out);

@@ -1,5 +1,5 @@
 // The launcher of index ops.
-#include <optional>
+#include <utility>
 
 #include "backends/cpu/pieces.h"
 #include "graph/bundling.h"
@@ -21,75 +21,46 @@ void rotate_heads(const IndexStep& step, const Frame& frame) {
   });
 }
 
-// A value type that shows which element of its input an op gives, if it does nothing but copy one.
-struct Traced {
-  explicit Traced(float = 0) {}
+// An input whose every element is its own index along an axis.
+struct Ruler {
+  int64_t operator()(Coord where) const { return where.axis[axis]; }
 
-  int64_t offset = -1;
+  Coord shape;
+  int axis;
 };
 
-#define SKERRY_OPERATOR(op) \
-  [[maybe_unused]] Traced operator op(Traced, Traced) { return Traced(); }
-SKERRY_OPERATOR(+)
-SKERRY_OPERATOR(-)
-SKERRY_OPERATOR(*)
-SKERRY_OPERATOR(/)
-SKERRY_OPERATOR(<)
-SKERRY_OPERATOR(>)
-SKERRY_OPERATOR(==)
-SKERRY_OPERATOR(!=)
-#undef SKERRY_OPERATOR
-
-[[maybe_unused]] Traced select(Traced, Traced, Traced) { return Traced(); }
-
-struct TracedInput {
-  Traced operator()(Coord where) const {
-    Traced value;
-    value.offset = portable::offset_of(where, strides);
-    return value;
+Blends blends_along(int axis, const portable::Upscale& op, Coord source) {
+  const int64_t size = axis == 2 ? op.height : op.width;
+  Blends blends;
+  for (int64_t i = 0; i < round_up(size, kMaxLanes); ++i) {
+    Coord where{};
+    where.axis[axis] = std::min(i, size - 1);
+    const auto place = op.kind == portable::Interpolation::nearest
+                           ? portable::Upscale::Between{op.at<int64_t>(where, Ruler{source, axis}), 0, 1}
+                           : op.locate(where.axis[axis], source.axis[axis], size);
+    blends.source.push_back(static_cast<int32_t>(place.first));
+    blends.weight.push_back(portable::Upscale::blend(place, 1.0f, 0.0f));
+    blends.next_weight.push_back(portable::Upscale::blend(place, 0.0f, 1.0f));
   }
-
-  Coord shape, strides;
-};
-
-// Where an op only copies, and does so alike in each plane of its last two axes, one plane's sources serve for all.
-struct CopiedPlanes {
-  Coord steps{};  // of the input, from plane to plane
-  std::vector<int32_t> offsets;
-  int32_t end = 0;  // past the last offset
-};
-
-std::optional<CopiedPlanes> copied_planes(const IndexStep& step) {
-  return visit_op(step.op, [&]<class Op>(const Op& op, auto) -> std::optional<CopiedPlanes> {
-    if constexpr (Bundles<Op> && Op::kInputs == 1) {
-      const Source x = input_at(nullptr, step.inputs[0]);
-      const Coord shape = step.out.shape.padded(1);
-      CopiedPlanes planes;
-      for (const int axis : {0, 1}) {
-        const portable::Alike along = op.alike(axis, {}, x);
-        if (along.count != portable::kRestOfRow) return {};
-        planes.steps.axis[axis] = along.steps[0];
-      }
-      for (Coord where{}; where.axis[2] < shape.axis[2]; ++where.axis[2]) {
-        for (where.axis[3] = 0; where.axis[3] < shape.axis[3]; ++where.axis[3]) {
-          const int64_t offset = op.template at<Traced>(where, TracedInput{x.shape, x.strides}).offset;
-          if (offset < 0 || offset >= INT32_MAX) return {};
-          planes.end = std::max(planes.end, planes.offsets.emplace_back(static_cast<int32_t>(offset)) + 1);
-        }
-      }
-      return planes;
-    }
-    return {};
-  });
+  return blends;
 }
 
-void copy_planes(const IndexStep& step, const CopiedPlanes& planes, const Frame& frame) {
-  const Coord shape = step.out.shape.padded(1);
-  const Shape flat{shape.axis[0], shape.axis[1], 1, std::ssize(planes.offsets)};
-  for_pieces(frame, flat, 1, INT64_MAX, [&](Coord where, int64_t count, int64_t index, int) {
-    frame.kernels.pick(frame.at(step.inputs[0]) + portable::offset_of(where, planes.steps), planes.end,
-                       &planes.offsets[where.axis[3]], count, frame.at(step.out) + index);
-  });
+// Upscaling is separable, so a table for each axis serves all pixels.
+Launch launch_upscale(const IndexStep& step, const portable::Upscale& op) {
+  const Coord source = step.inputs[0].shape.padded(1), shape = step.out.shape.padded(1);
+  const auto run = [=, down = blends_along(2, op, source), across = blends_along(3, op, source)](const Frame& frame) {
+    const Source x = sources_of(step.inputs, frame)[0];
+    frame.for_ranges(step.out.shape.rows(), op.width, [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t rows = 0; begin < end; begin += rows) {
+        Coord where = portable::coord_of(begin * op.width, shape);
+        const int64_t first = std::exchange(where.axis[2], 0);
+        rows = std::min(end - begin, op.height - first);
+        frame.kernels.upscale({down, across, Source{x.address<float>(where), x.shape, x.strides}, first, rows, op.width,
+                               frame.at(step.out) + begin * op.width, frame.thread_memory(thread)});
+      }
+    });
+  };
+  return {.run = run, .thread_bytes = (2 * op.width + source.axis[3] + 3 * kMaxLanes) * sizeof(float)};
 }
 
 }  // namespace
@@ -99,9 +70,7 @@ Launch make_launch(const IndexStep& step, const Machine&) {
       step.inputs[1].strides == dense_strides(step.inputs[1].shape)) {
     return {[step](const Frame& frame) { rotate_heads(step, frame); }};
   }
-  if (std::optional<CopiedPlanes> planes = copied_planes(step)) {
-    return {[step, planes = std::move(*planes)](const Frame& frame) { copy_planes(step, planes, frame); }};
-  }
+  if (const auto* upscale = std::get_if<portable::Upscale>(&step.op)) return launch_upscale(step, *upscale);
   const BundledAxis bundled = bundled_axis(step, IndexPiece::kRows);
   const Coord strides = step.out.strides.padded(0);
   Coord shape = step.out.shape.padded(1);

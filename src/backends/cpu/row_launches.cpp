@@ -5,12 +5,15 @@
 #include <utility>
 
 #include "backends/cpu/pieces.h"
+#include "portable/softmaxes.h"
 
 namespace skerry::cpu {
 namespace {
 
 // A row up to this long stays in a core's cache from one pass to the next.
 constexpr int64_t kLongestWhole = 1 << 17, kPieceColumns = 1 << 15;
+// The pieces of a row op are shorter, so that the next can be fetched during a softmax's second pass over this one.
+constexpr int64_t kFoldedColumns = 1 << 12;
 
 // Finds the same stretch of a RowStep's inputs, row after row. What the last row had too is not staged again.
 class RowReader {
@@ -36,46 +39,65 @@ class RowReader {
   const float *rows_[kMaxInputs] = {}, *sources_[kMaxInputs] = {};
 };
 
-float fold_partials(portable::Fold fold, std::span<const float> partials) {
+using Folds = portable::Folds<float>;
+
+template <class Term>
+float fold_partials(portable::Fold fold, std::span<const Folds> partials, const Term& term) {
   double all = fold == portable::Fold::sum ? 0 : -HUGE_VAL;
-  for (const double one : partials) all = fold == portable::Fold::sum ? all + one : portable::larger(all, one);
+  for (const Folds& one : partials) {
+    all = fold == portable::Fold::sum ? all + term(one) : portable::larger<double>(all, term(one));
+  }
   return static_cast<float>(all);
 }
 
 // Each pass leaves a partial fold for each piece.
 Launch launch_in_pieces(const RowStep& step, int varying) {
-  const int64_t columns = step.inputs[0].shape[-1], pieces = divide_up(columns, kPieceColumns);
+  const int64_t columns = step.inputs[0].shape[-1], pieces = divide_up(columns, kFoldedColumns);
   const auto run = [=](const Frame& frame) {
     const Sources in = sources_of(step.inputs, frame);
-    const std::span partials(reinterpret_cast<float*>(frame.shared), pieces);
+    const std::span partials(reinterpret_cast<Folds*>(frame.shared), pieces);
     const auto pass_over = [&](int64_t row, const RowPass& pass, int64_t count) {
-      frame.for_each(count, [&](int64_t piece, int thread) {
-        const int64_t first = piece * kPieceColumns, length = std::min(kPieceColumns, columns - first);
-        RowReader reader(step, frame, varying, thread);
-        frame.kernels.map_next_row(
-            step.op, reader.read(in, row * columns + first, length), varying, length, &pass,
-            pass.finishes ? frame.at(step.out) + row * step.out.shape[-1] + first : &partials[piece]);
+      frame.for_ranges(count, kFoldedColumns / 4, [&](int64_t begin, int64_t end, int thread) {
+        for (int64_t piece = begin; piece < end; ++piece) {
+          const int64_t first = piece * kFoldedColumns, length = std::min(kFoldedColumns, columns - first);
+          RowReader reader(step, frame, varying, thread);
+          frame.kernels.map_next_row(
+              step.op, reader.read(in, row * columns + first, length), varying, length, &pass,
+              pass.finishes ? frame.at(step.out) + row * step.out.shape[-1] + first : partials[piece].of);
+        }
       });
     };
     for (int64_t row = 0; row < step.out.shape.rows(); ++row) {
       RowPass pass{.columns = columns};
       visit_op(step.op, [&]<class Op>(const Op&, auto) {
         for (; pass.index < Op::kPasses; ++pass.index) {
-          pass_over(row, pass, pieces);
-          pass.folds.of[pass.index] = fold_partials(Op::fold(pass.index), partials);
+          const bool rebases = portable::kIsSoftmax<Op> && pass.index == 1;
+          if (!rebases) pass_over(row, pass, pieces);
+          pass.folds.of[pass.index] = fold_partials(Op::fold(pass.index), partials, [&](const Folds& part) {
+            return rebases ? portable::rebased(part, pass.folds.of[0]) : part.of[0];
+          });
         }
         pass.finishes = true;
         pass_over(row, pass, Op::kReduces ? 1 : pieces);
       });
     }
   };
-  return {run, pieces * sizeof(float), (varying - 1) * kPieceColumns * sizeof(float)};
+  return {run, pieces * sizeof(Folds), (varying - 1) * kFoldedColumns * sizeof(float)};
 }
 
 constexpr size_t kSortBytes = sizeof(uint64_t) + sizeof(uint32_t);  // for each column
 
 // Leaves the `wanted` least of the entries first, in order.
 void keep_least(uint64_t* entries, int64_t count, int64_t wanted) {
+  // Among few, counting has no branch to mispredict. No two entries are equal.
+  if (constexpr int64_t kFew = 24; count <= kFew) {
+    uint64_t given[kFew];
+    const std::span few(given, std::copy_n(entries, count, given));
+    for (const uint64_t entry : few) {
+      entries[std::ranges::count_if(few, [=](uint64_t other) { return other < entry; })] = entry;
+    }
+    return;
+  }
   if (count > 4 * wanted) std::nth_element(entries, entries + wanted - 1, entries + count);
   std::sort(entries, entries + (count > 4 * wanted ? wanted : count));
 }

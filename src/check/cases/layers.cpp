@@ -97,6 +97,9 @@ void add_image_cases(Cases& cases) {
         return upscale(in.values({in.batch(2), 3, 5, 7}), size[0], size[1], named.first);
       });
     }
+    OpCases{cases, "upscale"}.add(fmt::format("{} of long rows, shrunk", named.second), [=](Inputs& in) {
+      return upscale(in.values({in.batch(1), 2, 9, 2500}), 17, 1001, named.first);
+    });
     OpCases{cases, "upscale"}.add(fmt::format("{} of many channels", named.second), [=](Inputs& in) {
       return upscale(in.values({in.batch(1), 19, 3, 40}), 5, 93, named.first);
     });

@@ -118,6 +118,8 @@ void add_cast_cases(Cases& cases) {
       return readable(cast(in.given({std::ssize(edges)}, edges), from));
     });
   }
+  of.add_plain("transposed, and larger than a cache",
+               [](Inputs& in) { return dense(permute(in.values({2064, 1021}), {1, 0})); });
 }
 
 Tensor with_ties(Inputs& in, const Shape& shape) {

@@ -100,6 +100,13 @@ void add_named_row_cases(Cases& cases) {
   softmaxes.add("masked, of a very long row", [](Inputs& in) {
     return softmax(in.values({in.batch(1), 140000}, -9, 9), {.mask = in.values({140000})});
   });
+  softmaxes.add_plain("of a very long row that rises from minus infinity", [](Inputs& in) {
+    Graph& graph = in.scene.graph();
+    return softmax(concat(fill(graph, {70000}, -HUGE_VALF), arange(graph, 70000, -64, 0x1p-9f), 0));
+  });
+  softmaxes.add_plain("with ALiBi and no heads", [](Inputs& in) {
+    return softmax(in.values({0, 3, 4}), {.mask = distance_mask(in.scene, 3, 4), .max_bias = 8});
+  });
   softmaxes.add_plain("with a mask for each row",
                       [](Inputs& in) { return softmax(in.values({5, 200}, -9, 9), {.mask = in.values({5, 1})}); });
   softmaxes.add("scaled", [](Inputs& in) { return softmax(in.values({in.batch(5), 70}), {.scale = -30}); });

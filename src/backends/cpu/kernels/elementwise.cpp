@@ -9,6 +9,7 @@
 
 #include "backends/cpu/kernels/kernels.h"
 #include "portable/half.h"
+#include "portable/softmaxes.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/elementwise.cpp"
@@ -34,6 +35,7 @@ HWY_FLATTEN HWY_NOINLINE void map_with(Op op, const float* const* inputs, int64_
     Floats results[kTogether];
     SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
       __builtin_prefetch(in[0] + i + j * kLanes + kAhead);
+      __builtin_prefetch(out + i + j * kLanes + kAhead, 1);
       results[j] = op(Simd(hn::LoadU(df, in[kInput] + i + j * kLanes))...).v;
     }
     SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) hn::StoreU(results[j], df, out + i + j * kLanes);
@@ -59,14 +61,26 @@ void map(const MapOp& op, const float* const* inputs, int64_t count, float* out)
   std::copy_n(tails[0], count - whole, out + whole);
 }
 
-HWY_INLINE Floats combine(portable::Fold fold, Floats a, Floats b) {
-  return fold == portable::Fold::sum ? a + b : hn::IfThenElse(hn::Or(b > a, hn::IsNaN(b)), b, a);
-}
+// Vectors of terms, folded into one. Max may lose a NaN, which is noted apart since that keeps the chain short.
+struct Folder {
+  HWY_INLINE explicit Folder(portable::Fold fold)
+      : sums(fold == portable::Fold::sum), identity(hn::Set(df, sums ? 0.0f : -kInfinity)), nans(hn::MaskFalse(df)) {}
 
-HWY_INLINE Floats combine_lanes(portable::Fold fold, Floats lanes) {
-  const bool sums = fold == portable::Fold::sum || !hn::AllFalse(df, hn::IsNaN(lanes));  // a sum passes NaN on
-  return sums ? hn::SumOfLanes(df, lanes) : hn::MaxOfLanes(df, lanes);
-}
+  HWY_INLINE Floats combine(Floats a, Floats b) const { return sums ? a + b : hn::Max(a, b); }
+
+  HWY_INLINE void add(Floats& folded, Floats terms) {
+    if (!sums) nans = hn::Or(nans, hn::IsNaN(terms));
+    folded = combine(folded, terms);
+  }
+
+  HWY_INLINE Floats of_lanes(Floats lanes) const {
+    return sums ? hn::SumOfLanes(df, lanes) : hn::AllFalse(df, nans) ? hn::MaxOfLanes(df, lanes) : hn::NaN(df);
+  }
+
+  bool sums;
+  Floats identity;
+  hn::Mask<hn::ScalableTag<float>> nans;
+};
 
 // Memory would stand idle through all passes but the first, so the later ones fetch what lies `ahead` of the row.
 template <int kVarying, class Op, size_t... kInput>
@@ -83,33 +97,62 @@ HWY_FLATTEN HWY_NOINLINE void map_row_with(Op op, const float* const* inputs, in
     return input < kVarying ? Simd(hn::LoadN(df, in[input] + i, count - i)) : fixed[input];
   };
 
+  // A softmax leaves its last terms in the output, and then has only to scale them.
+  constexpr bool kIsSoftmax = portable::kIsSoftmax<Op>;
+  const bool keeps_terms = kIsSoftmax && only == nullptr;
   portable::Folds<Simd> folds;
   SKERRY_UNROLL for (int pass = 0; pass < Op::kPasses; ++pass) {
     if (only != nullptr && pass < only->index) {
       folds.of[pass] = Simd(only->folds.of[pass]);
       continue;
     }
-    const portable::Fold fold = Op::fold(pass);
-    const Floats identity = hn::Set(df, fold == portable::Fold::sum ? 0.0f : -kInfinity);
-    Floats all = identity;
+    Folder fold(Op::fold(pass));
+    Floats all = fold.identity;
     for (int64_t i = whole; i < count; i += kLanes) {
       const Floats terms = op.term(pass, folds, length, tail(kInput, i)...).v;
-      all = combine(fold, all, hn::IfThenElse(hn::FirstN(df, count - i), terms, identity));
+      if (keeps_terms && pass == 1) hn::StoreN(terms, df, out + i, count - i);
+      fold.add(all, hn::IfThenElse(hn::FirstN(df, count - i), terms, fold.identity));
     }
     for (int64_t start = 0; start < whole; start += kStretch) {
       Floats stretches[kTogether];
-      SKERRY_UNROLL for (Floats& stretch : stretches) stretch = identity;
+      SKERRY_UNROLL for (Floats& stretch : stretches) stretch = fold.identity;
       for (int64_t i = start; i < std::min(whole, start + kStretch); i += kStride) {
+        Floats terms[kTogether];
         SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
-          if (pass > 0 || only != nullptr) __builtin_prefetch(in[0] + ahead + i + j * kLanes, 0, 2);
-          stretches[j] = combine(fold, stretches[j], op.term(pass, folds, length, at(kInput, i + j * kLanes)...).v);
+          if (pass > 0 || (only != nullptr && !kIsSoftmax)) __builtin_prefetch(in[0] + ahead + i + j * kLanes, 0, 2);
+          if (keeps_terms && pass == 0) __builtin_prefetch(out + i + j * kLanes, 1, 2);
+          terms[j] = op.term(pass, folds, length, at(kInput, i + j * kLanes)...).v;
+          fold.add(stretches[j], terms[j]);
+        }
+        SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
+          if (keeps_terms && pass == 1) hn::StoreU(terms[j], df, out + i + j * kLanes);
         }
       }
-      SKERRY_UNROLL for (const Floats& stretch : stretches) all = combine(fold, all, stretch);
+      SKERRY_UNROLL for (int half = kTogether / 2; half > 0; half /= 2) {
+        SKERRY_UNROLL for (int j = 0; j < half; ++j) stretches[j] = fold.combine(stretches[j], stretches[j + half]);
+      }
+      all = fold.combine(all, stretches[0]);
     }
-    folds.of[pass].v = combine_lanes(fold, all);
+    folds.of[pass].v = fold.of_lanes(all);
     if (only != nullptr) {
-      *out = hn::GetLane(folds.of[pass].v);
+      *out++ = hn::GetLane(folds.of[pass].v);
+      if (!kIsSoftmax || pass == 1) return;
+    }
+  }
+  if constexpr (kIsSoftmax) {
+    if (keeps_terms) {
+      for (int64_t i = 0; i < whole; i += kStride) {
+        Floats results[kTogether];
+        SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
+          const Simd term(hn::LoadU(df, out + i + j * kLanes));
+          results[j] = portable::finish_term(term, folds, at(kInput, i + j * kLanes)...).v;
+        }
+        SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) hn::StoreU(results[j], df, out + i + j * kLanes);
+      }
+      for (int64_t i = whole; i < count; i += kLanes) {
+        const Simd term(hn::LoadN(df, out + i, count - i));
+        hn::StoreN(portable::finish_term(term, folds, tail(kInput, i)...).v, df, out + i, count - i);
+      }
       return;
     }
   }
@@ -120,6 +163,7 @@ HWY_FLATTEN HWY_NOINLINE void map_row_with(Op op, const float* const* inputs, in
       Floats results[kTogether];
       SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
         if (Op::kPasses == 1 || only != nullptr) __builtin_prefetch(in[0] + ahead + i + j * kLanes, 0, 2);
+        if (only != nullptr) __builtin_prefetch(out + ahead + i + j * kLanes, 1, 2);
         results[j] = op.finish(folds, length, at(kInput, i + j * kLanes)...).v;
       }
       SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) hn::StoreU(results[j], df, out + i + j * kLanes);
@@ -145,7 +189,7 @@ void map_row(const RowOp& op, const float* const* inputs, int64_t count, float* 
 void map_next_row(const RowOp& op, const float* const* inputs, int varying, int64_t count, const RowPass* only,
                   float* out) {
   constexpr int64_t kLeastAhead = 1024, kMostAhead = 32768;  // past memory's latency, and within the second cache
-  const bool streams = only != nullptr || count > kMostAhead;
+  const bool streams = (only != nullptr && only->finishes) || count > kMostAhead;
   map_any_row(op, inputs, varying, count, streams ? kLeastAhead : std::max(count, kLeastAhead), only, out);
 }
 

@@ -1,4 +1,6 @@
 // The kernels of casts, scans, sorts and products of computed tensors.
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <bit>
 #include <utility>
@@ -41,13 +43,15 @@ void cumsum(const float* x, int64_t count, float* out) {
   }
 }
 
+constexpr int kKeysAhead = 1024;
+
 int64_t sort_keys(const uint32_t* HWY_RESTRICT x, int64_t count, bool is_integer, bool descending,
                   uint32_t* HWY_RESTRICT keys) {
-  constexpr int kBlock = 4 * kMaxLanes, kAhead = 1024;
+  constexpr int kBlock = 4 * kMaxLanes;
   const int64_t whole = count / kBlock * kBlock;
   Words lanes = hn::Set(du, UINT32_MAX);
   for (int64_t first = 0; first < whole; first += kBlock) {
-    SKERRY_UNROLL for (int i = 0; i < kBlock; i += kMaxLanes) __builtin_prefetch(x + first + i + kAhead);
+    SKERRY_UNROLL for (int i = 0; i < kBlock; i += kMaxLanes) __builtin_prefetch(x + first + i + kKeysAhead);
     for (int i = 0; i < kBlock; ++i) keys[first + i] = portable::sort_key(x[first + i], is_integer, descending);
     SKERRY_UNROLL for (int i = 0; i < kBlock; i += kLanes) lanes = hn::Min(lanes, hn::LoadU(du, keys + first + i));
   }
@@ -66,8 +70,13 @@ uint32_t bound_for(const uint32_t* keys, int64_t count, int64_t wanted, uint32_t
   const int64_t classes = (2 * wanted + kLanes - 1) / kLanes * kLanes;
   if (count < 2 * classes) return UINT32_MAX;
   for (int64_t first = 0; first < classes; first += kLanes) {
-    Words own = hn::LoadU(du, keys + first);
-    for (int64_t i = first + classes; i + kLanes <= count; i += classes) own = hn::Min(own, hn::LoadU(du, keys + i));
+    const auto at = [&](int64_t i) HWY_ATTR { return hn::LoadU(du, keys + i); };
+    Words own = at(first);
+    int64_t i = first + classes;
+    for (; i + 4 * classes <= count; i += 4 * classes) {
+      own = hn::Min(own, hn::Min(hn::Min(at(i), at(i + classes)), hn::Min(at(i + 2 * classes), at(i + 3 * classes))));
+    }
+    for (; i + kLanes <= count; i += classes) own = hn::Min(own, at(i));
     hn::StoreU(own, du, least + first);
   }
   if (classes > 4 * kMaxLanes) {
@@ -89,10 +98,18 @@ uint32_t bound_for(const uint32_t* keys, int64_t count, int64_t wanted, uint32_t
 int64_t candidates(const uint32_t* keys, int64_t count, int64_t wanted, const uint32_t* upcoming, uint64_t* out) {
   const uint32_t bound = bound_for(keys, count, wanted, reinterpret_cast<uint32_t*>(out));
   int64_t found = 0;
-  for (int64_t first = 0; first < count; first += kLanes) {
-    __builtin_prefetch(upcoming + first);
-    uint64_t lanes = first + kLanes <= count ? hn::BitsFromMask(du, hn::LoadU(du, keys + first) <= hn::Set(du, bound))
-                                             : (uint64_t{1} << (count - first)) - 1;
+  constexpr int kBlock = 64;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    // Half of the next row, from where sort_keys left off, so that memory is busy through both.
+    for (const int line : {0, kMaxLanes}) __builtin_prefetch(upcoming + kKeysAhead + first / 2 + line, 0, 2);
+    uint64_t lanes = 0;
+    if (first + kBlock <= count) {
+      SKERRY_UNROLL for (int i = 0; i < kBlock; i += kLanes) {
+        lanes |= hn::BitsFromMask(du, hn::LoadU(du, keys + first + i) <= hn::Set(du, bound)) << i;
+      }
+    } else {
+      for (int64_t i = first; i < count; ++i) lanes |= uint64_t{keys[i] <= bound} << (i - first);
+    }
     for (; lanes != 0; lanes &= lanes - 1) {
       const int64_t i = first + std::countr_zero(lanes);
       out[found++] = uint64_t{keys[i]} << 32 | i;
@@ -101,24 +118,38 @@ int64_t candidates(const uint32_t* keys, int64_t count, int64_t wanted, const ui
   return found;
 }
 
-void transpose(const uint32_t* x, int64_t x_stride, int rows, int columns, uint32_t* out, int64_t out_stride) {
-  constexpr int kAhead = 16;  // x's rows lie too far apart for the processor to see the pattern
-  const hn::Full128<uint32_t> d;
-  const int whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-  for (int column = 0; column < whole_columns; column += 4) {
-    for (int row = 0; row < whole_rows; row += 4) {
+template <bool kStreams>
+HWY_INLINE void transpose_square(const uint32_t* x, int64_t x_stride, uint32_t* out, int64_t out_stride) {
+  Words square[kLanes];
+  SKERRY_UNROLL for (int i = 0; i < kLanes; ++i) square[i] = hn::LoadU(du, x + i * x_stride);
+  // Each perfect shuffle moves a bit of the index from the vector's number to the lane's.
+  SKERRY_UNROLL for (int moved = 1; moved < kLanes; moved *= 2) {
+    Words next[kLanes];
+    SKERRY_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+      next[2 * i] = hn::InterleaveWholeLower(du, square[i], square[i + kLanes / 2]);
+      next[2 * i + 1] = hn::InterleaveWholeUpper(du, square[i], square[i + kLanes / 2]);
+    }
+    SKERRY_UNROLL for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+  }
+  SKERRY_UNROLL for (int i = 0; i < kLanes; ++i) {
+    kStreams ? hn::Stream(square[i], du, out + i * out_stride) : hn::StoreU(square[i], du, out + i * out_stride);
+  }
+}
+
+void transpose(const uint32_t* x, int64_t x_stride, int rows, int columns, uint32_t* out, int64_t out_stride,
+               bool is_large) {
+  // Only whole lines can be written without reading them first.
+  const bool streams = is_large && sizeof(Words) == kCacheLine && hn::IsAligned(du, out) && out_stride % kLanes == 0;
+  const int whole_rows = rows / kLanes * kLanes, whole_columns = columns / kLanes * kLanes;
+  for (int column = 0; column < whole_columns; column += kLanes) {
+    for (int row = 0; row < whole_rows; row += kLanes) {
       const uint32_t* from = x + column * x_stride + row;
-      __builtin_prefetch(x + (column + kAhead + row / 4 % 4) * x_stride + row);
-      const auto load = [&](int i) HWY_ATTR { return hn::LoadU(d, from + i * x_stride); };
-      const auto a = hn::InterleaveLower(d, load(0), load(2)), b = hn::InterleaveLower(d, load(1), load(3));
-      const auto c = hn::InterleaveUpper(d, load(0), load(2)), e = hn::InterleaveUpper(d, load(1), load(3));
       uint32_t* to = out + row * out_stride + column;
-      hn::StoreU(hn::InterleaveLower(d, a, b), d, to);
-      hn::StoreU(hn::InterleaveUpper(d, a, b), d, to + out_stride);
-      hn::StoreU(hn::InterleaveLower(d, c, e), d, to + 2 * out_stride);
-      hn::StoreU(hn::InterleaveUpper(d, c, e), d, to + 3 * out_stride);
+      streams ? transpose_square<true>(from, x_stride, to, out_stride)
+              : transpose_square<false>(from, x_stride, to, out_stride);
     }
   }
+  if (streams) hwy::FlushStream();
   for (int row = 0; row < rows; ++row) {
     for (int column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
       out[row * out_stride + column] = x[column * x_stride + row];

@@ -24,6 +24,13 @@ struct ScalarReader {
   float operator()(const float* first) const { return *first; }
 };
 
+// Inlined, its addresses would be worked out for every read, whatever the step.
+HWY_NOINLINE Floats gather_lanes(const float* first, int64_t step) {
+  HWY_ALIGN float gathered[kLanes];
+  for (int i = 0; i < kLanes; ++i) gathered[i] = first[i * step];
+  return hn::Load(df, gathered);
+}
+
 // Reads a vector whose lanes are `step` apart. A short step picks them from that many whole vectors, which overlap by
 // one so that the last ends at the last lane.
 class VectorReader {
@@ -39,11 +46,7 @@ class VectorReader {
     __builtin_prefetch(first + kAhead);
     if (step_ == 1) return Simd(hn::LoadU(df, first));
     if (step_ == 0) return Simd(*first);
-    if (step_ < 0 || step_ > kLongestPicked) {
-      HWY_ALIGN float gathered[kLanes];
-      for (int i = 0; i < kLanes; ++i) gathered[i] = first[i * step_];
-      return Simd(hn::Load(df, gathered));
-    }
+    if (HWY_UNLIKELY(step_ < 0 || step_ > kLongestPicked)) return Simd(gather_lanes(first, step_));
     const auto lanes = hn::IndicesFromVec(df, lanes_);
     Floats picked = hn::TableLookupLanes(hn::LoadU(df, first), lanes);
     for (int part = 1; part < step_; ++part) {
@@ -165,17 +168,58 @@ void index(const IndexOp& any, const IndexPiece& piece) {
   visit_op(any, [&](const auto& op, auto each_input) { index_with(op, piece, each_input); });
 }
 
-// Lanes that come from within one vector are shuffled out of it.
-void pick(const float* x, int32_t end, const int32_t* offsets, int64_t count, float* out) {
-  int64_t i = 0;
-  while (i < count) {
-    for (; i + kLanes <= count && offsets[i] <= end - kLanes; i += kLanes) {
-      const Ints lanes = hn::LoadU(di, offsets + i) - hn::Set(di, offsets[i]);
-      if (!hn::AllTrue(du, hn::BitCast(du, lanes) < hn::Set(du, kLanes))) break;
-      __builtin_prefetch(x + offsets[i] + kAhead);
-      hn::StoreU(hn::TableLookupLanes(hn::LoadU(df, x + offsets[i]), hn::IndicesFromVec(df, lanes)), df, out + i);
+HWY_INLINE Floats blend(Floats own, Floats weight, Floats next, Floats next_weight) {
+  return hn::IfThenElse(next_weight == hn::Zero(df), own, hn::MulAdd(own, weight, next * next_weight));
+}
+
+// x may be read up to `end`. Lanes that come from within one vector are shuffled out of it.
+void blend_across(const Blends& across, const float* x, int32_t end, float* HWY_RESTRICT out) {
+  const int64_t count = std::ssize(across.source);
+  const int32_t* sources = across.source.data();
+  const float *weights = across.weight.data(), *next_weights = across.next_weight.data();
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Floats next_weight = hn::LoadU(df, next_weights + i);
+    const Ints own = hn::LoadU(di, sources + i);
+    const Ints next = own - hn::VecFromMask(di, hn::RebindMask(di, next_weight > hn::Zero(df)));
+    const int32_t first = std::min(sources[i], end - kLanes);
+    const bool near = std::min(sources[i + kLanes - 1] + 1, end - 1) < first + kLanes;
+    __builtin_prefetch(x + first + kAhead);
+    const auto read = [&](Ints places) HWY_ATTR {
+      return near ? hn::TableLookupLanes(hn::LoadU(df, x + first), hn::IndicesFromVec(df, places - hn::Set(di, first)))
+                  : hn::GatherIndex(df, x, places);
+    };
+    hn::StoreU(blend(read(own), hn::LoadU(df, weights + i), read(next), next_weight), df, out + i);
+  }
+}
+
+// Each source row is blended across once, and serves all the rows that lie next to it.
+void upscale(const UpscalePiece& piece) {
+  const int64_t padded = std::ssize(piece.across.source), columns = piece.columns;
+  const int32_t width = piece.plane.shape.axis[3];
+  const int64_t stride = piece.plane.strides.axis[3];
+  int32_t held[2] = {-1, -1};
+  const auto line = [&](int32_t row) HWY_ATTR {
+    float *blended = piece.room + row % 2 * padded, *staged = piece.room + 2 * padded;
+    if (std::exchange(held[row % 2], row) == row) return blended;
+    const float* x = piece.plane.address<float>({{0, 0, row, 0}});
+    const bool stages = stride != 1 || width < kLanes;
+    for (int32_t i = 0; stages && i < width; ++i) staged[i] = x[i * stride];
+    blend_across(piece.across, stages ? staged : x, std::max(width, kLanes), blended);
+    return blended;
+  };
+  float* out = piece.out;
+  for (int64_t row = piece.first_row; row < piece.first_row + piece.rows; ++row, out += columns) {
+    const float weight = piece.down.weight[row], next_weight = piece.down.next_weight[row];
+    const float *own = line(piece.down.source[row]), *next = line(piece.down.source[row] + (next_weight > 0 ? 1 : 0));
+    const auto result = [&](int64_t i) HWY_ATTR {
+      return blend(hn::LoadU(df, own + i), hn::Set(df, weight), hn::LoadU(df, next + i), hn::Set(df, next_weight));
+    };
+    int64_t i = 0;
+    for (; i + kLanes <= columns; i += kLanes) {
+      __builtin_prefetch(out + i + kAhead, 1);
+      hn::StoreU(result(i), df, out + i);
     }
-    for (const int64_t stop = std::min(count, i + kLanes); i < stop; ++i) out[i] = x[offsets[i]];
+    if (i < columns) hn::StoreN(result(i), df, out + i, columns - i);
   }
 }
 
@@ -183,7 +227,7 @@ void pick(const float* x, int32_t end, const int32_t* offsets, int64_t count, fl
 
 void add_index(Kernels& kernels) {
   kernels.index = index;
-  kernels.pick = pick;
+  kernels.upscale = upscale;
 }
 
 }  // namespace skerry::cpu::HWY_NAMESPACE

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "graph/portable_op.h"
 #include "graph/type.h"
@@ -47,7 +48,24 @@ struct IndexPiece {
   int64_t out_stride;
 };
 
-// One pass of a row op over a piece of a row. It gives the piece's fold, or at last the piece's results.
+// Each pixel along an axis of an upscaled image is a source pixel and the next, by weights. With no weight for the
+// next, it is a copy. The arrays are padded to whole vectors.
+struct Blends {
+  std::vector<int32_t> source;
+  std::vector<float> weight, next_weight;
+};
+
+// Some rows of one plane of an upscaled image.
+struct UpscalePiece {
+  const Blends &down, &across;
+  portable::Source plane;
+  int64_t first_row, rows, columns;
+  float* out;
+  float* room;  // for two padded rows, and then one of the plane's and a vector
+};
+
+// One pass of a row op over a piece of a row. It gives the piece's fold, or at last the piece's results. A softmax
+// gives both its folds at once.
 struct RowPass {
   int64_t columns;  // of the whole row
   int index = 0;
@@ -126,11 +144,12 @@ struct Kernels {
   void (*cumsum)(const float* x, int64_t count, float* out);
   // Writes each portable::sort_key, and gives the first place of the least.
   int64_t (*sort_keys)(const uint32_t* x, int64_t count, bool is_integer, bool descending, uint32_t* keys);
-  // Lists keys, each above its place, among which are the `wanted` least, and gives how many. It fetches as many values
-  // from `upcoming` meanwhile.
+  // Lists keys, each above its place, among which are the `wanted` least, and gives how many. It fetches values from
+  // `upcoming` meanwhile.
   int64_t (*candidates)(const uint32_t* keys, int64_t count, int64_t wanted, const uint32_t* upcoming, uint64_t* out);
-  // out[row][column] = x[column][row], with 32-bit elements.
-  void (*transpose)(const uint32_t* x, int64_t x_stride, int rows, int columns, uint32_t* out, int64_t out_stride);
+  // out[row][column] = x[column][row], with 32-bit elements. A part of a large output may bypass the caches.
+  void (*transpose)(const uint32_t* x, int64_t x_stride, int rows, int columns, uint32_t* out, int64_t out_stride,
+                    bool is_large);
   // Takes one of a ScanStep's states through all the tokens.
   void (*scan)(const ScanOp& op, const portable::Source* inputs, int64_t lane, float* out);
   // `panel` has room for kDepth rows of two vectors.
@@ -152,8 +171,7 @@ struct Kernels {
   int32_t (*sample)(const float* logits, int32_t count, const portable::SamplingRow& row,
                     std::span<const portable::LogitAdjustment> adjustments, float* scratch);
 
-  // out[i] = x[offsets[i]], where x may be read up to `end`.
-  void (*pick)(const float* x, int32_t end, const int32_t* offsets, int64_t count, float* out);
+  void (*upscale)(const UpscalePiece& piece);
 
   int band_rows() const { return 2 * lanes; }
 };

@@ -100,18 +100,35 @@ __global__ void index_elements(const __grid_constant__ Problem<Op, float, Indexe
   store_share(results, share, p.out);
 }
 
+// Finding their inputs is most of what index ops do, and offsets of 32 bits take half the instructions.
+bool has_narrow_offsets(const Operand& operand) {
+  int64_t last = 0;
+  for (int axis = 0; axis < operand.shape.rank(); ++axis) last += (operand.shape[axis] - 1) * operand.strides[axis];
+  return last <= INT32_MAX;
+}
+
+SKERRY_DEVICE uint32_t narrow_offset(const portable::Coord& where, const portable::Coord& strides) {
+  uint32_t offset = 0;
+#pragma unroll
+  for (int axis = 0; axis < portable::kMaxRank; ++axis) {
+    offset += static_cast<uint32_t>(where.axis[axis]) * static_cast<uint32_t>(strides.axis[axis]);
+  }
+  return offset;
+}
+
 template <int kCount>
 struct BundledInput : portable::Source {
   SKERRY_DEVICE auto operator()(portable::Coord where) const {
-    const float* first = address<float>(where);
-    portable::Bundle<float, kCount> values(*first);
+    const auto* first = static_cast<const float*>(data);
+    const uint32_t offset = narrow_offset(where, strides);
+    portable::Bundle<float, kCount> values(first[offset]);
     if (still) return values;
 #pragma unroll
-    for (int i = 1; i < kCount; ++i) values.of[i] = first[i * step];
+    for (int i = 1; i < kCount; ++i) values.of[i] = first[offset + i * step];
     return values;
   }
 
-  int64_t step;
+  uint32_t step;
   bool still;
 };
 
@@ -120,7 +137,7 @@ struct Bundled {
 
   Bundled(const IndexStep& step, const BundledAxis& bundled, int each)
       : bundles(step.out.shape.padded(1)), strides(step.out.strides.padded(0)), along(bundled.along) {
-    out_step = strides.axis[bundled.axis];
+    out_step = static_cast<uint32_t>(strides.axis[bundled.axis]);
     if (each > 1) {
       is_bundled.axis[bundled.axis] = 1;
       bundles.axis[bundled.axis] = divide_up(along.count, each);
@@ -130,7 +147,8 @@ struct Bundled {
 
   portable::Coord bundles, strides, is_bundled{};  // `bundles` is the output's shape, counted in bundles
   portable::Alike along;
-  int64_t out_step, count = 1;
+  int64_t count = 1;
+  uint32_t out_step;
 };
 
 // A thread takes a bundle along an outer axis, and its neighbours those along the row. The last bundle overlaps the one
@@ -140,18 +158,20 @@ __global__ void __launch_bounds__(Bundled::kThreads, 4)
     index_bundles(const __grid_constant__ Problem<Op, float, Bundled> p) {
   const Bundled& all = p.layout;
   const int64_t bundle = int64_t{blockIdx.x} * Bundled::kThreads + threadIdx.x;
-  portable::Coord where = place_of(bundle, all.bundles);
+  portable::Coord where = place_of(bundle & INT32_MAX, all.bundles);
 #pragma unroll
   for (int axis = 0; axis < portable::kMaxRank - 1; ++axis) {
-    if (all.is_bundled.axis[axis]) where.axis[axis] = min(where.axis[axis] * kCount, all.along.count - kCount);
+    const auto place = static_cast<uint32_t>(where.axis[axis]), last = static_cast<uint32_t>(all.along.count - kCount);
+    where.axis[axis] = all.is_bundled.axis[axis] ? min(place * kCount, last) : place;
   }
   follow_previous_kernel();
   if (bundle >= all.count) return;
   const auto results = p.op.template at<portable::Bundle<float, kCount>>(
-      where, BundledInput<kCount>{p.inputs[kInput], all.along.steps[kInput], kStill && kInput > 0}...);
-  float* out = p.out + portable::offset_of(where, all.strides);
+      where,
+      BundledInput<kCount>{p.inputs[kInput], static_cast<uint32_t>(all.along.steps[kInput]), kStill && kInput > 0}...);
+  const uint32_t offset = narrow_offset(where, all.strides);
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) out[i * all.out_step] = results.of[i];
+  for (int i = 0; i < kCount; ++i) p.out[offset + i * all.out_step] = results.of[i];
 }
 
 // It reshapes the step's operands to suit.
@@ -176,9 +196,14 @@ void launch(const MoveStep& step, const Op& op, std::index_sequence<kInput...>, 
 }
 
 template <class Op, size_t... kInput>
-void launch(const IndexStep& step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
+void launch_elements(const IndexStep& step, const Op& op, Lowering& lowering) {
   const Indexed layout(step.out);
   lowering.launch(index_elements<Op, kInput...>, layout.launch_shape(), problem_of<float>(op, step, layout, lowering));
+}
+
+template <class Op, size_t... kInput>
+void launch(const IndexStep& step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
+  launch_elements<Op, kInput...>(step, op, lowering);
 }
 
 // Of the axes that fill a bundle, one along which only the first input moves saves loading the others again.
@@ -195,6 +220,9 @@ std::optional<BundledAxis> still_axis(const IndexStep& step, const Op& op, int w
 
 template <Bundles Op, size_t... kInput>
 void launch(const IndexStep& step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
+  if (!has_narrow_offsets(step.out) || !std::ranges::all_of(step.inputs, has_narrow_offsets)) {
+    return launch_elements<Op, kInput...>(step, op, lowering);
+  }
   const auto in_bundles = [&](const BundledAxis& bundled, int each, auto kernel) {
     const Bundled layout(step, bundled, each);
     lowering.launch(kernel, {dim3(divide_up(layout.count, Bundled::kThreads)), Bundled::kThreads},

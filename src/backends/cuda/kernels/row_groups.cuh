@@ -45,14 +45,16 @@ struct RowGroups {
   int64_t rows, columns, piece_columns;
   uint32_t pieces = 1;
   int lane_shift;
+  bool backwards = false;  // through the pieces, to start with what the last launch left in the cache
 };
 
 // A thread's place. Groups past the last row go through the motions on that row, and must store nothing.
 struct RowGroup {
   SKERRY_DEVICE explicit RowGroup(const RowGroups& all) : lanes(all.lanes()), lane(threadIdx.x & (lanes - 1)) {
     const int64_t group = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> all.lane_shift;
-    row = all.pieces == 1 ? group : blockIdx.x / all.pieces;
-    piece = all.pieces == 1 ? 0 : blockIdx.x % all.pieces;
+    const uint32_t block = all.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+    row = all.pieces == 1 ? group : block / all.pieces;
+    piece = all.pieces == 1 ? 0 : block % all.pieces;
     present = row < all.rows;
     row = min(row, all.rows - 1);
     begin = piece * all.piece_columns;

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/kernels/row_groups.cuh"
+#include "portable/softmaxes.h"
 
 namespace skerry::cuda {
 namespace {
@@ -18,8 +19,14 @@ struct Folder {
   SKERRY_DEVICE float operator()(float a, float b) const { return sums ? a + b : portable::larger(a, b); }
 
   SKERRY_DEVICE float of_partials(const RowGroup& group, const float* partials, int64_t count) const {
+    return of_terms(group, count, [&](int i) { return partials[i]; });
+  }
+
+  template <class Term>
+  SKERRY_DEVICE float of_terms(const RowGroup& group, int64_t count, const Term& term) const {
     float own = identity();
-    for (int i = group.lane; i < count; i += group.lanes) own = (*this)(own, partials[i]);
+#pragma unroll 4
+    for (int i = group.lane; i < count; i += group.lanes) own = (*this)(own, term(i));
     return group.reduce(own, identity(), *this);
   }
 };
@@ -37,7 +44,8 @@ struct Rows {
 };
 
 // Inputs from kVarying on are the same along a row, so the compiler lifts what follows from them alone.
-template <int kVarying, class Op, size_t... kInput>
+// With kAtOnce, it leaves both partial folds of a softmax after one reading.
+template <int kVarying, bool kAtOnce, class Op, size_t... kInput>
 __global__ void __launch_bounds__(RowGroups::kMostThreads, kVarying <= 2 ? 2 : 1)
     each_row(const __grid_constant__ Problem<Op, float, Rows> p) {
   const Rows& rows = p.layout;
@@ -73,11 +81,32 @@ __global__ void __launch_bounds__(RowGroups::kMostThreads, kVarying <= 2 ? 2 : 1
 
   const auto count = static_cast<float>(columns);
   portable::Folds<float> folds{};
+  if constexpr (kAtOnce) {
+    const Folder largest{false}, sum{true};
+    folds.of[0] = largest.identity();
+    for_quads([&](int64_t, int room, const auto& values) {
+      const portable::Folds<float> before = folds;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (i < room) folds.of[0] = largest(folds.of[0], p.op.term(0, folds, count, values(i, kInput)...));
+      }
+      folds.of[1] = portable::rebased(before, folds.of[0]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) folds.of[1] += i < room ? p.op.term(1, folds, count, values(i, kInput)...) : 0;
+    });
+    const float most = group.reduce(folds.of[0], largest.identity(), largest);
+    const float total = group.reduce(portable::rebased(folds, most), sum.identity(), sum);
+    if (group.lane < 2) rows.partials_of(group.lane, group.row)[group.piece] = group.lane == 0 ? most : total;
+  }
 #pragma unroll
   for (int pass = 0; pass < Op::kPasses; ++pass) {
+    if (kAtOnce) return;
     const Folder fold{Op::fold(pass) == portable::Fold::sum};
     if (pass < rows.first_pass) {
-      folds.of[pass] = fold.of_partials(group, rows.partials_of(pass, group.row), rows.groups.pieces);
+      const float *own = rows.partials_of(pass, group.row), *first = rows.partials_of(0, group.row);
+      folds.of[pass] = fold.of_terms(group, rows.groups.pieces, [&](int i) {
+        return portable::kIsSoftmax<Op> && pass == 1 ? portable::rebased({{first[i], own[i]}}, folds.of[0]) : own[i];
+      });
       continue;
     }
     float own = fold.identity();
@@ -118,11 +147,17 @@ Rows rows_of(const Operand& x, int passes, Lowering& lowering) {
 
 template <class Op, size_t... kInput>
 void launch(const RowStep& step, const Op& op, std::index_sequence<kInput...>, Lowering& lowering) {
-  void (*const kernels[])(Problem<Op, float, Rows>) = {each_row<kInput + 1, Op, kInput...>...};
+  using Kernel = void (*)(Problem<Op, float, Rows>);
+  constexpr bool kIsSoftmax = portable::kIsSoftmax<Op>;
+  const Kernel kernels[] = {each_row<kInput + 1, false, Op, kInput...>...};
+  const Kernel first_passes[] = {each_row<kInput + 1, kIsSoftmax, Op, kInput...>...};
   for (Rows rows = rows_of(step.inputs[0], Op::kPasses, lowering); rows.last_pass <= Op::kPasses;
        rows.first_pass = ++rows.last_pass) {
-    lowering.launch(kernels[varying_inputs(step) - 1], rows.groups.launch_shape(),
+    const bool at_once = kIsSoftmax && rows.last_pass == 0;
+    lowering.launch((at_once ? first_passes : kernels)[varying_inputs(step) - 1], rows.groups.launch_shape(),
                     problem_of<float>(op, step, rows, lowering));
+    rows.last_pass += at_once ? 1 : 0;
+    rows.groups.backwards = !rows.groups.backwards;
   }
 }
 
@@ -183,7 +218,8 @@ void lower(const RowStep& step, Lowering& lowering) {
 void lower(const CumsumStep& step, Lowering& lowering) {
   const Rows rows = rows_of(step.inputs[0], 1, lowering);
   const auto problem = problem_of<float>(portable::Sum{}, step, rows, lowering);
-  if (rows.groups.pieces > 1) lowering.launch(each_row<1, portable::Sum, 0>, rows.groups.launch_shape(), problem);
+  if (rows.groups.pieces > 1)
+    lowering.launch(each_row<1, false, portable::Sum, 0>, rows.groups.launch_shape(), problem);
   lowering.launch(running_sums, rows.groups.launch_shape(), problem);
 }
 
