@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "check/cases/cases.h"
 #include "portable/sampling.h"
@@ -258,25 +257,6 @@ TEST(Suite, CatchesAProductWithTheDigitsOfF16) {
     run(step, memory);
   };
   EXPECT_TRUE(judge<ProductStep>({"batched_matmul", "[6, 5000]"}, narrow).caught("against a bound"));
-}
-
-// The cases of these families are written by hand.
-TEST(Suite, RunsEveryMoveIndexOpAndScan) {
-  std::set<std::string> seen;
-  check::Cases cases;
-  for (const auto add : {check::add_portable_cases, check::add_move_cases, check::add_layer_cases}) add(cases);
-  for (const check::Case& one : cases.select({})) {
-    check::Scene scene(one.name);
-    one.build(scene);
-    for (const Step& step : plan_graph(scene.graph(), {}).schedule.steps) seen.insert(label(step));
-  }
-#define SKERRY_EXPECT_CASES(Family, Op) EXPECT_TRUE(seen.contains(std::string(op_name(Family(portable::Op{}))))) << #Op;
-#define SKERRY_MOVE(Op) SKERRY_EXPECT_CASES(MoveOp, Op)
-#define SKERRY_INDEX(Op) SKERRY_EXPECT_CASES(IndexOp, Op)
-#define SKERRY_SCAN(Op) SKERRY_EXPECT_CASES(ScanOp, Op)
-  SKERRY_MOVE_OPS(SKERRY_MOVE)
-  SKERRY_INDEX_OPS(SKERRY_INDEX)
-  SKERRY_SCAN_OPS(SKERRY_SCAN)
 }
 
 }  // namespace

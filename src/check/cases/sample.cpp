@@ -28,8 +28,8 @@ constexpr std::array<Rule, 10> kRules{{{"greedy", {0, 0, 1, 0}},
                                        {"top-k top-p", {9, 6, 0.7f, 0}},
                                        {"defaults", {0.8f, 40, 0.95f, 0.05f}}}};
 
-enum class Logits { spread, ties, masked, negative, one_left };
-constexpr std::array kLogitNames{"", " ties", " -inf and NaN", " negative", " one left"};
+enum class Logits { spread, ties, masked, negative, one_left, zeros, infinite };
+constexpr std::array kLogitNames{"", " ties", " -inf and NaN", " negative", " one left", " -0", " +inf"};
 
 std::vector<float> make_logits(Random& random, int64_t vocabulary, Logits kind) {
   std::vector<float> logits(vocabulary);
@@ -37,6 +37,8 @@ std::vector<float> make_logits(Random& random, int64_t vocabulary, Logits kind) 
     // An exponential tail leaves a few tokens well ahead, as a model does.
     logit = -2 * std::log(random.uniform(1e-7f, 1)) - 3;
     if (kind == Logits::ties) logit = std::min(std::round(logit / 2) * 2, 8.0f);
+    if (kind == Logits::zeros) logit = std::min(logit, random.below(2) == 0 ? 0.0f : -0.0f);
+    if (kind == Logits::infinite && random.below(vocabulary / 2) == 0) logit = HUGE_VALF;
     if (kind == Logits::negative) logit -= 1000;
     if (kind == Logits::one_left || (kind == Logits::masked && random.below(2) == 0)) {
       logit = random.below(2) == 0 ? NAN : -HUGE_VALF;
@@ -97,6 +99,9 @@ void add_sample_cases(Cases& cases) {
   const auto rows = static_cast<int64_t>(kRules.size());
   for (const Logits kind : {Logits::spread, Logits::ties, Logits::masked, Logits::negative, Logits::one_left}) {
     add(cases, kRules, rows, 50257, kind);
+  }
+  for (const Logits kind : {Logits::zeros, Logits::infinite}) {
+    for (const int64_t vocabulary : {100, 50257}) add(cases, kRules, rows, vocabulary, kind);
   }
   add(cases, kRules, rows, 1, Logits::spread);
   add(cases, kRules, 0, 5, Logits::spread);
