@@ -12,4 +12,9 @@ constexpr const char* kContext = "skerry.preset.context";
 constexpr const char* kMaxTokens = "skerry.preset.max_tokens";
 constexpr const char* kSeed = "skerry.preset.seed";
 
+// How Ollama formats the model's conversations: with a Go template, or with code of its own, which has this name.
+constexpr const char* kGoTemplate = "skerry.preset.go_template";
+constexpr const char* kDropsThoughts = "skerry.preset.drops_thoughts";  // of earlier answers, for that template
+constexpr const char* kRenderer = "skerry.preset.renderer";
+
 }  // namespace skerry::preset_keys

@@ -1,10 +1,14 @@
 #include "text/chat_template.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "files/preset_keys.h"
 #include "files/tokenizer_keys.h"
+#include "text/go/template.h"
 #include "text/jinja/from_json.h"
 #include "text/visible.h"
 
@@ -30,6 +34,15 @@ auto concerning(std::string_view subject, const Work& work) {
     return work();
   } catch (const Error& error) {
     fail("{}: {}", subject, with_visible_controls(error.what()));
+  }
+}
+
+template <class Work>
+auto concerning_go(const Work& work) {
+  try {
+    return concerning("the Go template in Ollama's manifest", work);
+  } catch (const Error& error) {
+    fail("{}. A Jinja template can take its place: see --chat-template-file", error.what());
   }
 }
 
@@ -109,12 +122,32 @@ std::vector<TextPiece> pieces_of(const Text& text) {
 }  // namespace
 
 std::optional<ChatTemplate> ChatTemplate::of_model(const Metadata& metadata, const Tokenizer& tokenizer) {
+  if (auto stored = concerning_go([&] { return go::Template::of_model(metadata); })) {
+    ChatTemplate result("", metadata, tokenizer);
+    result.go_ = std::move(stored);
+    return result;
+  }
   const auto source = metadata.find<std::string>(keys::kChatTemplate);
+  if (const auto renderer = metadata.find<std::string>(preset_keys::kRenderer)) {
+    const std::string notice = fmt::format("Ollama formats this model's prompts with code of its own ({:.100})",
+                                           with_visible_controls(*renderer));
+    require(source && !source->empty(), "{}: give the publisher's template with --chat-template-file", notice);
+    log(LogLevel::warn, "{}. Skerry uses a Jinja template, so they may differ", notice);
+  }
   if (!source || source->empty()) return std::nullopt;
   ChatTemplate result(*source, metadata, tokenizer);
   const auto tool_use = metadata.find<std::string>(std::string(keys::kChatTemplate) + ".tool_use");
   if (tool_use) result.tool_use_ = compile(*tool_use);
   return result;
+}
+
+std::string ChatTemplate::source_of(const Metadata& metadata) {
+  try {
+    if (!go::Template::of_model(metadata)) return metadata.find<std::string>(keys::kChatTemplate).value_or("");
+  } catch (const Error&) {
+    if (!metadata.contains(preset_keys::kGoTemplate)) throw;  // of_model reports what is wrong with that
+  }
+  return metadata.get<std::string>(preset_keys::kGoTemplate);
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, const Metadata& metadata, const Tokenizer& tokenizer)
@@ -130,13 +163,14 @@ List ChatTemplate::with_presets(const List& messages) const {
   const std::string_view first_role = messages[0].dict().find("role")->view();
   const bool has_system = first_role == "system" || first_role == "developer";
   List result;
-  if (has_system) {
+  const bool moves_system = has_system && !is_go();  // Ollama leaves it after the preset turns
+  if (moves_system) {
     result.push(messages[0]);
-  } else if (preset_system_ && !preset_system_->empty()) {
+  } else if (!has_system && preset_system_ && !preset_system_->empty()) {
     result.push(message_value({"system", *preset_system_}));
   }
   for (const ChatMessage& turn : preset_turns_) result.push(message_value(turn));
-  for (int64_t i = has_system ? 1 : 0; i < messages.size(); ++i) result.push(messages[i]);
+  for (int64_t i = moves_system ? 1 : 0; i < messages.size(); ++i) result.push(messages[i]);
   return with_trusted_roles(result);
 }
 
@@ -161,6 +195,7 @@ std::vector<TextPiece> ChatTemplate::render_value(const Value& messages, const C
   variables.set("tools", has_tools ? parse("tools", options.tools_json, Kind::list) : nullptr);
   variables.set("messages", with_presets(with_trusted_roles(messages.list())));
   variables.set("add_generation_prompt", options.add_generation_prompt);
+  if (is_go()) return pieces_of(concerning_go([&] { return go_->render(variables); }));
   const jinja::Template& chosen = has_tools && tool_use_ ? *tool_use_ : default_;
   return pieces_of(concerning("chat template", [&] { return chosen.render(variables); }));
 }

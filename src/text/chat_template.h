@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +12,10 @@
 #include "text/tokenizer/tokenizer.h"
 
 namespace skerry {
+
+namespace go {
+class Template;
+}
 
 struct ChatMessage {
   std::string role;
@@ -25,11 +30,15 @@ struct ChatOptions {
   bool add_generation_prompt = true;
 };
 
-// Turns a conversation into a model's prompt, as transformers' apply_chat_template does. Thread-safe.
+// Turns a conversation into a model's prompt, as transformers' apply_chat_template does, or as Ollama does for a model
+// from its store. Thread-safe.
 class ChatTemplate {
  public:
   // Nothing for a base model. A template with a syntax error is an Error.
   static std::optional<ChatTemplate> of_model(const Metadata& metadata, const Tokenizer& tokenizer);
+
+  // Of the one that of_model takes where there are no tools, or an empty text.
+  static std::string source_of(const Metadata& metadata);
 
   // Uses `source` in place of the model's templates.
   ChatTemplate(std::string_view source, const Metadata& metadata, const Tokenizer& tokenizer);
@@ -43,6 +52,9 @@ class ChatTemplate {
   // The prompt's tokens. They begin with BOS once if the model asks for it, whether or not the template wrote it.
   std::vector<Token> encode(std::span<const TextPiece> pieces) const;
 
+  // Whether it is one of Ollama's, which take roles in any order.
+  bool is_go() const { return go_ != nullptr; }
+
  private:
   jinja::List with_presets(const jinja::List& messages) const;
   std::vector<TextPiece> render_value(const jinja::Value& messages, const ChatOptions& options) const;
@@ -53,6 +65,7 @@ class ChatTemplate {
   std::vector<ChatMessage> preset_turns_;
   jinja::Template default_;
   std::optional<jinja::Template> tool_use_;
+  std::shared_ptr<const go::Template> go_;  // in place of those two
 };
 
 }  // namespace skerry

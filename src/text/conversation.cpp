@@ -97,15 +97,15 @@ std::vector<Message> one_call_at_a_time(std::vector<Message> messages) {
 
 std::string template_source(const Metadata& metadata) {
   const std::string key = tokenizer_keys::kChatTemplate;
-  return metadata.find<std::string>(key).value_or("") + metadata.find<std::string>(key + ".tool_use").value_or("");
+  return ChatTemplate::source_of(metadata) + metadata.find<std::string>(key + ".tool_use").value_or("");
 }
 
 Prompter::Prompter(const Metadata& metadata, const Tokenizer& tokenizer, const std::optional<std::string>& source)
     : template_(choose_template(metadata, tokenizer, source)),
       format_(AnswerFormat::of_template(source ? *source : template_source(metadata))) {
   const Message system{"system", "probe-system"}, user{"user", "probe-user"}, assistant{"assistant", "probe-answer"};
-  takes_system_ = shows({{system, user}}, {"probe-system"});
-  takes_late_system_ = shows({{user, assistant, system, user}}, {"probe-answer", "probe-system"});
+  takes_system_ = template_.is_go() || shows({{system, user}}, {"probe-system"});
+  takes_late_system_ = template_.is_go() || shows({{user, assistant, system, user}}, {"probe-answer", "probe-system"});
   takes_repeated_roles_ = shows({{user, user, assistant, assistant, user}}, {});
 
   const Json parameters = {{"type", "object"}, {"properties", {{"x", {{"type", "string"}, {"description", "x"}}}}}};

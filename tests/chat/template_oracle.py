@@ -31,8 +31,9 @@ class Renderer:
     def __init__(self, command):
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
-    def __call__(self, template, messages=HELLO, tools=None, add_generation_prompt=True, **variables):
+    def __call__(self, template, messages=HELLO, tools=None, add_generation_prompt=True, go=None, **variables):
         request = {
+            "go": go,
             "template": template,
             "messages": messages if isinstance(messages, str) else json.dumps(messages),
             "tools": "" if tools is None else json.dumps(tools),

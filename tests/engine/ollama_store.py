@@ -29,18 +29,17 @@ def rewrite(sources, target, architecture, keys=(), tensors=(), drop=(), add=())
 
 
 def put(store, path, **layers):
-    """Adds the manifest at host/namespace/name/tag. A layer is a file, a text, or a value for JSON."""
-    entries = []
+    """Adds the manifest at host/namespace/name/tag. A layer, or `config`, is a file, a text, or a value for JSON."""
+    entries = {}
     (store / "blobs").mkdir(parents=True, exist_ok=True)
     for kind, value in layers.items():
         text = value if isinstance(value, str) else json.dumps(value, default=str)
         content = value.read_bytes() if hasattr(value, "read_bytes") else text.encode()
         digest = hashlib.sha256(content).hexdigest()
         (store / "blobs" / f"sha256-{digest}").write_bytes(content)
-        entries.append(
-            dict(mediaType=f"application/vnd.ollama.image.{kind}", digest=f"sha256:{digest}", size=len(content))
-        )
+        media_type = f"application/vnd.ollama.image.{kind}"
+        entries[kind] = dict(mediaType=media_type, digest=f"sha256:{digest}", size=len(content))
     manifest = store / "manifests" / path
     manifest.parent.mkdir(parents=True, exist_ok=True)
-    manifest.write_text(json.dumps(dict(schemaVersion=2, layers=entries)))
+    manifest.write_text(json.dumps(dict(schemaVersion=2, config=entries.pop("config", {}), layers=[*entries.values()])))
     return manifest

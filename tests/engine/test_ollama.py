@@ -78,7 +78,7 @@ def test_system_prompt_and_parameters(skerry, store, weights, tmp_path):
         temperature=1.5, top_k=100, top_p=1, min_p=0, presence_penalty=1.5, seed=3, num_predict=40, num_ctx=200
     )
     flags = ["--temp", 1.5, "--top-k", 100, "--top-p", 1, "--min-p", 0, "--seed", 3, "-n", 40, "--ignore-eos"]
-    put(store, f"{LIBRARY}/tiny/latest", model=weights, system="Be brief.", params=params, template="{{ .Prompt }}")
+    put(store, f"{LIBRARY}/tiny/latest", model=weights, system="Be brief.", params=params)
     expected = answer(weights, "Hi", *flags, "--system", "Be brief.", "--presence-penalty", 1.5)
     assert answer("tiny", "Hi", "--ignore-eos") == expected
     own = ["Hi", "--system", "No.", "--presence-penalty", 0, "--ignore-eos"]
@@ -94,6 +94,47 @@ def test_system_prompt_and_parameters(skerry, store, weights, tmp_path):
 
     put(store, f"{LIBRARY}/tiny/primed", model=weights, messages=[dict(role="user", content="A")])
     assert answer("tiny:primed", "Hi", "-n", 1)[1] == answer(weights, "Hi", "-n", 1)[1] + len("user: A\n")
+
+
+GO = "{{ range .Messages }}[{{ .Role }}]{{ .Content }}{{ end }}"
+MESSAGES = [dict(role="user", content="A"), dict(role="assistant", content="<think>T</think> B")]
+
+
+@pytest.mark.parametrize(
+    ("layers", "flags", "prompt"),
+    [
+        (dict(template=GO, system="S"), [], "[system]S[user]Hi"),
+        (dict(prompt="Q {{ .Prompt }} A"), [], "Q Hi A"),
+        (
+            dict(template=GO, messages=MESSAGES),
+            ["--system", "S"],
+            "[user]A[assistant]<think>T</think> B[system]S[user]Hi",
+        ),
+        (dict(template=GO, messages=MESSAGES, config=dict(model_family="qwen3")), [], "[user]A[assistant]B[user]Hi"),
+        (dict(template=GO, config=dict(renderer="its own")), [], "user: Hi\n"),
+        (dict(config=dict(parser="harmony")), [], "Hi"),
+    ],
+)
+def test_the_prompt_is_ollamas(layers, flags, prompt, skerry, store, weights):
+    put(store, f"{LIBRARY}/tiny/latest", model=weights, **layers)
+    shown = "{{ " + json.dumps(prompt) + " }}"
+    (store / "shown.jinja").write_text(shown)
+
+    def answer(model, *more):
+        result = skerry("run", model, "Hi", "--temp", 0, "-n", 12, "--ignore-eos", "--stats", store / "stats", *more)
+        return result.stdout, json.loads((store / "stats").read_text())["prompt_tokens"], "its own" in result.stderr
+
+    *expected, _ = answer(weights, "--chat-template-file", store / "shown.jinja")
+    assert answer("tiny", *flags) == (*expected, "renderer" in layers.get("config", {}))
+
+
+def test_a_prompt_that_cannot_be_ollamas_is_refused(skerry, store, weights, tmp_path):
+    put(store, f"{LIBRARY}/tiny/latest", model=weights, template='{{ template "other" }}')
+    assert "'template' is not supported" in skerry("run", "tiny", "Hi", status=1).stderr
+    skerry("run", "tiny", "Hi", "-n", 1, "--raw")
+    bare = rewrite([weights], tmp_path / "bare", "gemma3", drop=["tokenizer.chat_template"])
+    put(store, f"{LIBRARY}/tiny/latest", model=bare, config=dict(renderer="qwen3.5"))
+    assert "code of its own (qwen3.5): give the publisher's" in skerry("run", "tiny", "Hi", status=1).stderr
 
 
 def gemma3_4b():

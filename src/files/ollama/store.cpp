@@ -10,6 +10,7 @@
 #include "files/gguf/reader.h"
 #include "files/json.h"
 #include "files/ollama/dialect.h"
+#include "files/ollama/templates.h"
 #include "files/preset_keys.h"
 #include "files/safetensors/reader.h"
 #include "files/tokenizer_keys.h"
@@ -88,14 +89,20 @@ std::vector<Layer> read_layers(const fs::path& manifest) {
   json content = read_json_object(manifest);
   return naming_file(manifest, [&] {
     std::vector<Layer> layers;
-    for (const json& layer : content["layers"]) {
-      const std::string type = text_in(layer, "mediaType");
-      std::string digest = text_in(layer, "digest");
+    const auto blob_of = [&](const json& entry) {
+      std::string digest = text_in(entry, "digest");
       require(digest.size() == kHash.size() + 1 + kDigits && digest.starts_with(kHash) &&
                   std::all_of(digest.end() - kDigits, digest.end(), [](uint8_t c) { return std::isxdigit(c) != 0; }),
               "{} is not a SHA-256 digest", in_quotes(digest));
       digest[kHash.size()] = '-';
-      if (type.starts_with(kMediaType)) layers.push_back({type.substr(kMediaType.size()), blobs / digest});
+      return blobs / digest;
+    };
+    for (const json& layer : content["layers"]) {
+      const std::string type = text_in(layer, "mediaType");
+      if (type.starts_with(kMediaType)) layers.push_back({type.substr(kMediaType.size()), blob_of(layer)});
+    }
+    if (content["config"].contains("digest") && content["config"]["digest"] != "") {
+      layers.push_back({"config", blob_of(content["config"])});
     }
     return layers;
   });
@@ -159,6 +166,32 @@ void add_layer(const Layer& layer, ModelFile& model) {
   }
 }
 
+// Ollama's own code comes first, then a Go template, and then the Jinja template in the weights' file. Where there are
+// both of the last two, text/go/template.cpp chooses.
+void add_prompt_format(const std::vector<Layer>& layers, std::string_view name, bool has_jinja, Metadata& metadata) {
+  safetensors::Config config;
+  std::optional<std::string> go;
+  for (const Layer& layer : layers) {
+    if (layer.kind == "config") config = safetensors::read_config(layer.blob);
+    if (layer.kind == "template" || layer.kind == "prompt") go = MappedFile(layer.blob).text();
+  }
+  const auto setting = [&](const char* key) { return config.find<std::string>(key).value_or(""); };
+  const std::string renderer = setting("renderer"), parser = setting("parser"), family = setting("model_family");
+  const bool is_harmony = parser == "harmony" || ((family == "gptoss" || family == "gpt-oss") && go &&
+                                                  go->find("<|start|>") != go->npos && go->find("<|end|>") != go->npos);
+  const std::string jinja = metadata.find<std::string>(tokenizer_keys::kChatTemplate).value_or("");
+  if (!renderer.empty()) {
+    metadata.set(preset_keys::kRenderer, renderer);
+    if (renderer.starts_with("gemma4") && !jinja.empty()) {
+      metadata.set(tokenizer_keys::kChatTemplate, std::string(kThinksByDefault) + jinja);
+    }
+  } else if (go || !parser.empty()) {
+    metadata.set(preset_keys::kGoTemplate, go.value_or("{{ .Prompt }}"));
+    metadata.set(preset_keys::kDropsThoughts, family == "qwen3" || name == "deepseek-r1");
+    if (!has_jinja || is_harmony || !parser.empty()) metadata.erase(tokenizer_keys::kChatTemplate);
+  }
+}
+
 }  // namespace
 
 std::optional<fs::path> find_manifest(std::string_view name) {
@@ -197,7 +230,9 @@ ModelFile open_manifest(const fs::path& path) {
     const auto weights = std::ranges::find(layers, "model", &Layer::kind);
     require(weights != layers.end(), "it has no weights in GGUF: Ollama's cloud and MLX models are not supported");
     ModelFile model = gguf::open(weights->blob);
+    const bool has_jinja = model.metadata.contains(tokenizer_keys::kChatTemplate);
     translate_dialect(model);
+    add_prompt_format(layers, path.parent_path().filename().string(), has_jinja, model.metadata);
     for (const Layer& layer : layers) add_layer(layer, model);
     return model;
   });

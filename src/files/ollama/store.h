@@ -19,7 +19,8 @@ std::vector<CachedModel> stored_models();
 
 bool is_manifest(const std::filesystem::path& path);
 
-// The manifest's weights, with its system prompt, messages and parameters under the keys of files/preset_keys.h.
+// The manifest's weights, with its template, system prompt, messages and parameters under the keys of
+// files/preset_keys.h.
 ModelFile open_manifest(const std::filesystem::path& path);
 
 }  // namespace skerry::ollama

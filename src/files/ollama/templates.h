@@ -1,5 +1,5 @@
 // Ollama formats conversations with Go templates or its own code, so some of its files hold no Jinja template. These
-// stand in. They cover text and audio, and refuse tools.
+// stand in where there is no Go template either. They cover text and audio, and refuse tools.
 #pragma once
 
 #include <string_view>
@@ -41,6 +41,9 @@ inline constexpr std::string_view kGemma4Template = R"jinja(
 // The larger Gemma 4 models start with an empty thought when they are not to think.
 inline constexpr std::string_view kGemma4EmptyThought = R"jinja(
 {%- if add_generation_prompt and not enable_thinking %}{{ '<|channel>thought\n<channel|>' }}{% endif %})jinja";
+
+// Ollama lets a model think unless it is told not to, where Gemma 4's template must be told to.
+inline constexpr std::string_view kThinksByDefault = "{%- set enable_thinking = enable_thinking | default(true) %}";
 
 inline constexpr std::string_view kHarmonyTemplate = R"jinja(
 {{- '<|start|>system<|message|>You are ChatGPT, a large language model trained by OpenAI.\nKnowledge cutoff: 2024-06\n' }}

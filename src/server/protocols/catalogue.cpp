@@ -154,9 +154,8 @@ const Routes ollama(Protocol::ollama, {{"GET", "/api/tags", Route::status, tags}
 }  // namespace
 
 std::string chat_template(const Call& call, const ModelStatus& model) {
-  const std::optional<std::string> own =
-      model.file ? model.file->metadata.find<std::string>(tokenizer_keys::kChatTemplate) : "";
-  return call.options.models.runner.chat_template.value_or(own.value_or(""));
+  return call.options.models.runner.chat_template.value_or(model.file ? ChatTemplate::source_of(model.file->metadata)
+                                                                      : "");
 }
 
 std::vector<std::string> capabilities(const Call& call, const ModelStatus& model) {

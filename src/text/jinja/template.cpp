@@ -33,14 +33,22 @@ int64_t allowance(const Value& value) {
 
 }  // namespace
 
-Template::Template(std::string_view source) {
+Budget budget_to_parse(std::string_view source) {
   require(source.size() <= kMaxSourceBytes, "it is longer than the limit of {} MiB", kMaxSourceBytes >> 20);
-  const Budget budget(kBaseSteps);
+  return Budget(kBaseSteps);
+}
+
+Budget budget_to_render(const Dict& variables) {
+  return Budget(std::min(kBaseSteps + allowance(variables), kMostSteps));
+}
+
+Template::Template(std::string_view source) {
+  const Budget budget = budget_to_parse(source);
   program_ = std::make_shared<const Body>(parse(source));
 }
 
 Text Template::render(const Dict& variables) const {
-  const Budget budget(std::min(kBaseSteps + allowance(variables), kMostSteps));
+  const Budget budget = budget_to_render(variables);
   return interpret(*program_, variables);
 }
 
