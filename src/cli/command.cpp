@@ -11,6 +11,7 @@
 #include <new>
 
 #include "base/overloaded.h"
+#include "cli/outline.h"
 
 namespace skerry::cli {
 namespace {
@@ -75,6 +76,22 @@ std::vector<std::string> with_long_names(const CLI::App& app, std::vector<std::s
   return arguments;
 }
 
+CommandOutline outline_of(const CLI::App& command) {
+  CommandOutline outline{command.get_parent() == nullptr ? "" : command.get_name()};
+  for (const CLI::Option* option : command.get_options()) {
+    const std::string type = option->get_type_name();  // such as TEXT:{mean,cls}
+    OptionOutline& one = outline.options.emplace_back();
+    for (const std::string& name : option->get_snames()) one.names.push_back("-" + name);
+    for (const std::string& name : option->get_lnames()) one.names.push_back("--" + name);
+    one.takes_value = option->get_items_expected_min() > 0;
+    one.value_name = one.names.empty() ? option->get_name() : type;
+    if (const size_t open = type.find(":{"); open != std::string::npos) {
+      one.choices = CLI::detail::split(type.substr(open + 2, type.rfind('}') - open - 2), ',');
+    }
+  }
+  return outline;
+}
+
 }  // namespace
 
 Option Option::required() const { return Option(*option_->required()); }
@@ -116,6 +133,14 @@ Option Options::add_target(const std::string& names, Target target, const std::s
 
 void register_command(const CommandInfo& info, std::unique_ptr<Command> command) {
   commands()[info.name] = {info, std::move(command)};
+}
+
+std::vector<CommandOutline> outline_commands() {
+  CLI::App app;
+  declare_commands(app);
+  std::vector<CommandOutline> outlines{outline_of(app)};
+  for (const auto& [name, entry] : commands()) outlines.push_back(outline_of(*app.get_subcommand(name)));
+  return outlines;
 }
 
 int run_program(int argc, char** argv) {

@@ -14,7 +14,7 @@ namespace skerry::cli {
 
 void DeviceChoice::declare(Options& options) {
   options.add("--device", name, "auto, cpu, cuda, cuda:N, metal or reference; a model may have several: cuda:0,cuda:1")
-      .value_name("NAME");
+      .value_name("DEVICE");
   options.add("-t,--threads", threads, "CPU threads; 0 for one on each core").range(0, 1024);
 }
 
