@@ -33,6 +33,8 @@ if(SKERRY_PYTHON)
   add_subdirectory(python)
 endif()
 
+include(cmake/Package.cmake)
+
 if(SKERRY_TESTS)
   enable_testing()
   add_subdirectory(examples)

@@ -15,7 +15,7 @@ else
 simulator_groups = simulator
 endif
 
-.PHONY: program build library run test test-full lint format bundle clean
+.PHONY: program build install run test test-full lint format bundle clean
 
 program:
 	@$(setup) tools libs http $(metal_groups)
@@ -26,9 +26,9 @@ build: program
 	@$(setup) mpi $(simulator_groups)
 	@ln -sfn ../../.env/mpi/bin/mpirun build/bin/mpirun
 
-library: program
-	cmake --build build --target skerry_library
-	cmake --install build --component library --prefix "$(PREFIX)"
+install: program
+	cmake --build build --target skerry_installed skerry_library
+	cmake --install build --prefix "$(PREFIX)"
 
 run: program
 	@build/bin/skerry $(ARGS)
@@ -60,7 +60,7 @@ format:
 bundle: program
 	cmake --build build --target skerry_installed
 	rm -rf build/bundle
-	cmake --install build --prefix build/bundle/skerry --strip
+	cmake --install build --component program --prefix build/bundle/skerry --strip
 	tar -czf build/skerry.tar.gz -C build/bundle skerry
 
 clean:

@@ -32,13 +32,7 @@ add_custom_command(OUTPUT "${package}/_core/__init__.pyi" DEPENDS skerry_module 
 add_custom_target(skerry_python ALL DEPENDS "${package}/_core/__init__.pyi")
 
 if(SKBUILD)
-  set(component COMPONENT python)
-  install(TARGETS skerry_module LIBRARY DESTINATION skerry ${component})
-  install(DIRECTORY "${package}/_core" DESTINATION skerry ${component})
-  install(TARGETS skerry_installed skerry_library RUNTIME_DEPENDENCY_SET python_needs
-          RUNTIME DESTINATION skerry/bin ${component}
-          LIBRARY DESTINATION skerry/lib ${component} NAMELINK_SKIP)
-  # A process has one C++ runtime, and NumPy may have loaded the system's already.
-  install(RUNTIME_DEPENDENCY_SET python_needs DESTINATION skerry/lib ${component}
-          PRE_EXCLUDE_REGEXES "^libstdc" "^libgcc_s" POST_EXCLUDE_REGEXES "^/(usr/)?lib")
+  install(TARGETS skerry_module LIBRARY DESTINATION skerry COMPONENT python)
+  install(DIRECTORY "${package}/_core" DESTINATION skerry COMPONENT python)
+  set(SKERRY_NANOBIND "${NB_DIR}" PARENT_SCOPE)  # for its licence
 endif()

@@ -4,8 +4,10 @@
 import argparse
 import asyncio
 import importlib.util
+import json
 import multiprocessing
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENTS = ROOT / ".env"
 CHANNEL = "conda-forge"
 RATTLER = "py-rattler==0.30.0"
+SHIPPED = ("libs", "http")  # the groups that end up in the product
 GROUP_MARK = "# group:"
 PIP_MARK = "pip:"  # the rest of its group comes from PyPI
 # A group that is only wheels has no Python to run them. It is wanted for its files, which are a Mac's on any machine.
@@ -76,12 +79,34 @@ def install(group: str, specs: list[str]) -> None:
     stamp.write_text(wanted, encoding="utf-8")
 
 
+def gather_notices(prefix: Path) -> None:
+    """Writes each package's licences into notices/NAME. Most lie only in the client's cache, which may be emptied."""
+    for path in prefix.glob("conda-meta/*.json"):
+        record = json.loads(path.read_text(encoding="utf-8"))
+        notice = prefix / "notices" / record["name"]
+        if notice.exists() or not record["files"]:
+            continue
+        info = Path(record["extracted_package_dir"]) / "info"
+        if not info.exists():
+            sys.exit(f"The licence of {record['name']} is no longer in {info}: remove {prefix} and try again")
+        about = json.loads((info / "about.json").read_text(encoding="utf-8"))
+        source = about.get("dev_url") or about.get("home")
+        installed = [prefix / name for name in record["files"] if re.search(r"^share/.*(licenses/|/LICEN[CS]E)", name)]
+        files = [*info.glob("licenses/**/*"), *installed]
+        texts = [file.read_text(encoding="utf-8", errors="replace") for file in sorted(files) if file.is_file()]
+        heading = f"Version {record['version']}, build {record['build']}, under {record['license']}. Source: {source}\n"
+        notice.parent.mkdir(exist_ok=True)
+        notice.write_text("\n".join([heading, *texts]), encoding="utf-8")
+
+
 def main() -> None:
     groups = read_groups()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("group", nargs="+", choices=groups)
     for group in parser.parse_args().group:
         install(group, groups[group])
+        if group in SHIPPED:
+            gather_notices(ENVIRONMENTS / group)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ void skerry_free(void* memory);
 
 typedef struct skerry_device skerry_device;
 typedef struct skerry_variable skerry_variable;
+typedef struct skerry_weights skerry_weights;
 typedef struct skerry_graph skerry_graph;
 typedef struct skerry_tensor skerry_tensor; /* belongs to its graph, and is released with it */
 typedef struct skerry_plan skerry_plan;
@@ -41,13 +42,19 @@ skerry_status skerry_device_open(const char* name, int threads, skerry_device** 
 skerry_status skerry_device_capture_next_run(skerry_device* device, const char* path);
 void skerry_device_free(skerry_device* device);
 
-/* Types go by name: "f32", "i32", "f16", "q4_k". Shapes are outermost first. The use is "plain", "matmul" or "cache".
- * The data is copied; NULL stands for zeros. */
+/* Types go by name: "f32", "i32", "f16", "q4_k". Shapes are outermost first. The use is "plain", "matmul", "cache"
+ * or "state". The data is copied; NULL stands for zeros. */
 skerry_status skerry_variable_new(const char* name, const char* type, const int64_t* shape, size_t rank,
                                   const char* use, const void* data, size_t bytes, skerry_variable** variable);
 /* Loads it now, so that the ops that read it run on this device. */
 skerry_status skerry_variable_place(skerry_variable* variable, skerry_device* device);
 void skerry_variable_free(skerry_variable* variable);
+
+/* The tensors of a GGUF file, or of a folder of safetensors. A variable keeps the file's own format. */
+skerry_status skerry_weights_open(const char* path, skerry_weights** weights);
+skerry_status skerry_weights_variable(const skerry_weights* weights, const char* name, const char* use,
+                                      skerry_variable** variable);
+void skerry_weights_free(skerry_weights* weights);
 
 skerry_status skerry_graph_new(skerry_graph** graph);
 void skerry_graph_free(skerry_graph* graph);
@@ -80,6 +87,24 @@ skerry_status skerry_tensor_describe(const skerry_tensor* tensor, const char** t
 /* The first device is the chosen one. The others get the ops that it cannot run, and those of their own variables. */
 skerry_status skerry_plan_new(const skerry_graph* graph, skerry_device* const* devices, size_t device_count,
                               skerry_plan** plan);
+
+/* The whole result of the op behind a watched tensor, which may be a view of it. It lasts for the observer's call. */
+typedef struct {
+  size_t index; /* among the watched tensors */
+  const char *op, *type;
+  const int64_t* shape;
+  size_t rank;
+  const void* data;
+  size_t bytes;
+} skerry_intermediate;
+
+/* Each run of this plan calls the observer, which must not use the plan, with each watched result. */
+typedef void (*skerry_observer)(const skerry_intermediate* result, void* context);
+skerry_status skerry_plan_new_watched(const skerry_graph* graph, skerry_device* const* devices, size_t device_count,
+                                      const skerry_tensor* const* watched, size_t watched_count,
+                                      skerry_observer observer, void* context, skerry_plan** plan);
+/* Its splits and launches, in a text that lasts until the next call or the plan's end. */
+skerry_status skerry_plan_describe(skerry_plan* plan, const char** text);
 void skerry_plan_free(skerry_plan* plan);
 /* The bytes are dense, and exactly the tensor's. Inputs keep their values between runs. */
 skerry_status skerry_plan_write(skerry_plan* plan, const skerry_tensor* input, const void* data, size_t bytes);

@@ -7,6 +7,7 @@
 
 #include "api/named_ops.h"
 #include "graph/ops.h"
+#include "op_fields.h"
 
 namespace skerry {
 
@@ -17,6 +18,12 @@ struct Reader;
 // An enum's names, in order.
 template <class Enum>
 inline const std::vector<std::string_view> kNames;
+
+#define SKERRY_NAMES(Enum, ...) \
+  template <>                   \
+  inline const std::vector<std::string_view> kNames<portable::Enum>{__VA_ARGS__};
+SKERRY_OP_ENUMS(SKERRY_NAMES)
+#undef SKERRY_NAMES
 
 template <>
 struct Reader<Graph> {
@@ -105,5 +112,8 @@ NamedOp bind_op(const char* name, Result (*function)(Args...), const Parameter (
   };
   return op;
 }
+
+// Every op of src/portable, under its own name.
+std::vector<NamedOp> portable_ops();
 
 }  // namespace skerry

@@ -17,6 +17,10 @@ struct skerry_variable {
   std::shared_ptr<Variable> variable;
 };
 
+struct skerry_weights {
+  ModelFile file;
+};
+
 struct skerry_tensor {
   Tensor tensor;
 };
@@ -30,6 +34,8 @@ struct skerry_graph {
 
 struct skerry_plan {
   SplitPlan plan;
+  SplitPlan::Observer observer;
+  std::string description;
 };
 
 namespace {
@@ -78,6 +84,21 @@ skerry_status skerry_variable_new(const char* name, const char* type, const int6
 
 skerry_status skerry_variable_place(skerry_variable* variable, skerry_device* device) {
   return guarded([&] { load_variable(*PRESENT(variable)->variable, *PRESENT(device)->device); });
+}
+
+skerry_status skerry_weights_open(const char* path, skerry_weights** weights) {
+  return guarded([&] {
+    auto& result = *PRESENT(weights);
+    result = new skerry_weights{open_model_file(PRESENT(path))};
+  });
+}
+
+skerry_status skerry_weights_variable(const skerry_weights* weights, const char* name, const char* use,
+                                      skerry_variable** variable) {
+  return guarded([&] {
+    auto& result = *PRESENT(variable);
+    result = new skerry_variable{read_variable(PRESENT(weights)->file, PRESENT(name), use_named(PRESENT(use)))};
+  });
 }
 
 skerry_status skerry_graph_new(skerry_graph** graph) {
@@ -144,12 +165,43 @@ skerry_status skerry_tensor_describe(const skerry_tensor* tensor, const char** t
 
 skerry_status skerry_plan_new(const skerry_graph* graph, skerry_device* const* devices, size_t device_count,
                               skerry_plan** plan) {
+  return skerry_plan_new_watched(graph, devices, device_count, nullptr, 0, nullptr, nullptr, plan);
+}
+
+skerry_status skerry_plan_new_watched(const skerry_graph* graph, skerry_device* const* devices, size_t device_count,
+                                      const skerry_tensor* const* watched, size_t watched_count,
+                                      skerry_observer observer, void* context, skerry_plan** plan) {
   return guarded([&] {
     auto& result = *PRESENT(plan);
     Devices opened;
     for (const skerry_device* device : ARRAY(devices, device_count)) opened.push_back(PRESENT(device)->device);
-    result = new skerry_plan{SplitPlan(PRESENT(graph)->graph, opened)};
+    const Graph& whole = PRESENT(graph)->graph;
+    std::vector<int> nodes;
+    for (const skerry_tensor* tensor : ARRAY(watched, watched_count)) {
+      require(&PRESENT(tensor)->tensor.graph() == &whole, "a watched tensor belongs to another graph");
+      PRESENT(observer);
+      nodes.push_back(tensor->tensor.node());
+    }
+    const auto watch = [&](const Intermediate& what) { return std::ranges::count(nodes, what.node) > 0; };
+    const auto observe = [=](const Intermediate& what, std::span<const std::byte> bytes) {
+      for (size_t i = 0; i < nodes.size(); ++i) {
+        if (nodes[i] != what.node) continue;
+        const skerry_intermediate seen{i,
+                                       what.op.c_str(),
+                                       info(what.type).name.c_str(),
+                                       what.shape.begin(),
+                                       static_cast<size_t>(what.shape.rank()),
+                                       bytes.data(),
+                                       bytes.size()};
+        observer(&seen, context);
+      }
+    };
+    result = new skerry_plan{SplitPlan(whole, opened, watch), observe};
   });
+}
+
+skerry_status skerry_plan_describe(skerry_plan* plan, const char** text) {
+  return guarded([&] { *PRESENT(text) = (PRESENT(plan)->description = PRESENT(plan)->plan.describe()).c_str(); });
 }
 
 skerry_status skerry_plan_write(skerry_plan* plan, const skerry_tensor* input, const void* data, size_t bytes) {
@@ -160,7 +212,7 @@ skerry_status skerry_plan_write(skerry_plan* plan, const skerry_tensor* input, c
 }
 
 skerry_status skerry_plan_run(skerry_plan* plan) {
-  return guarded([&] { PRESENT(plan)->plan.run(); });
+  return guarded([&] { PRESENT(plan)->plan.run(plan->observer); });
 }
 
 skerry_status skerry_plan_read(skerry_plan* plan, const skerry_tensor* output, void* data, size_t bytes) {
@@ -172,5 +224,6 @@ skerry_status skerry_plan_read(skerry_plan* plan, const skerry_tensor* output, v
 
 void skerry_device_free(skerry_device* device) { delete device; }
 void skerry_variable_free(skerry_variable* variable) { delete variable; }
+void skerry_weights_free(skerry_weights* weights) { delete weights; }
 void skerry_graph_free(skerry_graph* graph) { delete graph; }
 void skerry_plan_free(skerry_plan* plan) { delete plan; }

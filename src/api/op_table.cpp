@@ -1,56 +1,36 @@
-// What C and Python can call. An elementwise op without parameters is found by itself, and any other takes one entry.
+// What C and Python can call. The functions of graph/ops.h are listed, and an op of src/portable is found by itself.
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "api/bind_op.h"
+#include "skerry/tensors.h"
 
 namespace skerry {
 
 template <>
 inline const std::vector<std::string_view> kNames<RopePairs>{"adjacent", "split_halves"};
 template <>
-inline const std::vector<std::string_view> kNames<Padding>{"zero", "reflect", "circular"};
-template <>
-inline const std::vector<std::string_view> kNames<Triangle>{"lower", "strictly_lower", "upper", "strictly_upper"};
-template <>
 inline const std::vector<std::string_view> kNames<Order>{"ascending", "descending"};
-template <>
-inline const std::vector<std::string_view> kNames<Pooling>{"max", "average"};
-template <>
-inline const std::vector<std::string_view> kNames<Interpolation>{"nearest", "bilinear", "bilinear_corners"};
 
 namespace {
 
 using Optional = std::optional<Tensor>;
 using List = std::vector<int32_t>;
 
-NamedOp bind_map(const MapOp& map_op) {
-  static const std::vector<Parameter> names[] = {{"x"}, {"a", "b"}, {"a", "b", "c"}, {"a", "b", "c", "d"}};
-  NamedOp op{std::string(op_name(map_op)), names[input_count(map_op) - 1]};
-  for (Parameter& input : op.parameters) input.annotation = op.parameters.size() == 1 ? "Tensor" : "Tensor | float";
-  op.call = [map_op](std::span<const Given> given) -> std::vector<Tensor> {
-    std::vector<Tensor> inputs(given.size());
-    std::ranges::transform(given, inputs.begin(), &Given::tensor);
-    return {map(map_op, inputs)};
-  };
-  return op;
-}
-
-template <class... Ops>
-void add_maps(std::vector<NamedOp>& ops, std::type_identity<std::variant<Ops...>>) {
-  ((std::is_empty_v<Ops> ? ops.push_back(bind_map(Ops{})) : void()), ...);
-}
-
-Tensor xielu_with(const Tensor& x, float alpha_negative, float alpha_positive, float beta, float epsilon) {
-  return xielu(x, {alpha_negative, alpha_positive, beta, epsilon});
-}
-
 Tensor softmax_with(const Tensor& x, float scale, const Optional& mask, float max_bias, const Optional& sinks) {
   return softmax(x, {scale, *mask, max_bias, *sinks});
 }
 
 Routing route_with(const Tensor& logits, int64_t used, const Optional& scales) { return route(logits, used, *scales); }
+
+// A factor other than 1 stretches them by YaRN.
+Tensor frequencies_with(Graph& graph, int32_t pairs, float base, float factor, int64_t original_context,
+                        float beta_fast, float beta_slow) {
+  std::vector<float> frequencies = rope_frequencies(pairs, base);
+  if (factor != 1) Yarn{factor, original_context, beta_fast, beta_slow}.stretch(frequencies, base);
+  return graph.variable(make_variable("frequencies", {pairs}, std::move(frequencies)));
+}
 
 Tensor sectioned_table(const Tensor& positions, const Tensor& frequencies, const List& sizes, bool interleaved,
                        float magnitude) {
@@ -127,15 +107,12 @@ std::vector<NamedOp> make_table() {
       OP(arange, "graph", "count", {"start", 0.}, {"step", 1.}),
       OP(cast, "x", "type"),
       OP(clamp, "x", "low", "high"),
-      OP(leaky_relu, "x", "slope"),
-      bind_op("xielu", xielu_with, {"x", "alpha_negative", "alpha_positive", "beta", "epsilon"}),
       OP(swiglu_clamped, "gate", "up", "alpha", "limit"),
       OP(concat, "a", "b", "axis"),
       OP(repeat, "x", "times"),
       OP(pad, "x", "before", "after", {"mode", "zero"}),
       OP(roll, "x", "shifts"),
       OP(tri, "x", "kept"),
-      OP(diag, "x"),
       OP(take, "x", "indices"),
       OP(keep_bits, "x", "bits"),
       OP(get_rows, "table", "indices"),
@@ -170,6 +147,9 @@ std::vector<NamedOp> make_table() {
       OP(ssm_conv, "x", "weights"),
       OP(ssm_scan, "state", "x", "dt", "a", "b", "c"),
       OP(gated_delta_rule, "state", "q", "k", "v", "g", "beta"),
+      bind_op(
+          "rope_frequencies", frequencies_with,
+          {"graph", "pairs", "base", {"factor", 1.}, {"original_context", 0.}, {"beta_fast", 32.}, {"beta_slow", 1.}}),
       OP(rope_table, "positions", "frequencies", {"magnitude", 1.}),
       bind_op("sectioned_rope_table", sectioned_table,
               {"positions", "frequencies", "sections", "interleaved", {"magnitude", 1.}}),
@@ -199,7 +179,9 @@ std::vector<NamedOp> make_table() {
                "slots", "positions", "sequences"}),
       OP(sample, "logits", "options", "adjustments"),
   };
-  add_maps(ops, std::type_identity<MapOp>());
+  for (NamedOp& op : portable_ops()) {
+    if (std::ranges::count(ops, op.name, &NamedOp::name) == 0) ops.push_back(std::move(op));
+  }
   return ops;
 }
 

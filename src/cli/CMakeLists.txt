@@ -15,10 +15,4 @@ foreach(program skerry skerry_installed)
   target_link_libraries(${program} PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,skerry_cli>")
   set_target_properties(${program} PROPERTIES LINK_LIBRARY_OVERRIDE_skerry_server WHOLE_ARCHIVE)
 endforeach()
-
-# An installed program finds the packaged libraries beside itself, and the system's where they are.
-set_target_properties(skerry_installed PROPERTIES OUTPUT_NAME skerry INSTALL_RPATH "${SKERRY_ORIGIN}/../lib"
-                                                  RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
-install(TARGETS skerry_installed RUNTIME_DEPENDENCY_SET libraries)
-install(RUNTIME_DEPENDENCY_SET libraries DESTINATION lib POST_EXCLUDE_REGEXES "^/(usr/)?lib")
-install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" DESTINATION .)
+set_target_properties(skerry_installed PROPERTIES OUTPUT_NAME skerry RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

@@ -170,6 +170,8 @@ class LineEditor::State {
 
 LineEditor::LineEditor(fs::path history_file) {
   use_utf8_locale();
+  // A packaged ncurses looks for terminals' descriptions only where it was built.
+  setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo", 0);
   state_ = std::make_unique<State>(std::move(history_file));
 }
 

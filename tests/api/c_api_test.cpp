@@ -44,6 +44,27 @@ class CApi : public testing::Test {
   const skerry_tensor *x = nullptr, *y = nullptr;
 };
 
+TEST_F(CApi, ShowsAnIntermediateResultAndThePlan) {
+  OK(apply("scale", {{.tensor = x}, {.name = "factor", .number = 3}}));
+  const skerry_tensor* const watched = y;
+  OK(apply("sum", {{.tensor = y}}));
+  OK(skerry_graph_output(graph, y, &y));
+  const skerry_observer keep = [](const skerry_intermediate* result, void* kept) {
+    EXPECT_STREQ(result->op, "scale");
+    const auto* values = static_cast<const float*>(result->data);
+    static_cast<std::vector<float>*>(kept)->assign(values, values + result->bytes / sizeof(float));
+  };
+  std::vector<float> seen;
+  REFUSED(skerry_plan_new_watched(graph, &device, 1, &watched, 1, nullptr, &seen, &plan), "'observer' is NULL");
+  OK(skerry_plan_new_watched(graph, &device, 1, &watched, 1, keep, &seen, &plan));
+  OK(skerry_plan_write(plan, x, kValues, sizeof kValues));
+  OK(skerry_plan_run(plan));
+  EXPECT_THAT(seen, ElementsAre(3, 6, 9, 12));
+  const char* text = nullptr;
+  OK(skerry_plan_describe(plan, &text));
+  EXPECT_THAT(text, HasSubstr("sum"));
+}
+
 TEST_F(CApi, RunsAGraphAfterItsDeviceAndVariableAreReleased) {
   OK(skerry_variable_new("w", "f32", kShape, 2, "matmul", kValues, sizeof kValues, &variable));
   OK(skerry_variable_place(variable, device));

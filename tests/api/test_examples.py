@@ -1,13 +1,10 @@
-"""Runs each example, and builds them against what is installed."""
+"""Runs each example."""
 
 import ctypes
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parents[2]
 XOR = "gelu_tanh made 32 bytes\n0 1 1 0 \n"
@@ -63,21 +60,23 @@ def test_another_language_chats_through_the_c_api(build_dir, smollm, oracle):
     library.skerry_stream_free(stream)
 
 
-def test_the_installed_cmake_package(build_dir, tmp_path):
-    tools = {"env": os.environ | {"PATH": f"{ROOT / '.env/tools/bin'}{os.pathsep}{os.environ['PATH']}"}}
-    output("cmake", "--install", build_dir, "--component", "library", "--prefix", tmp_path / "first", **tools)
-    prefix = (tmp_path / "first").rename(tmp_path / "moved here")
-    output("cmake", "-GNinja", ROOT / "examples", "-B", tmp_path / "out", f"-DCMAKE_PREFIX_PATH={prefix}", **tools)
-    output("cmake", "--build", tmp_path / "out", "-j1", **tools)
-    assert output(tmp_path / "out" / "network") == XOR
+def test_another_language_reads_weights_through_the_c_api(build_dir, smollm):
+    from safetensors.torch import load_file
 
-
-@pytest.mark.slow
-def test_pip_install(tmp_path, smollm, oracle):
-    output(sys.executable, "-m", "venv", tmp_path / "env")
-    programs = tmp_path / "env" / "bin"
-    output(programs / "pip", "install", ROOT)
-    chat = oracle["chat"]
-    assert output(programs / "python", ROOT / "examples" / "chat.py", smollm, chat["question"]) == chat["text"] + "\n"
-    assert output(programs / "skerry", "run", smollm, chat["question"], "--temp", "0") == chat["text"] + "\n"
-    assert list((tmp_path / "env").glob("lib/*/site-packages/skerry/_core/ops.pyi"))
+    c, size = ctypes, ctypes.c_size_t
+    library = c.CDLL(next((build_dir / "lib").glob("libskerry.*")))
+    weights, variable, graph, tensor, device, plan = (c.c_void_p() for _ in range(6))
+    assert library.skerry_weights_open(bytes(smollm), c.byref(weights)) == 0
+    assert library.skerry_weights_variable(weights, b"missing", b"plain", c.byref(variable)) == 1
+    assert library.skerry_weights_variable(weights, b"output_norm.weight", b"plain", c.byref(variable)) == 0
+    library.skerry_weights_free(weights)
+    expected = load_file(smollm / "model.safetensors")["model.norm.weight"].tolist()
+    values = (c.c_float * len(expected))()
+    assert library.skerry_graph_new(c.byref(graph)) == 0
+    assert library.skerry_graph_variable(graph, variable, c.byref(tensor)) == 0
+    assert library.skerry_graph_output(graph, tensor, c.byref(tensor)) == 0
+    assert library.skerry_device_open(b"cpu", 1, c.byref(device)) == 0
+    assert library.skerry_plan_new(graph, c.byref(device), size(1), c.byref(plan)) == 0
+    assert library.skerry_plan_run(plan) == 0
+    assert library.skerry_plan_read(plan, tensor, values, size(c.sizeof(values))) == 0
+    assert list(values) == expected

@@ -33,6 +33,18 @@ CASES = {
     ),
     "clamp": ([MATRIX], lambda x: ops.clamp(x, high=0.5, low=-0.2), lambda x: x.clamp(-0.2, 0.5)),
     "xielu": ([MATRIX], lambda x: ops.xielu(x, alpha_positive=0.3, alpha_negative=0.7, beta=0.2, epsilon=-0.1), xielu),
+    "scale": ([MATRIX], lambda x: ops.scale(x, factor=3), lambda x: 3 * x),
+    "leaky_relu defaults": same_call("leaky_relu", [MATRIX]),
+    "depthwise_conv": (
+        [IMAGE, (4, 1, 3, 2)],
+        lambda x, weights: ops.depthwise_conv(x, weights, across=(2, 1, 2, 3), down=(3, 2, 0, 1)),
+        lambda x, weights: functional.conv2d(x, weights, **SLIDING_2D | {"groups": 4}),
+    ),
+    "pool": (
+        [IMAGE],
+        lambda x: ops.pool(x, across=(3, 3, 0, 1), kind="average"),
+        lambda x: functional.avg_pool2d(x, (1, 3)),
+    ),
     "roll": ([MATRIX], lambda x: ops.roll(x, (-7, 2)), lambda x: x.roll((-7, 2), (0, 1))),
     "pad": ([MATRIX], lambda x: ops.pad(x, after=[1], before=[2]), lambda x: functional.pad(x, (2, 1))),
     **{
@@ -94,6 +106,28 @@ def test_against_pytorch(name, device):
 def test_ops_that_take_a_graph(device):
     results = evaluate(device, lambda graph: [ops.arange(graph, 3, step=2), ops.fill(graph, (2,), 7)], [])
     assert [result.tolist() for result in results] == [[0, 2, 4], [7, 7]]
+
+
+def test_an_op_of_no_inputs_needs_no_entry(device):
+    (slopes,) = evaluate(device, lambda graph: [ops.alibi_slopes(graph, heads=4)], [])
+    torch.testing.assert_close(slopes.flatten(), 2 ** torch.tensor([-2.0, -4, -6, -8]))
+
+
+def test_yarn(device):
+    from transformers import LlamaConfig
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    scaling = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512, "beta_fast": 16}
+    config = LlamaConfig(head_dim=64, max_position_embeddings=2048, rope_theta=1e4, rope_scaling=scaling)
+    (ours,) = evaluate(device, lambda graph: [ops.rope_frequencies(graph, 32, 1e4, 4, 512, beta_fast=16)], [])
+    torch.testing.assert_close(ours, ROPE_INIT_FUNCTIONS["yarn"](config, "cpu")[0], rtol=1e-5, atol=0)
+
+
+def test_every_portable_op_is_there():
+    for family in ("map", "moves", "index", "rows", "scan"):
+        headers = list((Path(__file__).parents[2] / "src" / "portable" / family).glob("*.h"))
+        structs = re.findall(r"^struct (\w+)", "".join(header.read_text() for header in headers), re.M)
+        assert structs and {re.sub(r"\B(?=[A-Z])", "_", name).lower() for name in structs} <= set(dir(ops))
 
 
 def test_a_scan_gives_its_output_and_then_its_state(device):

@@ -355,6 +355,7 @@ void add_sparse_picks(Cases& cases) {
       scene.expect(best_blocks(scene.input({5, 70}, std::move(scores)), count));
     });
   }
+  OpCases{cases, "best_blocks"}.add("9 of 70", [](Inputs& in) { return best_blocks(in.values({in.batch(5), 70}), 9); });
 }
 
 }  // namespace

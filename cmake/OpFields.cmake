@@ -1,0 +1,46 @@
+# Writes op_fields.h, which names the fields of each op in src/portable, and the values of the enums beside them. C++
+# cannot ask a struct for those names. It does check their number, so a field that is missed here does not compile.
+set(portable "${PROJECT_SOURCE_DIR}/src/portable")
+file(GLOB headers CONFIGURE_DEPENDS "${portable}/map/*.h" "${portable}/moves/*.h" "${portable}/index/*.h"
+                                    "${portable}/rows/*.h" "${portable}/scan/*.h")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+set(text "")
+foreach(header IN LISTS headers)
+  file(READ "${header}" one)
+  string(APPEND text "${one}")
+endforeach()
+string(REGEX REPLACE " *//[^\n]*" "" text "${text}")
+string(REPLACE ";" "@" text "${text}")
+
+set(enums "")
+string(REGEX MATCHALL "\nenum class [^}]+" found "${text}")
+foreach(enum IN LISTS found)
+  string(REGEX MATCH "class ([A-Za-z0-9]+)[^{]*{(.*)" _ "${enum}")
+  set(name "${CMAKE_MATCH_1}")
+  string(REGEX MATCHALL "[a-z0-9_]+" values "${CMAKE_MATCH_2}")
+  list(JOIN values "\", \"" values)
+  string(APPEND enums " X(${name}, \"${values}\")")
+endforeach()
+
+# A line of fields lies directly within a struct, and has no parentheses.
+set(fields "")
+string(REGEX MATCHALL "\nstruct [A-Za-z0-9]+|\n  [A-Za-z][^(\n]*@" lines "${text}")
+foreach(line IN LISTS lines)
+  if(line MATCHES "^\nstruct (.+)")
+    set(op "${CMAKE_MATCH_1}")
+  elseif(NOT line MATCHES "^\n  (SKERRY_|static |using |struct |enum )")
+    string(REGEX REPLACE "\n  [^ ]+ |{[^}]*}+|\\[[^]]*\\]" "" line "${line}")
+    string(REGEX REPLACE " = [^,]*|@" "" names "${line}")
+    list(APPEND fields_of_${op} "${names}")
+    list(APPEND fields "${op}")
+  endif()
+endforeach()
+list(REMOVE_DUPLICATES fields)
+set(ops "")
+foreach(op IN LISTS fields)
+  list(JOIN fields_of_${op} ", " names)
+  string(APPEND ops " X(${op}, ${names})")
+endforeach()
+
+file(CONFIGURE OUTPUT include/op_fields.h
+     CONTENT "#pragma once\n#define SKERRY_OP_ENUMS(X)${enums}\n#define SKERRY_OP_FIELDS(X)${ops}\n")
