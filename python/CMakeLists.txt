@@ -18,7 +18,7 @@ target_link_libraries(skerry_module PRIVATE skerry::skerry)
 set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS "SKERRY_VERSION=\"${PROJECT_VERSION}\"")
 set_source_files_properties(arrays.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_target_properties(skerry_module PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}"
-                                               INSTALL_RPATH "${SKERRY_ORIGIN}/lib")
+                                               INSTALL_RPATH "${SKERRY_ORIGIN}/lib;${SKERRY_ORIGIN}/lib/skerry")
 
 file(GLOB files CONFIGURE_DEPENDS skerry/*.py skerry/py.typed)
 file(MAKE_DIRECTORY "${package}")
