@@ -32,6 +32,8 @@ void SplitChoice::declare(Options& options) {
       .range(0, kMaxInt);
   options.add("--sm,--split-mode", mode_, "How several devices divide a model")
       .choices({"none", "layer", "tensor", "row"});
+  options.add("--fetch-experts", fetched_experts_, "Of a token's experts on the CPU, the GPU reads so many meanwhile")
+      .range(0, kMaxInt);
   options.add("--ts,--tensor-split", shares_, "Each device's share, as in 3,1 [its free memory]").value_name("N,N");
 }
 
@@ -42,7 +44,8 @@ SplitOptions SplitChoice::options() const {
                                                 : SplitMode::tensor,
                      .cpu_expert_layers = all_experts_ ? kAll : cpu_expert_layers_,
                      .gpu_bytes = mebibytes_ << 20,
-                     .stream_tokens = stream_tokens_};
+                     .stream_tokens = stream_tokens_,
+                     .fetched_experts = fetched_experts_};
   if (gpu_layers_ == "all") {
     split.gpu_layers = kAll;
   } else if (gpu_layers_ != "auto" && gpu_layers_ != "-1") {

@@ -22,7 +22,7 @@ struct DeviceChoice {
   std::shared_ptr<Device> open() const;
 };
 
-// -ngl, --n-cpu-moe, --split-mode, --tensor-split, --gpu-memory and --stream-tokens.
+// -ngl, --n-cpu-moe, --split-mode, --tensor-split, --gpu-memory, --stream-tokens and --fetch-experts.
 class SplitChoice {
  public:
   void declare(Options& options);
@@ -31,6 +31,7 @@ class SplitChoice {
  private:
   std::string mode_ = "layer", gpu_layers_ = "auto", shares_;
   std::optional<int> cpu_expert_layers_, stream_tokens_;
+  int fetched_experts_ = 0;
   bool all_experts_ = false;
   int64_t mebibytes_ = 0;
 };

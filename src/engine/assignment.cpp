@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "graph/streaming.h"
 #include "plan/placement.h"
 
 namespace skerry {
@@ -34,6 +35,7 @@ void check(const SplitOptions& options, int chosen) {
           "a number of layers cannot be negative, but is {}",
           std::min(options.gpu_layers.value_or(0), options.cpu_expert_layers.value_or(0)));
   require(options.gpu_bytes >= 0, "the limit on a GPU's memory cannot be negative, but is {}", options.gpu_bytes);
+  require(options.fetched_experts >= 0, "the experts to fetch cannot be negative, but are {}", options.fetched_experts);
   require(options.stream_tokens.value_or(0) >= 0, "the tokens from which weights stream cannot be negative");
   if (options.shares.empty() || options.mode == SplitMode::none || options.gpu_layers == 0) return;
   require(std::ssize(options.shares) == chosen, "there should be a share for each of the {} devices, but there are {}",
@@ -45,8 +47,9 @@ void check(const SplitOptions& options, int chosen) {
 
 }  // namespace
 
-Addresses::Addresses(const Assignment& assignment, const ModelSpec& spec, const Cache& cache, int stream_tokens)
-    : stream_tokens_(stream_tokens) {
+Addresses::Addresses(const Assignment& assignment, const ModelSpec& spec, const Cache& cache, int stream_tokens,
+                     int fetched_experts)
+    : stream_tokens_(stream_tokens), fetched_experts_(std::min<int64_t>(fetched_experts, spec.experts_used - 1)) {
   for (size_t i = 0; i < spec.weights.size(); ++i) {
     const Variable& weight = *spec.weights[i];
     resident_[&weight] = {assignment.weights[i]};
@@ -58,15 +61,23 @@ Addresses::Addresses(const Assignment& assignment, const ModelSpec& spec, const 
 
 // It is decided for each block, since the last may run for only a few of a step's tokens.
 Homes Addresses::homes_for(const Graph& graph) const {
-  std::set<std::optional<int>> blocks;
+  std::set<std::optional<int>> streaming, fetching;
   for (const Node& node : graph.nodes()) {
-    if (!(node.is<Node::Matmul>() || node.is<Node::Experts>()) || node.shape[0] < stream_tokens_) continue;
+    if (!node.is<Node::Matmul>() && !node.is<Node::Experts>()) continue;
     const std::shared_ptr<Variable> matrix = variable_of(node_of(node.inputs[1]));
-    if (streamed_.contains(matrix.get())) blocks.insert(block_of(matrix->name));
+    if (!streamed_.contains(matrix.get())) continue;
+    const int64_t tokens = node.shape[0];
+    if (stream_tokens_ > 0 && tokens >= stream_tokens_) streaming.insert(block_of(matrix->name));
+    // With more, tokens begin to share their experts.
+    if (node.is<Node::Experts>() && tokens < WeightStreamer::kFewestTokens &&
+        tokens * node.shape[1] <= matrix->shape[0]) {
+      fetching.insert(block_of(matrix->name));
+    }
   }
   Homes homes = resident_;
   for (const auto& [weight, home] : streamed_) {
-    if (blocks.contains(block_of(weight->name))) homes[weight] = home;
+    if (streaming.contains(block_of(weight->name))) homes[weight] = home;
+    if (fetching.contains(block_of(weight->name))) homes[weight].helper = {home.site, home.stand_in, fetched_experts_};
   }
   return homes;
 }
@@ -186,7 +197,7 @@ Assignment Assigner::assign(const Overflow& overflow, const Cache& cache, std::s
     const int owner = assignment.layers[item.layer], target = owner == chosen_ ? 0 : owner;
     const bool on_host = overflows(item, overflow);
     const bool streams = on_host && (item.role == Role::experts || item.role == Role::mlp) &&
-                         devices_[target].streams && options_.stream_tokens != 0 && overflow.layers <= spec_.blocks;
+                         devices_[target].streams && overflow.layers <= spec_.blocks;
     assignment.weights.push_back(on_host ? chosen_ : owner);
     assignment.streamed_to.push_back(streams ? target : -1);
   }

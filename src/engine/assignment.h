@@ -18,8 +18,9 @@ struct Assignment {
 // An assignment, by variable.
 class Addresses {
  public:
-  // Products of at least `stream_tokens` tokens stream their weights, unless that is 0.
-  Addresses(const Assignment& assignment, const ModelSpec& spec, const Cache& cache, int stream_tokens);
+  // Products of at least `stream_tokens` tokens stream their weights, unless that is 0. Those of few tokens may fetch.
+  Addresses(const Assignment& assignment, const ModelSpec& spec, const Cache& cache, int stream_tokens,
+            int fetched_experts);
 
   int device_of(const Variable& variable) const { return resident_.at(&variable).site; }
 
@@ -31,6 +32,7 @@ class Addresses {
  private:
   Homes resident_, streamed_;
   int stream_tokens_;
+  int64_t fetched_experts_;
 };
 
 // What goes to the host.

@@ -23,6 +23,7 @@ struct SplitOptions {
   std::optional<int> cpu_expert_layers;  // the experts of the first so many go to the host
   int64_t gpu_bytes = 0;                 // the most to take of each chosen device; 0 for all that is free
   std::optional<int> stream_tokens;      // steps of at least so many stream the host's weights; 0 for none
+  int fetched_experts = 0;  // of a token's experts on the host, the GPU reads so many over the bus meanwhile
 };
 
 struct DeviceList {

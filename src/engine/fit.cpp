@@ -191,7 +191,7 @@ class Fitter {
       if (assignment.streamed_to[i] >= 0) usual = std::max(usual, kTokensToStream * sharing);
     }
     const int tokens = std::max(asked_.split.stream_tokens.value_or(usual), WeightStreamer::kFewestTokens);
-    return usual > 0 && tokens <= largest().tokens ? tokens : 0;
+    return usual > 0 && asked_.split.stream_tokens != 0 && tokens <= largest().tokens ? tokens : 0;
   }
 
   // The working memory is only that of streaming, until plan_largest().
@@ -199,7 +199,7 @@ class Fitter {
     fit_.devices.clear();
     for (const FitDevice& device : devices_) fit_.devices.push_back({device.info.name});
     fit_.stream_tokens = stream_tokens(assignment);
-    if (fit_.stream_tokens == 0) std::ranges::fill(assignment.streamed_to, -1);
+    if (fit_.stream_tokens == 0 && asked_.split.fetched_experts == 0) std::ranges::fill(assignment.streamed_to, -1);
     for (size_t i = 0; i < spec_.weights.size(); ++i) {
       const Weight& weight = spec_.weights[i];
       const size_t bytes = total_bytes({&weight, 1});

@@ -10,7 +10,7 @@ Residence::Residence(const DeviceList& devices, const ModelSpec& spec, const Cac
       spec_(spec),
       cache_(cache),
       fit_(fit),
-      addresses_(fit.assignment, spec, cache, fit.stream_tokens),
+      addresses_(fit.assignment, spec, cache, fit.stream_tokens, fit.options.split.fetched_experts),
       reservations_(fit.devices.size()) {
   devices_.resize(fit.devices.size());
   sites_ = sites_of(devices_);

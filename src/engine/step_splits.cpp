@@ -29,7 +29,8 @@ PlannedSplits plan_splits(const Model& model, std::span<const FitDevice> devices
   const Cache cache(model.spec(), fit.options, fit.counts);
   const StepTensors tensors(graph, model, cache, bucket);
   return {graph, devices.first(fit.devices.size()),
-          Addresses(fit.assignment, model.spec(), cache, fit.stream_tokens).homes_for(graph)};
+          Addresses(fit.assignment, model.spec(), cache, fit.stream_tokens, fit.options.split.fetched_experts)
+              .homes_for(graph)};
 }
 
 }  // namespace skerry

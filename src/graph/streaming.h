@@ -25,7 +25,7 @@ class WeightStreamer {
   // it.
   virtual std::shared_ptr<Buffer> stream(const Variable& on_host) = 0;
 
-  // Steps of fewer tokens may run many matrices in one kernel, and so cannot stream.
+  // For fewer tokens it serves only experts, and fetches just those that are chosen.
   static constexpr int kFewestTokens = 16;
   // It needs room for so many of the largest matrix: two on their way, and the two of a gated product.
   static constexpr size_t kMatricesHeld = 4;

@@ -81,13 +81,33 @@ class Finder {
       }
     }
     require(!able.empty(), "{}", found_.refusals[id]);
+    const std::optional<int> keeper = find_keeper(id), norm = site_of_norm(id), preferred = norm ? norm : keeper;
     if (!variables.empty()) {
       found_.sites[id] = {found_.refusals[id].empty() ? own : able.front()};
-    } else if (const std::optional<int> site = site_of_norm(id); site && std::ranges::count(able, *site) > 0) {
-      found_.sites[id] = {*site};
+    } else if (preferred && std::ranges::count(able, *preferred) > 0) {
+      found_.sites[id] = {*preferred};
     } else {
       found_.sites[id] = is_light(draft_.node(id)) || able_and_chosen.empty() ? able : able_and_chosen;
     }
+  }
+
+  // See Home::keeps_results.
+  std::optional<int> find_keeper(int id) {
+    std::optional<int> keeper;
+    for (const Tensor& input : draft_.node(id).inputs) {
+      const std::shared_ptr<Variable> variable = variable_of(draft_.node(input.node()));
+      if (const auto home = given_.find(variable.get()); home != given_.end()) {
+        keeper = home->second.keeps_results ? std::optional(home->second.site) : std::nullopt;
+        break;
+      }
+      if (!keeper) keeper = keepers_[input.node()];
+    }
+    const auto is_kept = [&](const Tensor& input) { return keepers_[input.node()].has_value(); };
+    const Node& node = draft_.node(id);
+    const bool joins =
+        node.portable_op<MapOp, portable::Add>() != nullptr && !std::ranges::all_of(node.inputs, is_kept);
+    if (!joins) keepers_[id] = keeper;
+    return keeper;
   }
 
   // A norm stays with its weight, so that the two can be fused.
@@ -111,6 +131,7 @@ class Finder {
   const Draft& draft_;
   std::span<const Site> sites_;
   const Homes& given_;
+  std::map<int, std::optional<int>> keepers_;  // by node
   Constraints found_;
   std::map<const Variable*, int> last_user_;
 };

@@ -7,7 +7,7 @@
 
 #include "plan/passes.h"
 #include "plan/placement.h"
-#include "plan/repeat_norms.h"
+#include "plan/rewrites.h"
 
 namespace skerry {
 namespace {
@@ -127,11 +127,11 @@ SplitGraph cut_graph(const Graph& graph, std::span<const Site> sites, const Watc
   return cut;
 }
 
-SplitGraph cut_with_repeated_norms(const Graph& graph, std::span<const Site> sites, const Homes& homes) {
-  const RepeatedNorms repeated(graph, homes);
+SplitGraph rewrite_and_cut(const Graph& graph, std::span<const Site> sites, const Homes& homes) {
+  const Rewritten shared = share_experts(graph, homes), repeated = repeat_norms(shared.graph, shared.homes);
   SplitGraph cut = cut_graph(repeated.graph, sites, {}, repeated.homes);
   std::vector<Location> locations;
-  for (const int id : repeated.ids) locations.push_back(cut.locations[id]);
+  for (const int id : shared.ids) locations.push_back(cut.locations[repeated.ids[id]]);
   cut.locations = std::move(locations);
   return cut;
 }
@@ -156,7 +156,7 @@ size_t Split::copied_bytes() const {
 SplitGraph split_graph(const Graph& graph, std::span<const Site> sites, const Watch& watch, const Homes& homes) {
   require(!sites.empty(), "a plan needs a device, but got none");
   const bool may_rewrite = sites.size() > 1 && !homes.empty() && !watch;
-  SplitGraph cut = may_rewrite ? cut_with_repeated_norms(graph, sites, homes) : cut_graph(graph, sites, watch, homes);
+  SplitGraph cut = may_rewrite ? rewrite_and_cut(graph, sites, homes) : cut_graph(graph, sites, watch, homes);
   cut.source = &graph;
   return cut;
 }

@@ -27,6 +27,14 @@ struct Site {
 struct Home {
   int site = 0;
   std::shared_ptr<Variable> stand_in;  // if any, takes the variable's place there
+  bool keeps_results = false;          // what is computed from it stays there too, up to its sum with something else
+
+  // For experts: another site, which takes so many of each token's choices while this one has the rest.
+  struct Helper {
+    int site = 0;
+    std::shared_ptr<Variable> stand_in;
+    int64_t experts = 0;
+  } helper;
 };
 
 using Homes = std::map<const Variable*, Home>;

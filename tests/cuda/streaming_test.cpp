@@ -22,8 +22,8 @@ struct InFile : Buffer, HostMatrix {
 enum class Keep { on_the_card, in_bands, in_the_file };
 
 // Two gated layers of experts, whose rows fill neither bands nor tiles, and whose matrices outnumber the lanes.
-std::vector<float> run_experts(Type type, Keep keep, Device& gpu, Device& cpu) {
-  constexpr int64_t kTokens = 40, kExperts = 5, kUsed = 2, kRows = 72, kColumns = 512;
+std::vector<float> run_experts(Type type, Keep keep, int64_t tokens, Device& gpu, Device& cpu) {
+  constexpr int64_t kExperts = 5, kUsed = 2, kRows = 72, kColumns = 512;
   check::Random random("streaming");
   Graph graph;
   const auto matrices = [&] {
@@ -34,14 +34,14 @@ std::vector<float> run_experts(Type type, Keep keep, Device& gpu, Device& cpu) {
     if (keep != Keep::on_the_card) used->buffer = dynamic_cast<WeightStreamer&>(gpu).stream(host);
     return graph.variable(used);
   };
-  const Tensor x = graph.input(Type::F32, {kTokens, kColumns}), choices = graph.input(Type::I32, {kTokens, kUsed});
+  const Tensor x = graph.input(Type::F32, {tokens, kColumns}), choices = graph.input(Type::I32, {tokens, kUsed});
   const auto layer = [&] {
     const Tensor gate = expert_matmul(x, matrices(), choices), up = expert_matmul(x, matrices(), choices);
     return swiglu(gate, up);
   };
   const Tensor first = layer(), out = graph.output(first + layer());
   Plan plan(graph, gpu);
-  std::ranges::copy(random.uniform(kTokens * kColumns, -1, 1), plan.input<float>(x).begin());
+  std::ranges::copy(random.uniform(tokens * kColumns, -1, 1), plan.input<float>(x).begin());
   for (int32_t& choice : plan.input<int32_t>(choices)) choice = random.below(kExperts);
   for (int run = 0; run < 3; ++run) plan.run();
   return {plan.output<float>(out).begin(), plan.output<float>(out).end()};
@@ -53,10 +53,12 @@ TEST(Streaming, GivesTheBitsOfResidentWeightsInEveryFormat) {
 #define SKERRY_ENTRY(Format) Type::Format,
   for (const Type type : {SKERRY_FORMATS(SKERRY_ENTRY)}) {
 #undef SKERRY_ENTRY
-    const std::vector<float> expected = run_experts(type, Keep::on_the_card, *gpu, *cpu);
+    const auto run = [&](Keep keep, int64_t tokens) { return run_experts(type, keep, tokens, *gpu, *cpu); };
+    const std::vector<float> expected = run(Keep::on_the_card, 40);
     EXPECT_NE(expected[0], expected[1]);
-    EXPECT_TRUE(run_experts(type, Keep::in_bands, *gpu, *cpu) == expected) << info(type).name;
-    EXPECT_TRUE(run_experts(type, Keep::in_the_file, *gpu, *cpu) == expected) << info(type).name;
+    EXPECT_TRUE(run(Keep::in_bands, 40) == expected) << info(type).name;
+    EXPECT_TRUE(run(Keep::in_the_file, 40) == expected) << info(type).name;
+    EXPECT_TRUE(run(Keep::in_bands, 2) == run(Keep::on_the_card, 2)) << info(type).name << ", fetched";
   }
 }
 

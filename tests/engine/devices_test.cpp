@@ -17,28 +17,31 @@ using ::testing::HasSubstr;
 constexpr size_t kGiB = size_t{1} << 30;
 constexpr Fusions kFusions{.matmul = true, .attention = true, .experts = true, .routing = true};
 
-// Eight layers, each with 1.5 GiB of experts that are never read.
-std::unique_ptr<Model> large_model() {
-  constexpr int kLayers = 8, kExperts = 128, kWidth = 32, kHidden = 32768;
+// Its experts are made only if they are read.
+ModelFile expert_model(int layers, int experts, int used, int hidden) {
+  constexpr int kWidth = 32;
   ModelFile file = tiny_model();
-  file.metadata.set("llama.block_count", kLayers);
-  file.metadata.set("llama.expert_count", kExperts);
-  file.metadata.set("llama.expert_used_count", 2);
-  file.metadata.set("llama.feed_forward_length", kHidden);
+  file.metadata.set("llama.block_count", layers);
+  file.metadata.set("llama.expert_count", experts);
+  file.metadata.set("llama.expert_used_count", used);
+  file.metadata.set("llama.feed_forward_length", hidden);
   const std::vector<FileTensor> tiny = file.tensors;
   std::erase_if(file.tensors, [](const FileTensor& tensor) { return tensor.name.starts_with("blk."); });
-  for (int layer = 0; layer < kLayers; ++layer) {
+  for (int layer = 0; layer < layers; ++layer) {
     const std::string prefix = "blk." + std::to_string(layer);
     for (const FileTensor& tensor : tiny) {
       if (!tensor.name.starts_with("blk.0.attn") && tensor.name != "blk.0.ffn_norm.weight") continue;
       file.tensors.emplace_back(tensor).name.replace(0, 5, prefix);
     }
-    file.tensors.push_back(random_tensor(prefix + ".ffn_gate_inp.weight", {kExperts, kWidth}));
-    file.tensors.push_back({prefix + ".ffn_gate_exps.weight", Type::F32, {kExperts, kHidden, kWidth}});
-    file.tensors.push_back({prefix + ".ffn_up_exps.weight", Type::F32, {kExperts, kHidden, kWidth}});
-    file.tensors.push_back({prefix + ".ffn_down_exps.weight", Type::F32, {kExperts, kWidth, kHidden}});
+    const auto add = [&](const std::string& name, const Shape& shape) {
+      file.tensors.push_back({name, Type::F32, shape, [=] { return random_tensor(name, shape).read(); }});
+    };
+    add(prefix + ".ffn_gate_inp.weight", {experts, kWidth});
+    add(prefix + ".ffn_gate_exps.weight", {experts, hidden, kWidth});
+    add(prefix + ".ffn_up_exps.weight", {experts, hidden, kWidth});
+    add(prefix + ".ffn_down_exps.weight", {experts, kWidth, hidden});
   }
-  return read_model(file);
+  return file;
 }
 
 class Offloading : public ::testing::Test {
@@ -77,7 +80,7 @@ class Offloading : public ::testing::Test {
     return work;
   }
 
-  std::unique_ptr<Model> model = large_model();
+  std::unique_ptr<Model> model = read_model(expert_model(8, 128, 2, 32768));  // 1.5 GiB of experts in a layer
   std::vector<FitDevice> devices;
 };
 
@@ -126,6 +129,18 @@ TEST_F(Offloading, TheHostDoesALayerInTwoStepsAndOnlyForFewTokens) {
   EXPECT_EQ(host_work(fit({10 * kGiB}, {.stream_tokens = 0}), 256).size(), 3u);
 }
 
+TEST_F(Offloading, AGpuThatFetchesExpertsDoesSoBeforeTheHostsTurnAndAddsAfterIt) {
+  const Fit tight = fit({10 * kGiB}, {.fetched_experts = 1});
+  const PlannedSplits planned = plan_splits(*model, devices, tight, Bucket::drawing(1, 1));
+  ASSERT_EQ(planned.splits.size(), 10u);
+  for (size_t host = 2; host < 10; host += 2) {
+    for (const size_t split : {host - 1, host}) {
+      EXPECT_EQ(std::get<ExpertsStep>(planned.schedules[split].steps.back()).choices.shape, Shape({1, 1}));
+    }
+    EXPECT_EQ(label(planned.schedules[host + 1].steps.front()), "add");
+  }
+}
+
 struct StreamingDevice : WatchedDevice, WeightStreamer {
   std::shared_ptr<Buffer> stream(const Variable& on_host) override {
     streamed.push_back(on_host.name);
@@ -134,6 +149,22 @@ struct StreamingDevice : WatchedDevice, WeightStreamer {
 
   std::vector<std::string> streamed;
 };
+
+TEST(Devices, FetchedExpertsGiveTheSameLogits) {
+  const ModelFile file = expert_model(2, 8, 3, 16);
+  const auto logits = [&](const DeviceList& devices, const SplitOptions& split) {
+    std::vector<float> all;
+    Request request{.prompt = random_tokens(5, 1), .max_tokens = 0};
+    request.on_logits = [&](int, std::span<const float> row) { all.insert(all.end(), row.begin(), row.end()); };
+    Engine(file, devices, {.batch_tokens = 2, .split = split}).complete(request);
+    return all;
+  };
+  const auto device = std::make_shared<StreamingDevice>();
+  const auto shared =
+      logits({{device}, std::make_shared<WatchedDevice>()}, {.cpu_expert_layers = 2, .fetched_experts = 2});
+  EXPECT_EQ(device->streamed.size(), 6u);
+  EXPECT_THAT(shared, ::testing::Pointwise(::testing::FloatNear(1e-3f), logits(std::make_shared<WatchedDevice>(), {})));
+}
 
 TEST(Devices, StreamedWeightsGiveTheSameTokens) {
   const auto device = std::make_shared<StreamingDevice>();

@@ -41,6 +41,10 @@ struct PackJob {
   int32_t band_rows;  // see HostMatrix
   float* largest;     // if any, raised to the largest finite scale, or weight of a float type
 
+  // If any, the source's matrices are these of so many experts, and each goes to its own place.
+  const int32_t* choices;
+  int32_t experts;
+
   size_t packed_bytes() const { return size_t{1} * matrices * ((rows + kTileRows - 1) / kTileRows) * tile_bytes; }
 };
 
@@ -50,6 +54,9 @@ PackJob whole_pack_job(Type type, const Shape& shape, const std::string& name);
 // For a source in the file's layout, and in the CPU's.
 void pack_rows(const PackJob& job, cudaStream_t stream);
 void pack_bands(const PackJob& job, cudaStream_t stream);
+
+// Copies the chosen experts, each of `bytes`, to the job's source. `all` is pinned host memory.
+void fetch_experts(const PackJob& job, const std::byte* all, size_t bytes, cudaStream_t stream);
 
 // `pack` queues the packing of the whole job, which raises `largest`. This waits for it.
 PackedMatrix measure_packing(const PackJob& job, float* largest, cudaStream_t stream,

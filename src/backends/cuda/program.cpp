@@ -70,13 +70,14 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
   CudaProgram(const Schedule& schedule, std::shared_ptr<Context> context, std::shared_ptr<Lanes> lanes)
       : context_(std::move(context)),
         schedule_(schedule),
-        supply_(schedule_, std::move(lanes)),
+        supply_(
+            schedule_, std::move(lanes), [this](const Operand& operand) { return locate(operand); }, stream()),
         host_inputs_(allocate_on_host(schedule.input_bytes)),
         host_outputs_(allocate_on_host(schedule.output_bytes)),
         inputs_(allocate_on_device(schedule.input_bytes, "a plan's inputs")),
         outputs_(allocate_on_device(schedule.output_bytes, "a plan's outputs")),
         // Streaming takes far longer than any launches.
-        lifecycle_(!settings().cuda_disable_graphs && supply_.empty() &&
+        lifecycle_(!settings().cuda_disable_graphs && !supply_.sends_whole_matrices() &&
                        std::ranges::none_of(schedule.steps, waits_for_the_host),
                    graph_log()) {
     plan_transfers({}, {}, false);
@@ -102,13 +103,23 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
   void connect(std::span<const Link> links, std::span<const Bytes> kept) override {
     context_->activate();
     plan_transfers(links, kept, !settings().cuda_no_pinned);
+    // The host works on its own experts while the card fetches the others.
+    const std::optional<size_t> first = supply_.first_fetching_step();
+    if (!first) return;
+    for (const Step& step : std::span(schedule_.steps).subspan(*first)) {
+      for (const Operand* out : operands(step).outputs) {
+        if (out->region == Region::outputs && std::ranges::count(kept, out->offset, &Bytes::offset) == 0) return;
+      }
+    }
+    hand_over_step_ = first;
+    handed_over_ = create_event();
   }
 
   void run() override {
     const std::scoped_lock turn(context_->turns());
     context_->activate();
     lifecycle_.run(*this, follow_scratch());
-    finish();
+    hand_over_step_ ? check(cudaEventSynchronize(handed_over_.get()), "running a plan") : finish();
   }
 
   std::vector<double> profile() override {
@@ -153,6 +164,22 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
 
   void copy(void* to, const void* from, size_t bytes) const {
     if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "copying");
+  }
+
+  const std::byte* locate(const Operand& operand) const {
+    const Region region = operand.region;
+    return (region == Region::inputs    ? inputs_.get()
+            : region == Region::outputs ? outputs_.get()
+                                        : scratch_) +
+           operand.offset;
+  }
+
+  void hand_over() const {
+    outward_.queue(stream());
+    cudaStreamCaptureStatus status{};
+    check(cudaStreamIsCapturing(stream(), &status), "running a plan");
+    const unsigned flags = status == cudaStreamCaptureStatusNone ? cudaEventRecordDefault : cudaEventRecordExternal;
+    check(cudaEventRecordWithFlags(handed_over_.get(), stream(), flags), "running a plan");
   }
 
   void plan_transfers(std::span<const Link> links, std::span<const Bytes> kept, bool by_kernel) {
@@ -223,13 +250,14 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
   }
 
   // Kernels read their inputs and weights before they wait for the one before, so none starts early after a copy.
-  void start_all(std::span<const Launch> launches, std::span<const Event> marks = {}) const {
-    supply_.begin(stream());
+  void start_all(std::span<const Launch> launches, std::span<const Event> marks = {}) {
+    supply_.begin();
     for (size_t i = 0; i < launches.size(); ++i) {
       if (!marks.empty()) check(cudaEventRecord(marks[i].get(), stream()), "profiling");
       const Launch& launch = launches[i];
       const bool begins_step = i == 0 || launches[i - 1].first_step != launch.first_step;
-      const bool delivered = begins_step && supply_.deliver(launch.first_step, launch.steps, stream());
+      if (begins_step && launch.first_step == hand_over_step_) hand_over();
+      const bool delivered = begins_step && supply_.deliver(launch.first_step, launch.steps);
       start(launch, i > 0 && !delivered && launches[i - 1].collective == nullptr);
     }
   }
@@ -237,7 +265,7 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
   void launch_plainly() override {
     inward_.queue(stream());
     start_all(launches_);
-    outward_.queue(stream());
+    if (!hand_over_step_) outward_.queue(stream());
   }
 
   // Null if the launches cannot be captured.
@@ -281,6 +309,8 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
   Schedule schedule_;
   Supply supply_;
   Transfer inward_, outward_;
+  std::optional<size_t> hand_over_step_;  // before which the host gets its outputs, and run() returns
+  Event handed_over_;
   HostMemory host_inputs_, host_outputs_;
   DeviceMemory inputs_, outputs_, tables_;
   std::byte* scratch_ = nullptr;

@@ -1,6 +1,7 @@
 #include "backends/cuda/streamer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/log.h"
 #include "base/math.h"
@@ -18,19 +19,18 @@ struct StreamedBuffer : Buffer {
   Owned<std::byte*, cudaHostUnregister> pin;
   PackJob job;
   PackedMatrix matrix;
-
-  void pack(const std::byte* source, std::byte* tiles, float* largest, cudaStream_t stream) const {
-    PackJob placed = job;
-    placed.source = source, placed.tiles = tiles, placed.largest = largest;
-    job.band_rows > 0 ? pack_bands(placed, stream) : pack_rows(placed, stream);
-  }
 };
+
+void pack(const PackJob& job, cudaStream_t stream) {
+  job.band_rows > 0 ? pack_bands(job, stream) : pack_rows(job, stream);
+}
 
 // The driver can still copy what is not pinned, through buffers of its own. A file's pages must stay free to go.
 Owned<std::byte*, cudaHostUnregister> pin(const HostMatrix& matrix) {
   if (settings().cuda_no_pinned || matrix.band_rows() == 0) return nullptr;
   auto* start = const_cast<std::byte*>(matrix.span().data());
-  const cudaError_t status = cudaHostRegister(start, matrix.span().size(), cudaHostRegisterPortable);
+  const cudaError_t status =
+      cudaHostRegister(start, matrix.span().size(), cudaHostRegisterPortable | cudaHostRegisterMapped);
   if (status == cudaSuccess) return Owned<std::byte*, cudaHostUnregister>(start);
   cudaGetLastError();
   static std::once_flag warned;
@@ -67,20 +67,30 @@ std::shared_ptr<Buffer> Streamer::stream(const Variable& on_host) {
   std::byte* landed = lanes_->landed[0].get();
   cudaStream_t stream = context_->stream();
   check(cudaMemcpyAsync(landed, buffer->bytes.data(), buffer->bytes.size(), cudaMemcpyHostToDevice, stream), kDoing);
-  buffer->matrix =
-      measure_packing(buffer->job, reinterpret_cast<float*>(lanes_->packed[1].get()), stream,
-                      [&](float* largest) { buffer->pack(landed, lanes_->packed[0].get(), largest, stream); });
+  PackJob job = buffer->job;
+  job.source = landed, job.tiles = lanes_->packed[0].get();
+  buffer->matrix = measure_packing(job, reinterpret_cast<float*>(lanes_->packed[1].get()), stream, [&](float* largest) {
+    job.largest = largest;
+    pack(job, stream);
+  });
   return buffer;
 }
 
-Supply::Supply(Schedule& schedule, std::shared_ptr<Lanes> lanes) : lanes_(std::move(lanes)) {
+Supply::Supply(Schedule& schedule, std::shared_ptr<Lanes> lanes, Locate locate, cudaStream_t stream)
+    : lanes_(std::move(lanes)), locate_(std::move(locate)), stream_(stream) {
   for (size_t step = 0; lanes_ && step < schedule.steps.size(); ++step) {
+    const auto* experts = std::get_if<ExpertsStep>(&schedule.steps[step]);
+    const bool fetches = experts != nullptr && experts->choices.shape[0] < WeightStreamer::kFewestTokens;
     size_t parts = 0;
     for (Operand* operand : operands(schedule.steps[step]).inputs) {
       const auto* source = operand->variable ? dynamic_cast<StreamedBuffer*>(operand->variable->buffer.get()) : nullptr;
       if (source == nullptr) continue;
       require(parts < lanes_->packed.size(), "{} has too many streamed matrices", label(schedule.steps[step]));
-      deliveries_.push_back({step, operand->variable->buffer, lanes_->packed[parts++].get()});
+      require(!fetches || (source->pin && source->bytes.size() / source->job.matrices % 16 == 0 &&
+                           experts->choices.shape.elements() <= source->job.matrices),
+              "{}: the GPU can fetch only a few experts, from pinned memory", operand->variable->name);
+      deliveries_.push_back(
+          {step, operand->variable->buffer, lanes_->packed[parts++].get(), fetches ? experts->choices : Operand()});
       const auto placed = std::make_shared<DeviceBuffer>();
       placed->matrix = source->matrix;
       placed->matrix->data = reinterpret_cast<const unsigned char*>(deliveries_.back().tiles);
@@ -90,33 +100,66 @@ Supply::Supply(Schedule& schedule, std::shared_ptr<Lanes> lanes) : lanes_(std::m
   }
 }
 
-// Once the stream has come this far.
-void Supply::send(size_t index, cudaStream_t stream) const {
-  if (index >= deliveries_.size()) return;
-  const size_t lane = index % 2;
-  const std::span<const std::byte> bytes = static_cast<const StreamedBuffer&>(*deliveries_[index].buffer).bytes;
-  cudaStream_t copies = lanes_->copies.get();
-  check(cudaEventRecord(lanes_->vacated[lane].get(), stream), kDoing);
-  check(cudaStreamWaitEvent(copies, lanes_->vacated[lane].get()), kDoing);
-  check(cudaMemcpyAsync(lanes_->landed[lane].get(), bytes.data(), bytes.size(), cudaMemcpyHostToDevice, copies),
-        kDoing);
-  check(cudaEventRecord(lanes_->arrived[lane].get(), copies), kDoing);
+bool Supply::sends_whole_matrices() const {
+  return std::ranges::any_of(deliveries_, [](const Delivery& delivery) { return !delivery.choices; });
 }
 
-void Supply::begin(cudaStream_t stream) const { send(0, stream), send(1, stream); }
+std::optional<size_t> Supply::first_fetching_step() const {
+  const auto first = std::ranges::find_if(deliveries_, [](const Delivery& each) { return bool(each.choices); });
+  return first == deliveries_.end() ? std::nullopt : std::optional(first->step);
+}
 
-bool Supply::deliver(size_t first_step, size_t steps, cudaStream_t stream) const {
-  const auto from = [&](size_t step) { return std::ranges::lower_bound(deliveries_, step, {}, &Delivery::step); };
-  const std::span<const Delivery> due(from(first_step), from(first_step + steps));
-  require(due.empty() || steps == 1, "weights cannot be streamed for so few tokens");
-  for (const Delivery& delivery : due) {
-    const size_t index = &delivery - deliveries_.data();
-    check(cudaStreamWaitEvent(stream, lanes_->arrived[index % 2].get()), kDoing);
-    static_cast<const StreamedBuffer&>(*delivery.buffer)
-        .pack(lanes_->landed[index % 2].get(), delivery.tiles, nullptr, stream);
-    send(index + 2, stream);
+PackJob Supply::job_of(size_t index) const {
+  const Delivery& delivery = deliveries_[index];
+  PackJob job = static_cast<const StreamedBuffer&>(*delivery.buffer).job;
+  job.source = lanes_->landed[index % 2].get(), job.tiles = delivery.tiles;
+  if (!delivery.choices) return job;
+  job.choices = reinterpret_cast<const int32_t*>(locate_(delivery.choices));
+  job.experts = std::exchange(job.matrices, static_cast<int32_t>(delivery.choices.shape.elements()));
+  return job;
+}
+
+// They leave once the program's stream has come this far.
+void Supply::send_until(size_t end, const Operand& known_choices) {
+  for (; sent_ < std::min(end, deliveries_.size()); ++sent_) {
+    const Operand& choices = deliveries_[sent_].choices;
+    if (choices && (choices.region != known_choices.region || choices.offset != known_choices.offset)) return;
+    const size_t lane = sent_ % 2;
+    const auto& buffer = static_cast<const StreamedBuffer&>(*deliveries_[sent_].buffer);
+    cudaStream_t copies = lanes_->copies.get();
+    check(cudaEventRecord(lanes_->vacated[lane].get(), stream_), kDoing);
+    check(cudaStreamWaitEvent(copies, lanes_->vacated[lane].get()), kDoing);
+    if (choices) {
+      void* mapped = nullptr;
+      check(cudaHostGetDevicePointer(&mapped, buffer.pin.get(), 0), kDoing);
+      fetch_experts(job_of(sent_), static_cast<std::byte*>(mapped), buffer.bytes.size() / buffer.job.matrices, copies);
+    } else {
+      check(cudaMemcpyAsync(lanes_->landed[lane].get(), buffer.bytes.data(), buffer.bytes.size(),
+                            cudaMemcpyHostToDevice, copies),
+            kDoing);
+    }
+    check(cudaEventRecord(lanes_->arrived[lane].get(), copies), kDoing);
   }
-  return !due.empty();
+}
+
+void Supply::begin() {
+  sent_ = 0;
+  send_until(2, {});
+}
+
+bool Supply::deliver(size_t first_step, size_t steps) {
+  const auto from = [&](size_t step) -> size_t {
+    return std::ranges::lower_bound(deliveries_, step, {}, &Delivery::step) - deliveries_.begin();
+  };
+  const size_t begin = from(first_step), end = from(first_step + steps);
+  require(begin == end || steps == 1, "weights cannot be streamed for so few tokens");
+  for (size_t index = begin; index < end; ++index) {
+    send_until(index + 2, deliveries_[index].choices);
+    check(cudaStreamWaitEvent(stream_, lanes_->arrived[index % 2].get()), kDoing);
+    pack(job_of(index), stream_);
+    send_until(index + 3, deliveries_[index].choices);
+  }
+  return begin != end;
 }
 
 }  // namespace skerry::cuda

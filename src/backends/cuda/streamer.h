@@ -35,30 +35,39 @@ class Streamer {
   std::shared_ptr<Lanes> lanes_;
 };
 
-// A program's streamed matrices. Two are always on their way, on a stream of their own, while the card computes.
+// A program's streamed matrices. Two are always on their way, on a stream of their own, while the card computes. For
+// few tokens, only the chosen experts come, once they are known.
 class Supply {
  public:
-  // Gives each such operand of the schedule the place where its matrix will be.
-  Supply(Schedule& schedule, std::shared_ptr<Lanes> lanes);
+  using Locate = std::function<const std::byte*(const Operand&)>;
 
-  bool empty() const { return deliveries_.empty(); }
+  // Gives each such operand of the schedule the place where its matrix will be.
+  Supply(Schedule& schedule, std::shared_ptr<Lanes> lanes, Locate locate, cudaStream_t stream);
+
+  bool sends_whole_matrices() const;
+  std::optional<size_t> first_fetching_step() const;
 
   // A run begins, and then goes through the steps in order. deliver() queues what a launch's steps need, and says
   // whether there was anything.
-  void begin(cudaStream_t stream) const;
-  bool deliver(size_t first_step, size_t steps, cudaStream_t stream) const;
+  void begin();
+  bool deliver(size_t first_step, size_t steps);
 
  private:
   struct Delivery {
     size_t step;
     std::shared_ptr<Buffer> buffer;
     std::byte* tiles;
+    Operand choices;  // absent for the whole matrix
   };
 
-  void send(size_t index, cudaStream_t stream) const;
+  PackJob job_of(size_t index) const;
+  void send_until(size_t end, const Operand& known_choices);
 
   std::shared_ptr<Lanes> lanes_;
+  Locate locate_;
+  cudaStream_t stream_;
   std::vector<Delivery> deliveries_;
+  size_t sent_ = 0;
 };
 
 }  // namespace skerry::cuda

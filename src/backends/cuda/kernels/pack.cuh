@@ -73,7 +73,9 @@ __global__ void pack(PackJob job) {
   const int column = blockIdx.x % spans * kSpanColumns + threadIdx.x % 4 * 32;
   const int count = source_row < job.rows ? job.columns - column : 0;
   const Source source(job, tile / tiles, source_row, column);
-  auto* packed = reinterpret_cast<unsigned char*>(job.tiles) + static_cast<size_t>(tile) * job.tile_bytes;
+  const uint32_t place = job.choices == nullptr ? tile / tiles : job.choices[tile / tiles];
+  if (job.choices != nullptr && place >= job.experts) return;
+  auto* packed = reinterpret_cast<unsigned char*>(job.tiles) + (size_t{place} * tiles + tile % tiles) * job.tile_bytes;
   float largest;
   if constexpr (Form::kQuantised) {
     largest = pack_quantised_run<Form>(source, row, column, count, packed, job.largest != nullptr);

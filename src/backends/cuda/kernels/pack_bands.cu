@@ -27,7 +27,25 @@ class BandRun {
   int band_rows_, row_, column_;
 };
 
+// Enough to keep the bus full, on few of the multiprocessors.
+constexpr int kFetchBlocks = 16, kFetchThreads = 1024;
+
+__global__ void fetch(PackJob job, const uint4* all, uint32_t words) {
+  auto* landed = reinterpret_cast<uint4*>(const_cast<std::byte*>(job.source));
+#pragma unroll 2
+  for (size_t at = blockIdx.x * kFetchThreads + threadIdx.x; at < size_t{words} * job.matrices;
+       at += kFetchBlocks * kFetchThreads) {
+    const uint32_t slot = at / words, expert = job.choices[slot];
+    if (expert < job.experts) landed[at] = all[size_t{expert} * words + (at - size_t{slot} * words)];
+  }
+}
+
 }  // namespace
+
+void fetch_experts(const PackJob& job, const std::byte* all, size_t bytes, cudaStream_t stream) {
+  fetch<<<kFetchBlocks, kFetchThreads, 0, stream>>>(job, reinterpret_cast<const uint4*>(all), bytes / sizeof(uint4));
+  check(cudaGetLastError(), "fetching experts");
+}
 
 void pack_bands(const PackJob& job, cudaStream_t stream) {
   launch_pack(visit_form(job.type, []<class Form>(Form) { return &pack<Form, BandRun<Form>>; }), job, stream);
