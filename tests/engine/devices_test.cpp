@@ -80,7 +80,7 @@ class Offloading : public ::testing::Test {
     return work;
   }
 
-  std::unique_ptr<Model> model = read_model(expert_model(8, 128, 2, 32768));  // 1.5 GiB of experts in a layer
+  std::unique_ptr<Model> model = read_model(expert_model(8, 128, 5, 32768));  // 1.5 GiB of experts in a layer
   std::vector<FitDevice> devices;
 };
 
@@ -130,12 +130,13 @@ TEST_F(Offloading, TheHostDoesALayerInTwoStepsAndOnlyForFewTokens) {
 }
 
 TEST_F(Offloading, AGpuThatFetchesExpertsDoesSoBeforeTheHostsTurnAndAddsAfterIt) {
-  const Fit tight = fit({10 * kGiB}, {.fetched_experts = 1});
+  const Fit tight = fit({10 * kGiB}, {.fetched_experts = 2});
   const PlannedSplits planned = plan_splits(*model, devices, tight, Bucket::drawing(1, 1));
   ASSERT_EQ(planned.splits.size(), 10u);
   for (size_t host = 2; host < 10; host += 2) {
     for (const size_t split : {host - 1, host}) {
-      EXPECT_EQ(std::get<ExpertsStep>(planned.schedules[split].steps.back()).choices.shape, Shape({1, 1}));
+      EXPECT_EQ(std::get<ExpertsStep>(planned.schedules[split].steps.back()).choices.shape,
+                Shape({1, split == host ? 3 : 2}));
     }
     EXPECT_EQ(label(planned.schedules[host + 1].steps.front()), "add");
   }
@@ -147,11 +148,19 @@ struct StreamingDevice : WatchedDevice, WeightStreamer {
     return load(on_host);
   }
 
+  std::unique_ptr<Program> compile(const Schedule& schedule) override {
+    for (const Step& step : schedule.steps) fetching_steps += std::holds_alternative<ExpertsStep>(step) ? 1 : 0;
+    return WatchedDevice::compile(schedule);
+  }
+
   std::vector<std::string> streamed;
+  int fetching_steps = 0;
 };
 
 TEST(Devices, FetchedExpertsGiveTheSameLogits) {
-  const ModelFile file = expert_model(2, 8, 3, 16);
+  ModelFile file = expert_model(2, 8, 3, 16);
+  file.tensors.push_back(random_tensor("blk.0.ffn_up_exps.bias", {8, 16}));
+  file.tensors.push_back(random_tensor("blk.0.ffn_down_exps.bias", {8, 32}));
   const auto logits = [&](const DeviceList& devices, const SplitOptions& split) {
     std::vector<float> all;
     Request request{.prompt = random_tokens(5, 1), .max_tokens = 0};
@@ -160,9 +169,10 @@ TEST(Devices, FetchedExpertsGiveTheSameLogits) {
     return all;
   };
   const auto device = std::make_shared<StreamingDevice>();
-  const auto shared =
-      logits({{device}, std::make_shared<WatchedDevice>()}, {.cpu_expert_layers = 2, .fetched_experts = 2});
+  const SplitOptions split{.cpu_expert_layers = 2, .fetched_experts = 2};
+  const auto shared = logits({{device}, std::make_shared<WatchedDevice>()}, split);
   EXPECT_EQ(device->streamed.size(), 6u);
+  EXPECT_EQ(device->fetching_steps, 2 * 6);  // in the plans for two tokens and for one
   EXPECT_THAT(shared, ::testing::Pointwise(::testing::FloatNear(1e-3f), logits(std::make_shared<WatchedDevice>(), {})));
 }
 
