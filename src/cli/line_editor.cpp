@@ -8,6 +8,7 @@
 #include <clocale>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -41,6 +42,19 @@ unsigned char insert_pasted(EditLine* editor, wint_t /*key*/) {
 unsigned char insert_line_end(EditLine* editor, wint_t /*key*/) {
   el_winsertstr(editor, L"\n");
   return CC_REFRESH;
+}
+
+// The packaged ncurses looks for descriptions only where it was built, and names their folders unlike Linux's. It also
+// takes one as text.
+void pass_on_terminal_description() {
+  const char* terminal = std::getenv("TERM");
+  if (terminal == nullptr || *terminal == '\0') return;
+  for (const char* folder : {"/etc/terminfo", "/lib/terminfo", "/usr/share/terminfo"}) {
+    std::ifstream file(fs::path(folder) / std::string(1, *terminal) / terminal, std::ios::binary);
+    std::string text = "hex:";
+    for (char byte = 0; file.get(byte);) text += fmt::format("{:02X}", static_cast<uint8_t>(byte));
+    if (file.is_open()) setenv("TERMINFO", text.c_str(), 0);
+  }
 }
 
 // What is typed is UTF-8 even where no locale says so, as in most containers.
@@ -170,8 +184,7 @@ class LineEditor::State {
 
 LineEditor::LineEditor(fs::path history_file) {
   use_utf8_locale();
-  // A packaged ncurses looks for terminals' descriptions only where it was built.
-  setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo", 0);
+  pass_on_terminal_description();
   state_ = std::make_unique<State>(std::move(history_file));
 }
 

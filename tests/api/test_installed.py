@@ -23,7 +23,9 @@ def alone(*command, own_python=False):
     settings = {"PATH": os.defpath, "LD_DEBUG": "libs"}
     result = subprocess.run(command, capture_output=True, text=True, cwd="/", env=settings)
     assert result.returncode == 0, result.stderr[-2000:]
-    searched = result.stderr.replace(sys.base_prefix, "") if own_python else result.stderr
+    searched = result.stderr
+    for folder in [sys.base_prefix, os.path.realpath(sys.base_prefix)] if own_python else []:
+        searched = searched.replace(folder, "")
     assert not [line for line in searched.splitlines() if str(ROOT) in line or str(ENVIRONMENTS) in line]
     return result.stdout
 

@@ -22,7 +22,7 @@ class Parser {
       require(end.empty(), "there is no block for this '{}'", end);
       return body;
     } catch (const Error& error) {
-      fail("line {}: {}", 1 + std::count(source_.data(), rest_.data(), '\n'), error.what());
+      fail("line {}: {}", 1 + std::count(source_.begin(), source_.end() - rest_.size(), '\n'), error.what());
     }
   }
 
