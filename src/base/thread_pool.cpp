@@ -18,7 +18,7 @@
 #endif
 
 #include "base/error.h"
-#include "base/math.h"
+#include "base/system.h"
 
 namespace skerry {
 namespace {
@@ -82,25 +82,14 @@ int physical_cores() {
   }
   return static_cast<int>(cores.size());
 }
-
-// A container sees its own control group at the root. Without a limit the quota reads "max" (v2) or -1 (v1).
-int quota_cores() {
-  int64_t quota = 0, period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? static_cast<int>(divide_up(quota, period)) : kMaxThreads;
-}
 #else
 int physical_cores() { return static_cast<int>(std::thread::hardware_concurrency()); }
-int quota_cores() { return kMaxThreads; }
 #endif
 
 }  // namespace
 
 int usable_cores() {
-  static const int cores = std::max(1, std::min(physical_cores(), quota_cores()));
+  static const int cores = std::max(1, std::min(physical_cores(), quota_cores().value_or(kMaxThreads)));
   return cores;
 }
 
