@@ -7,6 +7,8 @@
 #include <map>
 #include <ranges>
 
+#include "backends/cpu/cpu.h"
+#include "base/settings.h"
 #include "cli/model_options.h"
 #include "cli/table.h"
 
@@ -34,9 +36,15 @@ class Check final : public Command {
 
   void run() override {
     if (table_) return fmt::print("{}", check::support_table());
-    const std::shared_ptr<Device> device = device_.open();
-    fmt::print("{}: {}\n", device->info().name, device->info().description);
-    bench_ ? time_ops(*device) : check_ops(*device);
+    std::vector devices{device_.open()};
+    if (devices[0]->info().name == "cpu" && !bench_ && !settings().cpu_target) {
+      devices.clear();
+      for (const std::string& target : cpu_targets()) devices.push_back(open_cpu(device_.threads, target));
+    }
+    for (const std::shared_ptr<Device>& device : devices) {
+      fmt::print("{}: {}\n", device->info().name, device->info().description);
+      bench_ ? time_ops(*device) : check_ops(*device);
+    }
   }
 
  private:

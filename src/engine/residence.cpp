@@ -1,6 +1,8 @@
 #include "engine/residence.h"
 
 #include "base/log.h"
+#include "engine/mapped_weights.h"
+#include "graph/mapping.h"
 #include "graph/streaming.h"
 
 namespace skerry {
@@ -18,6 +20,23 @@ Residence::Residence(const DeviceList& devices, const ModelSpec& spec, const Cac
 
 void Residence::load(Variable& variable) const { load_variable(variable, *devices_[addresses_.device_of(variable)]); }
 
+void Residence::map_what_has_no_room(size_t site) const {
+  auto* mapper = dynamic_cast<WeightMapper*>(devices_[site].get());
+  if (mapper == nullptr) return;
+  std::vector<Weight> weights = spec_.weights;
+  std::erase_if(weights, [&](const Weight& weight) {
+    return weight->buffer || static_cast<size_t>(addresses_.device_of(*weight)) != site;
+  });
+  const DeviceBytes& needs = fit_.devices[site];
+  const size_t free = devices_[site]->info().free_bytes;
+  const std::set<const Variable*> mapped = weights_to_map(weights, free - std::min(free, needs.cache + needs.working));
+  if (mapped.empty()) return;
+  std::erase_if(weights, [&](const Weight& weight) { return !mapped.contains(weight.get()); });
+  for (const Weight& weight : weights) weight->buffer = mapper->map(*weight);
+  log(LogLevel::warn, "{} has {} MiB free, so {}% of its {} MiB of weights are read from the file as they are needed",
+      needs.name, free >> 20, 100 * total_bytes(weights) / needs.weights, needs.weights >> 20);
+}
+
 void Residence::alloc() {
   for (const Weight& variable : cache_.variables()) load(*variable);
   for (size_t i = 0; i < devices_.size(); ++i) {
@@ -27,6 +46,7 @@ void Residence::alloc() {
 
 void Residence::commit(const Progress& progress) {
   if (!fit_.departure.empty()) log(LogLevel::warn, "{}", fit_.departure);
+  for (size_t site = 0; site < devices_.size(); ++site) map_what_has_no_room(site);
   size_t done = 0;
   for (const Weight& weight : spec_.weights) {
     const size_t bytes = total_bytes({&weight, 1});

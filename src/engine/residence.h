@@ -23,6 +23,7 @@ class Residence {
 
  private:
   void load(Variable& variable) const;
+  void map_what_has_no_room(size_t site) const;
 
   Devices devices_;
   const ModelSpec& spec_;

@@ -10,6 +10,7 @@
 
 #include "backends/reference/reference.h"
 #include "check/check.h"
+#include "graph/mapping.h"
 #include "graph/ops.h"
 #include "plan/plan.h"
 #include "portable/sampling.h"
@@ -141,6 +142,60 @@ TEST_P(Cpu, ProductsDependOnNeitherThreadsNorBatch) {
       const Floats some = multiply(*many, weights, std::span(x).first(tokens * columns_for(type)));
       EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin())) << format_as(type) << ", " << tokens << " tokens";
     }
+  }
+}
+
+// Activations of a bell's shape let AVX2 sum each group in 16 bits. Some tokens here do, and those beside them do not.
+TEST_P(Cpu, SmallAndLargeActivationsShareABatch) {
+  for (const Type type : weight_formats()) {
+    const int64_t columns = columns_for(type);
+    const HostTensor weights = random_matrix(type, 37, columns);
+    Floats x = random_floats(40 * columns, 6);
+    for (int64_t i = 0; i < std::ssize(x); ++i) {
+      const int64_t token = i / columns;
+      x[i] = i % 256 == token ? 127 : token < 8 ? std::round(40 * x[i]) : (token % 2 == 0 ? 3 : -3) * token;
+      if (info(type).block_weights < 256 && i % 32 == 0) x[i] = 127;
+    }
+    const Floats all = multiply(*many, weights, x);
+    const float tolerance = 0x1p-23f * 127 * 1000 * columns;
+    EXPECT_THAT(all, testing::Pointwise(testing::FloatNear(tolerance), multiply(*open_reference(), weights, x)))
+        << format_as(type);
+    for (int token = 0; token < 40; ++token) {
+      const Floats alone = multiply(*one, weights, std::span(x).subspan(token * columns, columns));
+      EXPECT_TRUE(std::equal(alone.begin(), alone.end(), all.begin() + token * 37)) << format_as(type) << ", " << token;
+    }
+  }
+}
+
+TEST_P(Cpu, MappedWeightsGiveTheSameBitsAndAreNotCopied) {
+  constexpr int64_t kExperts = 3, kRows = 150, kTokens = 30;
+  for (const Type type : weight_formats()) {
+    const int64_t columns = columns_for(type);
+    const auto run = [&](bool mapped, bool clears) {
+      HostTensor values = random_matrix(type, kExperts * kRows, columns);
+      Graph graph;
+      const auto weights = [&](const Shape& shape) {
+        const auto variable = std::make_shared<Variable>("weights", type, shape, Use::matmul, [&] { return values; });
+        // The test's memory is no file's, so its pages must not be dropped, as loading a mapped matrix would.
+        values.mapped = mapped;
+        variable->buffer = mapped ? dynamic_cast<WeightMapper&>(*many).map(*variable) : many->load(*variable);
+        return graph.variable(variable);
+      };
+      const Tensor all = weights({kExperts * kRows, columns}), experts = weights({kExperts, kRows, columns});
+      const Tensor x = graph.input(Type::F32, {kTokens, columns}), choices = graph.input(Type::I32, {kTokens, 1});
+      const std::array outs{graph.output(matmul(x, all)), graph.output(expert_matmul(x, experts, choices)),
+                            graph.output(get_rows(all, reshape(choices, {kTokens})))};
+      Plan plan(graph, *many);
+      std::ranges::copy(random_floats(kTokens * columns, 7), plan.input<float>(x).begin());
+      for (int i = 0; i < kTokens; ++i) plan.input<int32_t>(choices)[i] = i * i % 7 % kExperts;
+      if (clears) std::fill_n(const_cast<std::byte*>(values.bytes.data()), values.bytes.size(), std::byte{});
+      plan.run();
+      Floats results;
+      for (const Tensor& out : outs) std::ranges::copy(plan.output<float>(out), std::back_inserter(results));
+      return results;
+    };
+    EXPECT_EQ(run(true, false), run(false, true)) << format_as(type);
+    EXPECT_THAT(run(true, true), testing::Each(0.0f)) << format_as(type);
   }
 }
 

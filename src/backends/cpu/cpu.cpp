@@ -1,16 +1,16 @@
 #include "backends/cpu/cpu.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <fstream>
 
 #include "backends/cpu/launch.h"
 #include "backends/cpu/packing.h"
 #include "base/settings.h"
+#include "base/system.h"
+#include "graph/mapping.h"
 #include "graph/streaming.h"
 
 namespace skerry::cpu {
@@ -92,20 +92,11 @@ class CpuProgram : public Program {
   std::vector<Launch> launches_;
 };
 
-// What follows "key:" in a file of /proc, or nothing.
-std::string system_fact(const char* path, std::string_view key) {
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with(key)) return line.substr(std::min(line.size(), line.find(':') + 2));
-  }
-  return "";
-}
-
 // A matrix, described for a GPU that streams it.
 class MatrixBuffer : public CpuBuffer, public HostMatrix {
  public:
-  MatrixBuffer(CpuBuffer buffer, const Variable& variable, int band_rows)
-      : CpuBuffer(std::move(buffer)), band_rows_(band_rows) {
+  MatrixBuffer(Bytes bytes, const Variable& variable, int band_rows)
+      : CpuBuffer(std::move(bytes), band_rows > 0), band_rows_(band_rows) {
     Shape padded = variable.shape;
     if (band_rows > 0) padded[-2] = round_up(padded[-2], int64_t{band_rows});
     size_ = (band_rows > 0 ? resident_size : byte_size)(variable.type, padded.elements());
@@ -119,20 +110,19 @@ class MatrixBuffer : public CpuBuffer, public HostMatrix {
   size_t size_;
 };
 
-class CpuDevice : public Device {
+class CpuDevice : public Device, public WeightMapper {
  public:
   CpuDevice(int threads, const Kernels& kernels) : context_(std::make_shared<Context>(threads, kernels)) {}
 
   DeviceInfo info() const override {
     const std::string model = system_fact("/proc/cpuinfo", "model name");
-    const std::string available_kib = system_fact("/proc/meminfo", "MemAvailable");
-    const size_t total = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    const HostMemory memory = host_memory();
     const int threads = context_->pool.size();
     return {.name = "cpu",
             .description = fmt::format("{}, {} thread{}, {} kernels", model.empty() ? "CPU" : model, threads,
                                        threads == 1 ? "" : "s", context_->kernels.name),
-            .total_bytes = total,
-            .free_bytes = available_kib.empty() ? total : std::stoull(available_kib) * 1024,
+            .total_bytes = memory.total,
+            .free_bytes = memory.free,
             .rounding = {.int8_group = 256}};
   }
 
@@ -140,7 +130,13 @@ class CpuDevice : public Device {
 
   std::shared_ptr<Buffer> load(const Variable& variable) override {
     if (variable.use != Use::matmul) return std::make_shared<CpuBuffer>(load_dense(variable));
-    return std::make_shared<MatrixBuffer>(CpuBuffer(load_matrix(variable)), variable, context_->kernels.band_rows());
+    return load_matrix(variable, read_source(variable));
+  }
+
+  std::shared_ptr<Buffer> map(const Variable& variable) override {
+    const HostTensor source = read_source(variable);
+    if (!lies_in_file(source)) return load_matrix(variable, source);
+    return std::make_shared<MatrixBuffer>(shared(source), variable, 0);
   }
 
   std::unique_ptr<Program> compile(const Schedule& schedule) override {
@@ -148,28 +144,31 @@ class CpuDevice : public Device {
   }
 
  private:
+  static bool lies_in_file(const HostTensor& source) {
+    return source.mapped && reinterpret_cast<uintptr_t>(source.bytes.data()) % 4 == 0;
+  }
+
+  static Bytes shared(const HostTensor& source) { return {source.owner, const_cast<std::byte*>(source.bytes.data())}; }
+
   // A file's tensor is read where it lies, so the rows of an embedding that no token names cost no memory.
   static Bytes load_dense(const Variable& variable) {
     const HostTensor source = read_source(variable);
-    if (source.mapped && variable.use == Use::plain && reinterpret_cast<uintptr_t>(source.bytes.data()) % 4 == 0) {
-      return {source.owner, const_cast<std::byte*>(source.bytes.data())};
-    }
+    if (lies_in_file(source) && variable.use == Use::plain) return shared(source);
     Bytes bytes = allocate(byte_size(variable.type, variable.shape.elements()));
     std::ranges::copy(source.bytes, bytes.get());
     return bytes;
   }
 
   // Each expert starts a new band.
-  Bytes load_matrix(const Variable& variable) {
+  std::shared_ptr<CpuBuffer> load_matrix(const Variable& variable, const HostTensor& source) {
     const BandShape band{variable.type, context_->kernels.band_rows(), variable.shape[-1]};
     const int64_t rows = variable.shape[-2], matrix_bands = divide_up(rows, band.rows);
     const int64_t bands = (variable.shape.rank() == 3 ? variable.shape[0] : 1) * matrix_bands;
-    Bytes packed = slabs_.allocate(bands * band.bytes());
+    auto packed = std::make_shared<MatrixBuffer>(slabs_.allocate(bands * band.bytes()), variable, band.rows);
     if (!variable.source || bands * band.bytes() == 0) return packed;
 
     // A file's pages are dropped as the packing passes them, so that even a large matrix is never resident twice.
     constexpr size_t kTaskBytes = size_t{1} << 20;
-    const HostTensor source = read_source(variable);
     const size_t row_bytes = byte_size(band.type, band.columns);
     const int64_t task_bands =
         divide_up(std::min<size_t>(kTaskBytes, bands * band.bytes() / (2 * context_->pool.size()) + 1), band.bytes());
@@ -180,7 +179,7 @@ class CpuDevice : public Device {
       const int64_t begin = task * task_bands, end = std::min(bands, begin + task_bands);
       for (int64_t i = begin; i < end; ++i) {
         const int filled = static_cast<int>((start_of(i + 1) - start_of(i)) / row_bytes);
-        pack_band(band, &source.bytes[start_of(i)], filled, packed.get() + i * band.bytes());
+        pack_band(band, &source.bytes[start_of(i)], filled, packed->bytes.get() + i * band.bytes());
       }
       if (source.mapped) drop_pages(source.bytes.subspan(start_of(begin), start_of(end) - start_of(begin)));
     });

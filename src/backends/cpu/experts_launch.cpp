@@ -38,6 +38,7 @@ class Experts {
         unmixed_(shared_bytes_, step.shares ? slots_ * rows_ : 0) {}
 
   size_t shared_bytes() const { return shared_bytes_; }
+  size_t thread_bytes() const { return encoding_.thread_bytes(); }
 
   void operator()(const Frame& frame) const {
     sort_slots(frame);
@@ -45,12 +46,16 @@ class Experts {
       for (int64_t row = begin; row < end; ++row) encode(frame, row, thread);
     });
     frame.for_each(plan_tasks(frame), [&](int64_t index, int thread) {
-      tasks_.in(frame)[index].for_pieces(
-          band_rows_, [&](const ProductTask& piece) { run(frame, piece, frame.thread_memory(thread)); });
+      tasks_.in(frame)[index].for_pieces(band_rows_, [&](const ProductTask& piece) { run(frame, piece, thread); });
     });
     if (!step_.shares) return;
-    frame.for_ranges(step_.out.shape[0], step_.choices.shape[1] * rows_, [&](int64_t begin, int64_t end, int) {
-      for (int64_t token = begin; token < end; ++token) mix(frame, token);
+    // The results lie in other cores' caches, so even one token's are worth sharing out.
+    constexpr int64_t kCost = 4;
+    frame.for_ranges(step_.out.shape.elements(), kCost * step_.choices.shape[1], [&](int64_t begin, int64_t end, int) {
+      for (int64_t count = 0; begin < end; begin += count) {
+        count = std::min(end - begin, rows_ - begin % rows_);
+        mix(frame, begin / rows_, begin % rows_, count);
+      }
     });
   }
 
@@ -109,18 +114,15 @@ class Experts {
     return count;
   }
 
-  void multiply(const Frame& frame, const ExpertsStep::Part& part, const ProductTask& piece, float* sums) const {
-    std::span<const float> bias;
-    if (part.bias) bias = std::span(frame.at(part.bias) + piece.matrix * rows_, rows_);
-    const std::byte* matrix = frame.at<std::byte>(part.weights) + piece.matrix * bands_ * encoding_.band_bytes();
-    encoding_.multiply(frame, matrix, bias, piece, sums);
-  }
-
-  void run(const Frame& frame, const ProductTask& piece, float* sums) const {
-    multiply(frame, step_.parts[0], piece, sums);
+  void run(const Frame& frame, const ProductTask& piece, int thread) const {
+    float* sums = frame.thread_memory(thread);
+    const auto multiply = [&](const ExpertsStep::Part& part, float* into) {
+      encoding_.multiply(frame, part.weights, part.bias, piece.matrix, piece, thread, into);
+    };
+    multiply(step_.parts[0], sums);
     if (step_.gate) {
       const int64_t count = piece.bands * piece.tokens * band_rows_;
-      multiply(frame, step_.parts[1], piece, sums + count);
+      multiply(step_.parts[1], sums + count);
       frame.kernels.map(*step_.gate, std::array<const float*, 2>{sums, sums + count}.data(), count, sums);
     }
     for (int token = 0; token < piece.tokens; ++token) {
@@ -132,17 +134,11 @@ class Experts {
     }
   }
 
-  void mix(const Frame& frame, int64_t token) const {
-    const int64_t used = step_.choices.shape[1];
-    float* out = frame.at(step_.out) + token * rows_;
-    std::fill_n(out, rows_, 0.0f);
-    const auto add = [&](const float* row, float share) {
-      for (int64_t i = 0; i < rows_; ++i) out[i] += share * row[i];
-    };
-    for (int64_t slot = token * used; slot < (token + 1) * used; ++slot) {
-      add(results(frame) + slot * rows_, frame.at(step_.shares)[slot]);
-    }
-    if (step_.residual) add(frame.at(step_.residual) + token * rows_, 1);
+  void mix(const Frame& frame, int64_t token, int64_t row, int64_t count) const {
+    const int64_t used = step_.choices.shape[1], at = token * rows_ + row;
+    frame.kernels.mix(results(frame) + token * used * rows_ + row, rows_,
+                      {frame.at(step_.shares) + token * used, static_cast<size_t>(used)},
+                      step_.residual ? frame.at(step_.residual) + at : nullptr, count, frame.at(step_.out) + at);
   }
 
   ExpertsStep step_;
@@ -159,7 +155,7 @@ class Experts {
 
 Launch make_launch(const ExpertsStep& step, const Machine& machine) {
   const Experts experts(step, machine);
-  return {experts, experts.shared_bytes(), product_thread_bytes(step.x.shape[-1])};
+  return {experts, experts.shared_bytes(), experts.thread_bytes()};
 }
 
 Launch make_launch(const RouteStep& step, const Machine&) {

@@ -13,6 +13,10 @@
 
 namespace skerry::cpu {
 
+inline bool in_bands(const Operand& matrix) {
+  return matrix.variable && static_cast<const CpuBuffer&>(*matrix.variable->buffer).in_bands;
+}
+
 // What a launch runs in.
 struct Frame {
   ThreadPool& pool;

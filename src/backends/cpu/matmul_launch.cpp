@@ -1,4 +1,5 @@
 // The tokens are encoded once for each weight format among the parts.
+#include <ranges>
 #include <vector>
 
 #include "backends/cpu/products.h"
@@ -19,6 +20,8 @@ class Matmul {
 
   size_t shared_bytes() const { return encodings_.empty() ? 0 : encodings_.back().end(); }
 
+  size_t thread_bytes() const { return std::ranges::max(encodings_ | std::views::transform(&Encoding::thread_bytes)); }
+
   void operator()(const Frame& frame) const {
     frame.for_ranges(tokens_, columns_, [&](int64_t begin, int64_t end, int thread) {
       for (int64_t token = begin; token < end; ++token) {
@@ -27,8 +30,7 @@ class Matmul {
       }
     });
     frame.for_each(std::ssize(tasks_), [&](int64_t index, int thread) {
-      tasks_[index].for_pieces(band_rows_,
-                               [&](const ProductTask& piece) { run(frame, piece, frame.thread_memory(thread)); });
+      tasks_[index].for_pieces(band_rows_, [&](const ProductTask& piece) { run(frame, piece, thread); });
     });
   }
 
@@ -37,9 +39,14 @@ class Matmul {
 
   void plan_tasks(int threads) {
     const int64_t parts = step_.gate ? 1 : std::ssize(step_.parts);
-    const int64_t blocks = divide_up(tokens_, kProductTokens), block_tokens = divide_up(tokens_, blocks);
-    TaskCutter cutter{threads, band_rows_ * columns_, 0};
-    for (int64_t part = 0; part < parts; ++part) cutter.bands_left += divide_up(rows(part), band_rows_) * blocks;
+    int64_t bands = 0;
+    for (int64_t part = 0; part < parts; ++part) bands += divide_up(rows(part), band_rows_);
+    // A router has fewer bands than there are threads, so its tokens are cut finer.
+    constexpr int64_t kFewestTokens = 48;
+    const int64_t wanted = std::min(threads / std::max<int64_t>(bands, 1), tokens_ / kFewestTokens);
+    const int64_t blocks = std::max(wanted, divide_up(tokens_, kProductTokens));
+    const int64_t block_tokens = divide_up(tokens_, blocks);
+    TaskCutter cutter{threads, band_rows_ * columns_, bands * blocks};
     for (int64_t token = 0; token < tokens_; token += block_tokens) {
       const int tokens = static_cast<int>(std::min(block_tokens, tokens_ - token));
       for (int64_t part = 0; part < parts; ++part) {
@@ -49,18 +56,17 @@ class Matmul {
     }
   }
 
-  void multiply(const Frame& frame, const MatmulStep::Part& part, const ProductTask& piece, float* sums) const {
-    const std::span<const float> bias(frame.at(part.bias), part.bias ? part.weights.shape[0] : 0);
-    std::ranges::find(encodings_, part.weights.type, &Encoding::type)
-        ->multiply(frame, frame.at<std::byte>(part.weights), bias, piece, sums);
-  }
-
-  void run(const Frame& frame, const ProductTask& piece, float* sums) const {
-    multiply(frame, step_.parts[piece.matrix], piece, sums);
+  void run(const Frame& frame, const ProductTask& piece, int thread) const {
+    float* sums = frame.thread_memory(thread);
+    const auto multiply = [&](const MatmulStep::Part& part, float* into) {
+      std::ranges::find(encodings_, part.weights.type, &Encoding::type)
+          ->multiply(frame, part.weights, part.bias, 0, piece, thread, into);
+    };
+    multiply(step_.parts[piece.matrix], sums);
     if (step_.gate) {
       const int64_t count = piece.bands * piece.tokens * band_rows_;
       const float* const both[] = {sums, sums + count};
-      multiply(frame, step_.parts[1], piece, sums + count);
+      multiply(step_.parts[1], sums + count);
       frame.kernels.map(*step_.gate, both, count, sums);
       frame.kernels.map(portable::Multiply{}, both, count, sums);
     }
@@ -82,7 +88,7 @@ class Matmul {
 
 Launch make_launch(const MatmulStep& step, const Machine& machine) {
   const Matmul matmul(step, machine);
-  return {matmul, matmul.shared_bytes(), product_thread_bytes(step.x.shape[1])};
+  return {matmul, matmul.shared_bytes(), matmul.thread_bytes()};
 }
 
 }  // namespace skerry::cpu

@@ -12,6 +12,12 @@ namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20, kSlabBytes = size_t{256} << 20;
 
+void advise(std::span<const std::byte> mapped, int advice) {
+  const auto start = reinterpret_cast<uintptr_t>(mapped.data());
+  const uintptr_t before = start % sysconf(_SC_PAGESIZE);
+  madvise(reinterpret_cast<void*>(start - before), before + mapped.size(), advice);
+}
+
 }  // namespace
 
 Bytes allocate(size_t bytes) {
@@ -37,10 +43,7 @@ Bytes Slabs::allocate(size_t bytes) {
   return piece;
 }
 
-void drop_pages(std::span<const std::byte> mapped) {
-  const auto start = reinterpret_cast<uintptr_t>(mapped.data());
-  const uintptr_t before = start % sysconf(_SC_PAGESIZE);
-  madvise(reinterpret_cast<void*>(start - before), before + mapped.size(), MADV_DONTNEED);
-}
+void drop_pages(std::span<const std::byte> mapped) { advise(mapped, MADV_DONTNEED); }
+void fetch_pages(std::span<const std::byte> mapped) { advise(mapped, MADV_WILLNEED); }
 
 }  // namespace skerry::cpu

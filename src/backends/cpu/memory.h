@@ -27,9 +27,13 @@ class Slabs {
 // Takes a mapped file's pages out of resident memory. They are read again if touched.
 void drop_pages(std::span<const std::byte> mapped);
 
+// Starts to read them all at once, where faults would read them a few at a time.
+void fetch_pages(std::span<const std::byte> mapped);
+
 struct CpuBuffer : Buffer {
-  explicit CpuBuffer(Bytes bytes) : bytes(std::move(bytes)) {}
+  explicit CpuBuffer(Bytes bytes, bool in_bands = false) : bytes(std::move(bytes)), in_bands(in_bands) {}
   Bytes bytes;
+  bool in_bands;  // as layout.h has them, or else as a file would
 };
 
 }  // namespace skerry::cpu

@@ -11,9 +11,8 @@ namespace skerry::cpu {
 // A product's sums, and the records of one chunk, fit in the second-level cache.
 inline constexpr int kProductRows = 128, kProductTokens = 256;
 
-inline size_t product_thread_bytes(int64_t columns) {
-  return std::max<size_t>(columns, size_t{2} * kProductRows * kProductTokens) * sizeof(float);
-}
+// A thread's memory holds a normalised row, or else two pieces' sums and then a band that it repacks.
+inline constexpr size_t kSumsBytes = size_t{2} * kProductRows * kProductTokens * sizeof(float);
 
 struct ProductTask {
   int64_t matrix;  // which part, or which expert
@@ -63,7 +62,7 @@ class Encoding {
         chunks_(divide_up(columns, kernel_.chunk_columns)) {}
 
   Type type() const { return band_.type; }
-  size_t band_bytes() const { return band_bytes_; }
+  size_t thread_bytes() const { return std::max(band_.columns * sizeof(float), kSumsBytes + band_bytes_); }
   size_t end() const { return offset_ + round_up(chunks_ * chunk_stride_, kTensorAlignment); }
 
   void encode(const Frame& frame, const float* x, int64_t token) const {
@@ -76,24 +75,47 @@ class Encoding {
     }
   }
 
-  // Leaves a piece's product, plus any bias, in `sums`: [bands, tokens, band rows].
-  void multiply(const Frame& frame, const std::byte* matrix, std::span<const float> bias, const ProductTask& piece,
-                float* sums) const {
+  // Leaves a piece's product, plus any bias, in `sums`: [bands, tokens, band rows]. `matrix` chooses among experts.
+  void multiply(const Frame& frame, const Operand& weights, const Operand& bias, int64_t matrix,
+                const ProductTask& piece, int thread, float* sums) const {
+    const int64_t rows = weights.shape[-2], first_row = piece.first_band * band_.rows;
     std::fill_n(sums, piece.bands * piece.tokens * band_.rows, 0.0f);
-    for (int64_t i = 0; !bias.empty() && i < piece.bands * piece.tokens; ++i) {
-      const int64_t row = (piece.first_band + i / piece.tokens) * band_.rows;
-      std::copy_n(&bias[row], std::min<int64_t>(band_.rows, std::ssize(bias) - row), sums + i * band_.rows);
+    for (int64_t i = 0; bias && i < piece.bands * piece.tokens; ++i) {
+      const int64_t row = first_row + i / piece.tokens * band_.rows;
+      std::copy_n(frame.at(bias) + matrix * rows + row, std::min<int64_t>(band_.rows, rows - row),
+                  sums + i * band_.rows);
     }
-    kernel_.multiply({.bands = matrix + piece.first_band * band_bytes_,
-                      .band_count = static_cast<int>(piece.bands),
-                      .columns = band_.columns,
-                      .records = records(frame, piece.first_token),
-                      .chunk_stride = chunk_stride_,
-                      .tokens = piece.tokens,
-                      .sums = sums});
+    Product product{.band_count = static_cast<int>(piece.bands),
+                    .columns = band_.columns,
+                    .records = records(frame, piece.first_token),
+                    .chunk_stride = chunk_stride_,
+                    .tokens = piece.tokens,
+                    .sums = sums};
+    const std::byte* first = frame.at<std::byte>(weights);
+    if (in_bands(weights)) {
+      product.bands = first + (matrix * divide_up(rows, band_.rows) + piece.first_band) * band_bytes_;
+      kernel_.multiply(product);
+    } else {
+      const size_t row_bytes = byte_size(band_.type, band_.columns);
+      multiply_mapped(product, first + (matrix * rows + first_row) * row_bytes,
+                      std::min(piece.bands * band_.rows, rows - first_row),
+                      frame.thread_memory<std::byte>(thread) + kSumsBytes);
+    }
   }
 
  private:
+  // Repacks a file's rows a band at a time.
+  void multiply_mapped(Product product, const std::byte* source, int64_t rows, std::byte* band) const {
+    const size_t row_bytes = byte_size(band_.type, band_.columns);
+    fetch_pages({source, rows * row_bytes});
+    product.bands = band;
+    product.band_count = 1;
+    for (int64_t row = 0; row < rows; row += band_.rows, product.sums += product.tokens * band_.rows) {
+      pack_band(band_, source + row * row_bytes, static_cast<int>(std::min<int64_t>(band_.rows, rows - row)), band);
+      kernel_.multiply(product);
+    }
+  }
+
   std::byte* records(const Frame& frame, int64_t token) const {
     return frame.shared + offset_ + token * kernel_.record_bytes;
   }

@@ -12,7 +12,7 @@ void get_row(const Operand& table, int32_t row, const Frame& frame, std::span<fl
   const std::byte* rows = frame.at<std::byte>(table);
   if (row < 0 || row >= table.shape[0]) {
     std::ranges::fill(out, 0.0f);
-  } else if (table.variable && table.variable->use == Use::matmul) {
+  } else if (in_bands(table)) {
     const BandShape band{table.type, frame.kernels.band_rows(), table.shape[1]};
     unpack_row(band, rows + row / band.rows * band.bytes(), row % band.rows, out.data());
   } else {

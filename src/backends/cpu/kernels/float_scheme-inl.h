@@ -1,4 +1,4 @@
-// The product of a band of F32, F16 or BF16 weights and f32 activations. See matmul.cpp for what a scheme is.
+// The product of a band of F32, F16 or BF16 weights and f32 activations. See product_loops-inl.h for what a scheme is.
 #if defined(SKERRY_CPU_FLOAT_SCHEME_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SKERRY_CPU_FLOAT_SCHEME_INL
 #undef SKERRY_CPU_FLOAT_SCHEME_INL

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cpu/kernels/product.h"
 #include "graph/portable_op.h"
 #include "graph/type.h"
 #include "portable/sampling.h"
@@ -15,25 +16,6 @@
 namespace skerry::cpu {
 
 inline constexpr int kMaxLanes = 16;
-
-// Some bands of a matrix times some tokens.
-struct Product {
-  const std::byte* bands;
-  int band_count;
-  int64_t columns;
-  const std::byte* records;  // of the first token; see MatmulKernel
-  size_t chunk_stride;       // bytes from a token's record to its next
-  int tokens;
-  float* sums;  // [band_count, tokens, band rows], added to
-};
-
-// A token's activations are first encoded as one record for each chunk of columns, in the form that suits the format.
-struct MatmulKernel {
-  int chunk_columns;
-  size_t record_bytes;
-  void (*encode)(const float* x, int64_t columns, std::byte* records, size_t chunk_stride);
-  void (*multiply)(const Product& product);
-};
 
 // A stretch of a row of an IndexStep's output, and the same stretch of the next few rows that are computed alike.
 struct IndexPiece {
@@ -158,6 +140,9 @@ struct Kernels {
   MatmulKernel (*matmul)(Type type);
   // Writes a Product's sums, plus the residual if there is one, as `rows` of each token, `stride` apart.
   void (*store_sums)(const float* sums, int tokens, int rows, const float* residual, float* out, int64_t stride);
+  // Sums rows that lie `stride` apart, each times its share, and then the residual if there is one.
+  void (*mix)(const float* rows, int64_t stride, std::span<const float> shares, const float* residual, int64_t count,
+              float* out);
 
   // Writes a head as a row of a cache, or else as one lane of a vector of keys.
   void (*store_row)(Type type, const float* head, int size, std::byte* row);
