@@ -131,6 +131,7 @@ SplitGraph rewrite_and_cut(const Graph& graph, std::span<const Site> sites, cons
   const Rewritten shared = share_experts(graph, homes), repeated = repeat_norms(shared.graph, shared.homes);
   SplitGraph cut = cut_graph(repeated.graph, sites, {}, repeated.homes);
   std::vector<Location> locations;
+  locations.reserve(shared.ids.size());
   for (const int id : shared.ids) locations.push_back(cut.locations[repeated.ids[id]]);
   cut.locations = std::move(locations);
   return cut;

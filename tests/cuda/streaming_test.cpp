@@ -27,7 +27,7 @@ std::vector<float> run_experts(Type type, Keep keep, int64_t tokens, Device& gpu
   check::Random random("streaming");
   Graph graph;
   const auto matrices = [&] {
-    const HostTensor source = random.weights(type, {kExperts, kRows, kColumns});
+    HostTensor source = random.weights(type, {kExperts, kRows, kColumns});
     Variable host{"experts", type, source.shape, Use::matmul, [source] { return source; }};
     const std::shared_ptr<Variable> used = unloaded_copy(host);
     host.buffer = keep == Keep::in_bands ? cpu.load(host) : std::make_shared<InFile>(source);
