@@ -86,6 +86,8 @@ void bind_answers(nb::module_& module) {
       .def_prop_ro("reason", [](const Generation& self) { return finish_reason_name(self.reason); })
       .def_ro("prompt_tokens", &Generation::prompt_tokens)
       .def_ro("reused_tokens", &Generation::reused_tokens, "Those of the prompt that were found in the cache.")
+      .def_ro("drafted_tokens", &Generation::drafted_tokens)
+      .def_ro("accepted_tokens", &Generation::accepted_tokens, "Those of the drafted tokens that were right.")
       .def_ro("prompt_seconds", &Generation::prompt_seconds)
       .def_ro("generation_seconds", &Generation::generation_seconds)
       .def("__str__", [](const Generation& self) { return self.text; });
@@ -120,12 +122,17 @@ void bind_models(nb::module_& module) {
           "__init__",
           [](LanguageModel* self, const std::filesystem::path& model, const std::string& device, int threads,
              int context, int cache_tokens, int batch_tokens, int max_sequences, const std::string& cache_type_k,
-             const std::string& cache_type_v, const std::optional<std::string>& chat_template) {
-            const EngineOptions engine{context, cache_tokens, batch_tokens, max_sequences, cache_type_k, cache_type_v};
+             const std::string& cache_type_v, std::optional<int64_t> snapshot_bytes, const std::filesystem::path& draft,
+             int draft_tokens, const std::optional<std::string>& chat_template) {
+            EngineOptions engine{context,      cache_tokens, batch_tokens,  max_sequences,
+                                 cache_type_k, cache_type_v, snapshot_bytes};
+            engine.draft = draft.string();
+            engine.draft_tokens = draft_tokens;
             new (self) LanguageModel(model.string(), {device, threads, engine, chat_template, check_signals});
           },
           "model"_a, "device"_a, "threads"_a, "context"_a, "cache_tokens"_a, "batch_tokens"_a, "max_sequences"_a,
-          "cache_type_k"_a, "cache_type_v"_a, "chat_template"_a.none(), without_gil())
+          "cache_type_k"_a, "cache_type_v"_a, "snapshot_bytes"_a.none(), "draft"_a, "draft_tokens"_a,
+          "chat_template"_a.none(), without_gil())
       .def("tokenizer", &LanguageModel::tokenizer, without_gil())
       .def("context", &LanguageModel::context)
       .def("device", &LanguageModel::device)

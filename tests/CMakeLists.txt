@@ -44,11 +44,13 @@ function(skerry_driver folder name)
 endfunction()
 
 skerry_driver(chat render_template text)
-skerry_driver(engine encode_audio engine)
-if(LINUX)
-  target_sources(encode_audio PRIVATE metal/simulator/registration.cpp)
-  target_link_libraries(encode_audio PRIVATE skerry_metal_simulator)
-endif()
+foreach(driver encode_audio draft_logits)
+  skerry_driver(engine ${driver} engine)
+  if(LINUX)
+    target_sources(${driver} PRIVATE metal/simulator/registration.cpp)
+    target_link_libraries(${driver} PRIVATE skerry_metal_simulator)
+  endif()
+endforeach()
 skerry_driver(ops run_op backends plan)
 
 # Each folder's test_*.py files make one test, FOLDER_oracle.

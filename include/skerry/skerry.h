@@ -122,6 +122,9 @@ typedef struct {
   int threads, context;
   const char* chat_template;               /* Jinja, in place of the model's */
   const char *cache_type_k, *cache_type_v; /* each "f16", "q8_0" or "q4_0", or both "bf16" */
+  const char* draft;                       /* "ngram", "none", "mtp", or a smaller model */
+  int draft_tokens;                        /* in every draft, in place of following acceptance and load */
+  int64_t snapshot_bytes; /* for reusing a prefix in a recurrent or windowed model; 1 keeps no snapshot */
 } skerry_load_options;
 
 /* A GGUF file, a folder of safetensors, or a hub name. The options may be NULL. */
@@ -177,6 +180,7 @@ typedef struct {
   const int32_t* tokens;
   size_t token_count;
   int prompt_tokens, reused_tokens;
+  int drafted_tokens, accepted_tokens;
 } skerry_generation;
 
 /* Runs the request to its end, and gives the whole answer. */

@@ -58,6 +58,7 @@ class Model:
     """A GGUF file, a folder of safetensors, or a hub name, which is downloaded if need be.
 
     Threads may share it, and requests that are under way together share batches. A size of 0 is chosen to fit.
+    `draft` is "ngram", "none", "mtp", or a smaller model with the same tokens.
     """
 
     def __init__(
@@ -72,6 +73,9 @@ class Model:
         max_sequences: int = 0,
         cache_type_k: str = "f16",
         cache_type_v: str = "f16",
+        snapshot_bytes: int | None = None,
+        draft: str | os.PathLike[str] = "ngram",
+        draft_tokens: int = 0,
         chat_template: str | None = None,
     ) -> None:
         self._model = _core.LanguageModel(
@@ -84,6 +88,9 @@ class Model:
             max_sequences,
             cache_type_k,
             cache_type_v,
+            snapshot_bytes,
+            draft,
+            draft_tokens,
             chat_template,
         )
 

@@ -67,6 +67,9 @@ skerry_status skerry_model_load(const char* name, const skerry_load_options* opt
     if (given.chat_template != nullptr) load.chat_template = given.chat_template;
     if (given.cache_type_k != nullptr) load.engine.cache_type_k = given.cache_type_k;
     if (given.cache_type_v != nullptr) load.engine.cache_type_v = given.cache_type_v;
+    if (given.draft != nullptr) load.engine.draft = given.draft;
+    load.engine.draft_tokens = given.draft_tokens;
+    if (given.snapshot_bytes != 0) load.engine.snapshot_bytes = given.snapshot_bytes;
     result = new skerry_model{LanguageModel(PRESENT(name), load)};
   });
 }
@@ -161,7 +164,9 @@ skerry_status skerry_stream_finish(skerry_stream* stream, skerry_generation* gen
               .tokens = done->tokens.data(),
               .token_count = done->tokens.size(),
               .prompt_tokens = done->prompt_tokens,
-              .reused_tokens = done->reused_tokens};
+              .reused_tokens = done->reused_tokens,
+              .drafted_tokens = done->drafted_tokens,
+              .accepted_tokens = done->accepted_tokens};
   });
 }
 

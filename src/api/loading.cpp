@@ -3,6 +3,7 @@
 #include <future>
 
 #include "engine/cache.h"
+#include "engine/drafting_model.h"
 #include "files/file_checks.h"
 #include "files/hf_tokenizer.h"
 #include "files/hub.h"
@@ -10,13 +11,15 @@
 namespace skerry {
 
 std::unique_ptr<Engine> load_engine(std::string_view model, const LoadOptions& options) {
+  if (names_draft_model(options.engine.draft)) find_draft_model(options.engine.draft, options.progress);
   // A GPU's driver takes a good part of a second to start, so read the file's header meanwhile.
   std::future<ModelFile> opening =
       std::async(std::launch::async, open_model_file, resolve_model(model, options.progress));
   ModelFile opened;
   const auto file = [&]() -> ModelFile& { return opening.valid() ? opened = opening.get() : opened; };
-  DeviceList devices = open_devices(options.device, options.threads, options.engine.split,
-                                    [&] { return total_bytes(read_model(file())->spec().weights); });
+  DeviceList devices = open_devices(options.device, options.threads, options.engine.split, [&] {
+    return total_bytes(read_drafting_model(file(), options.engine.draft)->spec().weights);
+  });
   return std::make_unique<Engine>(std::move(file()), std::move(devices), options.engine);
 }
 

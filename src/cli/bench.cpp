@@ -15,6 +15,7 @@ struct Result {
   std::vector<double> speeds;
   std::optional<double> gigabytes_per_second;
   std::vector<ProfileRow> profile;
+  DraftCounts drafts;
 
   const char* name() const { return test.decode ? "decode" : "prefill"; }
 };
@@ -28,6 +29,10 @@ nlohmann::ordered_json as_json(const Result& result, const std::string& device) 
                               {"device", device},
                               {"repetitions", result.speeds}};
   if (result.gigabytes_per_second) line["gigabytes_per_second"] = *result.gigabytes_per_second;
+  if (result.drafts.drafted > 0) {
+    line["drafted_tokens"] = result.drafts.drafted;
+    line["accepted_tokens"] = result.drafts.accepted;
+  }
   for (const ProfileRow& row : result.profile) {
     line["profile"].push_back({{"step", row.cost.label},
                                {"shape", row.cost.shape},
@@ -77,6 +82,10 @@ void print_table(const std::vector<Result>& results, const DeviceInfo& device) {
   }
   table.print();
   for (const Result& result : results) {
+    if (const auto [drafted, accepted] = result.drafts; drafted > 0) {
+      fmt::println("At depth {}, parallel {}, {} of {} drafted tokens were accepted.", result.test.depth,
+                   result.test.parallel, accepted, drafted);
+    }
     if (!result.profile.empty()) print_profile(result, device);
   }
 }
@@ -93,6 +102,7 @@ class Bench : public Command {
     options.add("-r,--repetitions", repetitions_, "Timed runs of each test").range(1, 1e6);
     options.add("--profile", profile_, "Also time each kind of launch in a test's last step");
     add_json_flag(options, json_);
+    declare_draft(options, model_.engine, "none");
     declare_sampling(options, sampling_);
   }
 
@@ -106,7 +116,8 @@ class Bench : public Command {
     std::vector<Result> results;
     for (const BenchCase& test : tests) {
       Result& result = results.emplace_back(Result{test, benchmark.measure(test, repetitions_)});
-      if (test.decode) {
+      result.drafts = benchmark.drafts();
+      if (test.decode && result.drafts.drafted == 0) {
         const double steps_per_second = median(result.speeds) / test.parallel;
         result.gigabytes_per_second = benchmark.bytes_per_decode_step(test) * steps_per_second / 1e9;
       }

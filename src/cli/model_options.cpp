@@ -97,6 +97,16 @@ void declare_cache_types(Options& options, EngineOptions& engine) {
               "Room for the snapshots from which recurrent and windowed models reuse a prefix [fitted to the memory]");
 }
 
+void declare_draft(Options& options, EngineOptions& engine, const std::string& usual) {
+  engine.draft = usual;
+  options
+      .add("--draft,--md,--model-draft", engine.draft,
+           "What guesses tokens ahead: none, ngram (the context), mtp (the file's head) or a smaller model")
+      .value_name("KIND|MODEL");
+  options.add("--draft-tokens", engine.draft_tokens, "The length of every draft; 0 follows acceptance and load")
+      .range(0, EngineOptions::kMaxDraftTokens);
+}
+
 LoadOptions ModelChoice::load_options() const {
   LoadOptions options{.device = device.name, .threads = device.threads, .engine = engine, .progress = progress_bar()};
   options.engine.split = split.options();

@@ -44,7 +44,7 @@ struct ModelChoice {
   std::string model;
   DeviceChoice device;
   SplitChoice split;
-  EngineOptions engine;
+  EngineOptions engine{.draft = "none"};
 
   void declare(Options& options,
                const std::string& context_help = "The context in tokens; 0 for the model's own, as far as it fits");
@@ -54,6 +54,9 @@ struct ModelChoice {
 
 // --cache-type-k and -v.
 void declare_cache_types(Options& options, EngineOptions& engine);
+
+// --draft, whose default is `usual`, and --draft-tokens.
+void declare_draft(Options& options, EngineOptions& engine, const std::string& usual);
 
 // --temp, --top-k, --top-p, --min-p, --seed, the penalties and --ignore-eos.
 void declare_sampling(Options& options, SamplingOptions& sampling);

@@ -6,6 +6,7 @@
 #include "cli/audio_options.h"
 #include "cli/model_options.h"
 #include "cli/table.h"
+#include "engine/drafting_model.h"
 #include "engine/step_splits.h"
 #include "plan/describe.h"
 #include "skerry/language_model.h"
@@ -42,6 +43,7 @@ class PlanCommand : public Command {
  public:
   void declare(Options& options) override {
     model_.declare(options);
+    declare_draft(options, model_.engine, "ngram");
     options.add("--tokens", tokens_, "The tokens in the step").range(1, EngineOptions::kMaxBatchTokens);
     options.add("--audio", seconds_, "Plan the audio encoder instead, for so many seconds").range(0, 30);
     projector_.declare(options);
@@ -52,7 +54,7 @@ class PlanCommand : public Command {
   void run() override {
     const EngineOptions asked = model_.load_options().engine;
     const ModelFile file = open_model(model_.model);
-    const std::unique_ptr<Model> model = read_model(file);
+    const std::unique_ptr<Model> model = read_drafting_model(file, asked.draft);
     const std::vector<FitDevice> devices =
         fit_devices(model_.device.name, asked.split, total_bytes(model->spec().weights));
     const DeviceInfo& device = devices[0].info;

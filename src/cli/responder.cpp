@@ -68,17 +68,19 @@ Answer Responder::answer(std::vector<Token> prompt, const std::atomic<bool>& int
   total_.prompt_tokens += done.prompt_tokens;
   total_.reused_tokens += done.reused_tokens;
   total_.tokens.insert(total_.tokens.end(), done.tokens.begin(), done.tokens.end());
+  total_.drafted_tokens += done.drafted_tokens;
+  total_.accepted_tokens += done.accepted_tokens;
   total_.prompt_seconds += done.prompt_seconds;
   total_.generation_seconds += done.generation_seconds;
   return answer;
 }
 
 std::string Responder::statistics() const {
-  // Nothing drafts yet, so no token is drafted or accepted.
-  return fmt::format(R"({{"prompt_tokens": {}, "reused_tokens": {}, "generated_tokens": {}, "drafted_tokens": 0, )"
-                     R"("accepted_tokens": 0, "prompt_seconds": {}, "generation_seconds": {}, "weight_bytes": [{}]}})",
-                     total_.prompt_tokens, total_.reused_tokens, total_.tokens.size(), total_.prompt_seconds,
-                     total_.generation_seconds, fmt::join(engine_.weight_bytes(), ", "));
+  return fmt::format(R"({{"prompt_tokens": {}, "reused_tokens": {}, "generated_tokens": {}, "drafted_tokens": {}, )"
+                     R"("accepted_tokens": {}, "prompt_seconds": {}, "generation_seconds": {}, "weight_bytes": [{}]}})",
+                     total_.prompt_tokens, total_.reused_tokens, total_.tokens.size(), total_.drafted_tokens,
+                     total_.accepted_tokens, total_.prompt_seconds, total_.generation_seconds,
+                     fmt::join(engine_.weight_bytes(), ", "));
 }
 
 void show_speeds(const Completion& completion) {
@@ -90,7 +92,11 @@ void show_speeds(const Completion& completion) {
                   completion.reused_tokens > 0 ? fmt::format(" ({} cached)", completion.reused_tokens) : "",
                   generated > 0 ? speed(computed, completion.prompt_seconds) : "", generated,
                   speed(generated - 1, completion.generation_seconds));
-  fmt::println(stderr, "[{}]", line);
+  const std::string drafts =
+      completion.drafted_tokens == 0
+          ? ""
+          : fmt::format(" | drafts: {} of {} accepted", completion.accepted_tokens, completion.drafted_tokens);
+  fmt::println(stderr, "[{}{}]", line, drafts);
 }
 
 }  // namespace skerry::cli

@@ -46,7 +46,7 @@ class Run : public Command {
     options.add("--json-schema-file", schema_file_, "The same, from a file").value_name("FILE");
     options.add("--grammar", grammar_, "Answer in this GBNF grammar").value_name("GBNF");
     options.add("--grammar-file", grammar_file_, "The same, from a file").value_name("FILE");
-    options.add("--draft", draft_, "How to draft tokens ahead").choices({"none"});
+    declare_draft(options, model_.engine, "ngram");
     options.add("--stats", statistics_file_, "Write the run's counts to this file as JSON").value_name("FILE");
   }
 
@@ -106,7 +106,6 @@ class Run : public Command {
   std::optional<std::string> prompt_, file_, template_file_, statistics_file_, schema_file_, grammar_file_;
   std::string schema_, grammar_;
   int max_tokens_ = -1;
-  std::string draft_ = "none";
 };
 
 const Registration<Run> registration({

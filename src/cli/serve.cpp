@@ -7,6 +7,7 @@
 #include "cli/audio_options.h"
 #include "cli/model_options.h"
 #include "cli/text_file.h"
+#include "engine/drafting_model.h"
 #include "files/encoders.h"
 #include "files/hub.h"
 #include "server/server.h"
@@ -71,6 +72,7 @@ class Serve : public Command {
         .range(0, EngineOptions::kMaxBatchTokens);
     options.add("--mg,--main-gpu", main_gpu_, "The same as --device cuda:N").range(0, 1024);
     declare_cache_types(options, engine);
+    declare_draft(options, engine, "ngram");
     options.add("--pooling", pooling_, "How embeddings pool a text [the file's]")
         .choices({"mean", "cls", "last", "rank"});
     options.add("--models-max", server_.models.max_loaded, "The most models loaded at once; 0 for as many as fit")
@@ -128,6 +130,12 @@ class Serve : public Command {
     options.add("--context-shift", context_shift_, "Declined with a warning: an answer ends where the context does");
   }
 
+  void require_at_hand(const std::string& source) const {
+    require(!offline_ || std::filesystem::exists(source) ||
+                std::ranges::count(cached_models(), source, &CachedModel::name) > 0,
+            "--offline: {} is not on this machine", source);
+  }
+
   void settle_models() {
     sources_.insert(sources_.end(), flagged_sources_.begin(), flagged_sources_.end());
     usage(!sources_.empty(), "MODEL is required");
@@ -140,9 +148,7 @@ class Serve : public Command {
     for (size_t i = 0; i < sources_.size(); ++i) {
       const std::string &source = sources_[i], name = i < aliases_.size() ? aliases_[i] : name_of(source);
       usage(names.insert(name).second, "two models are named " + name + "; --alias tells them apart");
-      require(!offline_ || std::filesystem::exists(source) ||
-                  std::ranges::count(cached_models(), source, &CachedModel::name) > 0,
-              "--offline: {} is not on this machine", source);
+      require_at_hand(source);
       server_.models.sources.push_back({name, source});
     }
 
@@ -151,6 +157,10 @@ class Serve : public Command {
     runner.threads = device_.threads;
     EngineOptions& engine = runner.engine;
     engine.split = split_.options();
+    if (names_draft_model(engine.draft)) {
+      usage(sources_.size() == 1, "a draft model goes with a single model");
+      require_at_hand(engine.draft);
+    }
     if (parallel_ > 0) engine.max_sequences = parallel_;
     // For llama-server, -c is the sum over -np requests, and so may be far past the model's own context.
     (parallel_ > 1 ? engine.cache_tokens : engine.context) = context_;

@@ -68,6 +68,8 @@ double Benchmark::time(const BenchCase& test) {
       log(LogLevel::warn, "only {} tokens of the depth were still cached, so the speed is understated",
           completion.reused_tokens);
     }
+    drafts_.drafted += completion.drafted_tokens;
+    drafts_.accepted += completion.accepted_tokens;
     // Random tokens may happen to continue a cached prefix. Those are not computed, and so do not count.
     tokens += test.decode ? std::ssize(completion.tokens)
                           : completion.prompt_tokens - std::max(completion.reused_tokens, test.depth);
@@ -89,6 +91,7 @@ std::vector<double> Benchmark::measure(const BenchCase& test, int repetitions) {
   BenchCase warm_up = test;
   if (test.decode) warm_up.tokens = std::min(test.tokens, kWarmUpSteps);
   time(warm_up);
+  drafts_ = {};
   std::vector<double> speeds(repetitions);
   for (double& speed : speeds) speed = time(test);
   return speeds;

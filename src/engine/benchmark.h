@@ -22,6 +22,10 @@ struct ProfileRow {
   double seconds = 0;
 };
 
+struct DraftCounts {
+  int64_t drafted = 0, accepted = 0;
+};
+
 // Sets the sizes that the cases need. A context that is already set stays.
 void size_for(std::span<const BenchCase> cases, EngineOptions& options);
 
@@ -33,6 +37,7 @@ class Benchmark {
   std::vector<double> measure(const BenchCase& test, int repetitions);
 
   // These describe the case that was measured last.
+  DraftCounts drafts() const { return drafts_; }
   double bytes_per_decode_step(const BenchCase& test) const;
   std::vector<ProfileRow> profile_last_step(int repetitions) const;  // the slowest first
 
@@ -44,6 +49,7 @@ class Benchmark {
   Engine& engine_;
   SamplingOptions sampling_;
   std::mt19937 random_;
+  DraftCounts drafts_;
   std::vector<std::vector<int32_t>> histories_;  // kept between cases, so that the cache is filled only once
 };
 

@@ -9,6 +9,8 @@
 namespace skerry {
 namespace {
 
+constexpr int kMostSpareSlots = 8;
+
 int longest_window(const ModelSpec& spec, int context) {
   int longest = 0;
   for (const StateSpec& state : spec.states) {
@@ -34,7 +36,10 @@ CacheLayout::CacheLayout(const ModelSpec& spec, const EngineOptions& options, St
       pages(divide_up(options.cache_tokens, kPageTokens)),
       pages_per_sequence(divide_up(options.context, kPageTokens)) {
   const int64_t holders = int64_t{counts.sequences} + counts.snapshots;
-  if (spec.is_recurrent()) slots = static_cast<int>(holders);
+  if (spec.is_recurrent()) {
+    spare_slots = options.draft == "none" ? 0 : std::min(counts.sequences, kMostSpareSlots);
+    slots = static_cast<int>(holders) + spare_slots;
+  }
   const int longest = longest_window(spec, options.context);
   pages_per_window = pages_for_window(longest);
   const int64_t needed = holders * pages_per_window + options.batch_tokens / kPageTokens;

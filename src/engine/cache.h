@@ -24,7 +24,8 @@ struct CacheLayout {
 
   StateCounts counts;
   int pages, pages_per_sequence;
-  int slots = 0;  // of recurrent state
+  int slots = 0;        // of recurrent state
+  int spare_slots = 0;  // the last of those, in which as many sequences can try drafts
 
   // Windows up to this long have pages of their own. It is 0 where those would be no fewer than the others.
   int window = 0, window_pages = 0;

@@ -17,6 +17,13 @@ void Constraint::accept(int32_t token) {
   if (grammar_) position_ = grammar_->after(position_, token);
 }
 
+bool Constraint::allows(int32_t token) const {
+  if (must_close()) return token == limit_->closer;
+  if (!grammar_) return true;
+  const TokenMask& allowed = *position_.allowed;
+  return token / 32 < std::ssize(allowed) && (allowed[token / 32] >> token % 32 & 1) != 0;
+}
+
 void Constraint::write_mask(std::span<uint32_t> out) const {
   if (must_close()) {
     std::ranges::fill(out, 0);

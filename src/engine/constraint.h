@@ -16,6 +16,7 @@ class Constraint {
   // It is an Error if the grammar does not allow the token, or passes a limit.
   void accept(int32_t token);
 
+  bool allows(int32_t token) const;
   bool masks() const { return grammar_ != nullptr || must_close(); }
   bool complete() const { return grammar_ != nullptr && position_.allowed == nullptr; }
 

@@ -4,9 +4,11 @@
 #include <future>
 
 #include "base/math.h"
+#include "engine/drafting_model.h"
 #include "engine/residence.h"
 #include "engine/scheduler.h"
 #include "engine/special_inputs.h"
+#include "engine/speculator.h"
 #include "engine/step_plan.h"
 #include "files/preset_keys.h"
 #include "plan/graph_device.h"
@@ -52,6 +54,8 @@ void report_finish(Sequence& sequence) {
       .generation_seconds = seconds(sequence.last_token - sequence.first_token),
       .stop_string = std::string(sequence.text ? sequence.text->stop_string() : ""),
       .error = sequence.error,
+      .drafted_tokens = sequence.draft.drafted,
+      .accepted_tokens = sequence.draft.accepted,
   });
 }
 
@@ -61,19 +65,21 @@ struct Engine::State {
   State(ModelFile model_file, DeviceList list, const EngineOptions& options)
       : file(std::move(model_file)),
         devices(std::move(list)),
-        model(read_model(file)),
+        model(read_drafting_model(file, options.draft)),
         tokenizer(std::async(std::launch::async, read_tokenizer, std::cref(file))),
         fit(fit_model(*model, fit_devices(devices), options)),
         cache(model->spec(), fit.options, fit.counts),
         residence(devices, model->spec(), cache, fit),
         plans(*model, cache, residence),
-        scheduler(fit.options, cache.layout()) {}
+        scheduler(fit.options, cache.layout()),
+        speculator(*model, fit.options, {*model, file.metadata, fit}, cache.layout(), scheduler, plans) {}
 
   void alloc();
   void commit(const Progress& progress);
   void check(const Request& request) const;
   std::unique_ptr<Sequence> start(Request request);
-  void deliver(const Chunk& chunk, StepPlan& plan, int end_row);
+  void deliver(const Chunk& chunk, StepPlan& plan, int end_row, bool more);
+  void deliver_accepted(const Chunk& chunk, StepPlan& plan, int end_row);
   void accept(Sequence& sequence, int32_t token, std::span<const TokenLogprob> logprobs);
   void constrain(Sequence& sequence, int32_t token);
   void report_finished();
@@ -88,6 +94,7 @@ struct Engine::State {
   Residence residence;
   PlanCache plans;
   Scheduler scheduler;
+  Speculator speculator;
   EmbeddedNames embedded_names;
   RequestId last_id = 0;
   LoadStep loaded = LoadStep::fit;
@@ -144,7 +151,8 @@ std::unique_ptr<Sequence> Engine::State::start(Request request) {
     if (has_tokenizer(file)) sequence->end_tokens = tokenizer.get().end_of_generation_tokens();
     sequence->sampler.emplace(request.sampling, file.metadata,
                               Sampler::Limits{model->spec().vocabulary, longest, sequence->end_tokens});
-    sequence->sampler->observe(sequence->tokens);
+    sequence->sampler->observe(sequence->tokens, sequence->length());
+    speculator.prepare(*sequence, sequence->length(), longest);
     sequence->constraint = Constraint(request);
     if (request.on_text || !request.stop.empty()) {
       // A space that a grammar asks for is part of the answer.
@@ -158,14 +166,14 @@ std::unique_ptr<Sequence> Engine::State::start(Request request) {
 }
 
 // State changes come before the callbacks that tell of them. So if one throws, the chunks after it only run again.
-void Engine::State::deliver(const Chunk& chunk, StepPlan& plan, int end_row) {
+void Engine::State::deliver(const Chunk& chunk, StepPlan& plan, int end_row, bool more) {
   Sequence& sequence = *chunk.sequence;
   while (sequence.next_logits < chunk.end() && !sequence.finished) {
     const int position = sequence.next_logits++;
     sequence.request.on_logits(position,
                                plan.logits(end_row - (chunk.end() - position), sequence.request.wants_hidden));
   }
-  scheduler.advance(chunk);
+  scheduler.advance(chunk, more);
   if (sequence.finished || sequence.computed < sequence.length()) return;
   sequence.last_token = Sequence::Clock::now();
   if (sequence.drawn() == 0) sequence.first_token = sequence.last_token;
@@ -175,6 +183,17 @@ void Engine::State::deliver(const Chunk& chunk, StepPlan& plan, int end_row) {
            request.on_logprobs ? plan.logprobs(end_row - 1, request.alternatives) : std::vector<TokenLogprob>());
   } else {
     scheduler.finish(sequence, FinishReason::max_tokens);
+  }
+}
+
+// A draft's tokens are delivered one by one, as if each had had its own step.
+void Engine::State::deliver_accepted(const Chunk& chunk, StepPlan& plan, int end_row) {
+  if (chunk.draft.tokens == 0) return deliver(chunk, plan, end_row, false);
+  Sequence& sequence = *chunk.sequence;
+  for (int i = 0; i <= chunk.draft.accepted && !sequence.finished; ++i) {
+    const bool more = i < chunk.draft.accepted;
+    sequence.draft.accepted += more ? 1 : 0;
+    deliver({&sequence, chunk.start + i, 1, 1, true}, plan, end_row - chunk.draft.tokens + i, more);
   }
 }
 
@@ -191,7 +210,7 @@ void Engine::State::constrain(Sequence& sequence, int32_t token) {
 
 void Engine::State::accept(Sequence& sequence, int32_t token, std::span<const TokenLogprob> logprobs) {
   sequence.tokens.push_back(token);
-  sequence.sampler->observe(sequence.tokens);
+  sequence.sampler->observe(sequence.tokens, sequence.length());
   std::string text;
   if (std::ranges::count(sequence.end_tokens, token) > 0) {
     scheduler.finish(sequence, FinishReason::end_token);
@@ -247,12 +266,11 @@ void Engine::cancel(RequestId id) {
 
 // Says whether another may start while it still runs.
 bool Engine::State::run_batch() {
-  const std::span<const Chunk> chunks = scheduler.next_batch();
+  const std::span<Chunk> chunks = scheduler.next_batch();
   if (chunks.empty()) return false;
-  StepPlan& plan = plans.get(Bucket::of(chunks));
-  plan.run(chunks);
+  StepPlan& plan = speculator.run(chunks);
   int end_row = 0;
-  for (const Chunk& chunk : chunks) deliver(chunk, plan, end_row += chunk.rows);
+  for (const Chunk& chunk : chunks) deliver_accepted(chunk, plan, end_row += chunk.rows);
   const auto has_finished = [](const Chunk& chunk) { return chunk.sequence->finished.has_value(); };
   return plans.has_unfinished() && std::ranges::none_of(chunks, has_finished);
 }

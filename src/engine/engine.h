@@ -19,7 +19,7 @@ struct Fit;
 
 struct EngineOptions {
   static constexpr int kMaxContext = 1 << 24, kMaxCacheTokens = 1 << 28, kMaxBatchTokens = 1 << 16,
-                       kMaxSequences = 4096;
+                       kMaxSequences = 4096, kMaxDraftTokens = 14;
 
   int context = 0;        // the longest sequence; 0 for the model's own, or as much of it as fits
   int cache_tokens = 0;   // for all sequences together; 0 for one context
@@ -33,6 +33,11 @@ struct EngineOptions {
 
   SplitOptions split;
   size_t bytes_set_aside = 0;  // of the first device's free memory, for something else
+
+  // Where drafted tokens come from: none, ngram (the context), mtp (the file's head), or a smaller model, by path or
+  // name.
+  std::string draft = "ngram";
+  int draft_tokens = 0;  // in every draft; 0 to follow the acceptance and the load
 };
 
 enum class LoadStep {

@@ -55,6 +55,7 @@ struct Completion {
   double generation_seconds = 0;  // from the first token to the last
   std::string stop_string;        // the one that was met
   std::string error;              // why the engine cancelled it, if it did
+  int drafted_tokens = 0, accepted_tokens = 0;
 };
 
 // Rows of the model's width, such as an audio encoder's, which take the place of as many tokens of a prompt.
@@ -90,6 +91,9 @@ struct Request {
   std::function<void(int position, std::span<const float> logits)> on_logits;
   int logits_from = 0;
   bool wants_hidden = false;  // on_logits gets the last hidden state instead
+
+  // Gets a head's or a draft model's logits for the token at `position + depth`, in a draft that starts at `position`.
+  std::function<void(int position, int depth, std::span<const float> logits)> on_draft;
 
   std::vector<EmbeddedInput> embedded;                // in order
   int second_text = std::numeric_limits<int>::max();  // where a pair's second text starts, for an encoder

@@ -77,15 +77,21 @@ std::vector<Sampler::Entry>::iterator Sampler::entry_for(int32_t token) {
   return place != entries_.end() && place->token == token ? place : entries_.insert(place, {token});
 }
 
-void Sampler::observe(std::span<const int32_t> sequence) {
+void Sampler::count(int32_t token, int change) {
+  if (token < 0) return;  // an embedded row
+  const auto entry = entry_for(token);
+  if ((entry->count += change) == 0 && entry->bias == 0) entries_.erase(entry);
+}
+
+void Sampler::observe(std::span<const int32_t> sequence, int length) {
   if (window_ == 0) return;
-  for (; observed_ < std::ssize(sequence); ++observed_) {
-    // Embedded rows have negative tokens, which count for nothing.
-    if (observed_ >= window_ && sequence[observed_ - window_] >= 0) {
-      const auto leaving = entry_for(sequence[observed_ - window_]);
-      if (--leaving->count == 0 && leaving->bias == 0) entries_.erase(leaving);
-    }
-    if (sequence[observed_] >= 0) ++entry_for(sequence[observed_])->count;
+  for (; observed_ < length; ++observed_) {
+    if (observed_ >= window_) count(sequence[observed_ - window_], -1);
+    count(sequence[observed_], 1);
+  }
+  while (observed_ > length) {
+    count(sequence[--observed_], -1);
+    if (observed_ >= window_) count(sequence[observed_ - window_], 1);
   }
 }
 
@@ -97,8 +103,8 @@ portable::SamplingRow Sampler::row(int64_t draw) const {
   return row;
 }
 
-int Sampler::adjustment_bound() const {
-  return std::max<int>(biased_ + std::min(window_, kUsualWindow), std::ssize(entries_));
+int Sampler::adjustment_bound(int further) const {
+  return std::clamp<int>(std::ssize(entries_) + further, biased_ + std::min(window_, kUsualWindow), biased_ + window_);
 }
 
 void Sampler::write_adjustments(std::span<portable::LogitAdjustment> out) const {

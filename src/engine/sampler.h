@@ -21,14 +21,14 @@ class Sampler {
   // An option outside its range is an Error.
   Sampler(const SamplingOptions& options, const Metadata& defaults, const Limits& limits);
 
-  // Brings the penalties up to date with the sequence, which only ever grows.
-  void observe(std::span<const int32_t> sequence);
+  // Brings the penalties to where they stand after `length` tokens. To go back, it needs the tokens that it has seen.
+  void observe(std::span<const int32_t> sequence, int length);
 
   // The randomness depends on the seed and the draw's index alone, and so not on the batch.
   portable::SamplingRow row(int64_t draw) const;
 
-  // A bound on adjustments() that seldom changes, so that one plan serves many steps.
-  int adjustment_bound() const;
+  // A bound on adjustments() that seldom changes, so that one plan serves many steps. It holds for `further` tokens.
+  int adjustment_bound(int further = 0) const;
   void write_adjustments(std::span<portable::LogitAdjustment> out) const;
 
  private:
@@ -39,6 +39,7 @@ class Sampler {
   };
 
   std::vector<Entry>::iterator entry_for(int32_t token);
+  void count(int32_t token, int change);
 
   portable::SamplingRow row_{};
   uint64_t seed_;

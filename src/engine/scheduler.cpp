@@ -139,7 +139,7 @@ void Scheduler::admit_ahead(int longest) {
   }
 }
 
-std::span<const Chunk> Scheduler::next_batch() {
+std::span<Chunk> Scheduler::next_batch() {
   make_room();
   batch_.clear();
   tokens_left_ = options_.batch_tokens;
@@ -163,11 +163,21 @@ std::span<const Chunk> Scheduler::next_batch() {
   return batch_;
 }
 
-void Scheduler::advance(const Chunk& chunk) {
+int Scheduler::reserve_draft(Sequence& sequence, int tokens) {
+  static_assert(EngineOptions::kMaxDraftTokens < kPageTokens);
+  const auto room = [&] { return static_cast<int>(sequence.pages.size()) * kPageTokens - sequence.length(); };
+  if (room() < tokens && windows_fit(std::ssize(sequence.pages) < layout_.pages_per_window ? 1 : 0))
+    pool_.grow(sequence.pages);
+  tokens = std::min(tokens, room());
+  states_.extend(sequence.length() + tokens, sequence.state);
+  return tokens;
+}
+
+void Scheduler::advance(const Chunk& chunk, bool more) {
   Sequence& sequence = *chunk.sequence;
   pool_.record(sequence.pages, chunk.start, std::span(sequence.tokens).subspan(chunk.start, chunk.count));
   sequence.computed = chunk.end();
-  sequence.in_step = false;
+  sequence.in_step = more && layout_.slots > 0;  // its recurrent state is ahead
   states_.settle(sequence.state);
   for (const int position : sequence.snapshots) {
     if (position > chunk.start && position <= chunk.end()) states_.save(sequence.pages, position, sequence.state);

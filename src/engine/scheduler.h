@@ -26,10 +26,13 @@ class Scheduler {
 
   // Decoding sequences come first, and prompts fill the rest in order. One that takes several steps leaves half of each
   // to those that are far shorter. Valid until the next call.
-  std::span<const Chunk> next_batch();
+  std::span<Chunk> next_batch();
 
-  // Notes that the chunk has run.
-  void advance(const Chunk& chunk);
+  // Finds room for so many drafted tokens after a sequence's chunk, or fewer, and says how many. It preempts nobody.
+  int reserve_draft(Sequence& sequence, int tokens);
+
+  // Notes that the chunk has run. With `more`, so have further tokens of its sequence, which are noted next.
+  void advance(const Chunk& chunk, bool more = false);
 
   // Marks a sequence as finished, unless it is already.
   void finish(Sequence& sequence, FinishReason reason);

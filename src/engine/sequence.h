@@ -4,7 +4,7 @@
 #include <chrono>
 #include <optional>
 
-#include "engine/constraint.h"
+#include "engine/draft.h"
 #include "engine/request.h"
 #include "engine/sampler.h"
 #include "engine/state_pool.h"
@@ -18,13 +18,14 @@ struct Sequence {
 
   RequestId id = 0;
   Request request;
-  std::vector<int32_t> tokens;     // the prompt, and then what has been drawn
+  std::vector<int32_t> tokens;     // the prompt, what has been drawn, and within a step any draft
   std::optional<Sampler> sampler;  // absent where nothing is to be drawn
   Constraint constraint;
   std::span<const int32_t> end_tokens;
   std::optional<TextStream> text;
   std::optional<FinishReason> finished;
   std::string error;
+  Draft draft;
 
   HeldState state;
   std::array<int, 2> snapshots{};  // the positions at which to take them
@@ -39,8 +40,13 @@ struct Sequence {
 
   Clock::time_point added, first_token, last_token;
 
-  int length() const { return static_cast<int>(tokens.size()); }
+  int length() const { return static_cast<int>(tokens.size()) - draft.size(); }
   int drawn() const { return length() - static_cast<int>(request.prompt.size()); }
+
+  // After so many tokens, which include all that were drawn.
+  const Constraint& constraint_at(int count) const {
+    return count == length() ? constraint : draft.constraints[count - length() - 1];
+  }
 };
 
 // One sequence's share of a step.
@@ -50,7 +56,21 @@ struct Chunk {
   int rows;    // of logits, for its last tokens
   bool draws;  // a token from the last of them
 
+  struct {
+    int tokens = 0, accepted = 0;           // the chunk's last tokens are drafted, and each of their rows draws too
+    bool by_drafter = false;                // the step is the drafter's
+    int32_t spare_slot = HeldState::kNone;  // where the step leaves its recurrent state, if not with the sequence
+  } draft;
+
   int end() const { return start + count; }
+  int drawing_rows() const { return draws ? 1 + draft.tokens : 0; }
+
+  // The slots of recurrent state that the step reads and writes.
+  std::array<int32_t, 2> slots() const {
+    const HeldState& own = sequence->state;
+    if (draft.spare_slot == HeldState::kNone) return {own.from, own.to};
+    return {start < sequence->length() ? own.from : draft.spare_slot, draft.spare_slot};
+  }
 };
 
 }  // namespace skerry

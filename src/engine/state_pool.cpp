@@ -32,7 +32,7 @@ StatePool::StatePool(const CacheLayout& layout, PagePool& pool)
     : window_(layout.window),
       pool_(pool),
       snapshots_(layout.needs_snapshots() ? layout.counts.snapshots : 0),
-      free_slots_(countdown(layout.slots)),
+      free_slots_(countdown(layout.slots - layout.spare_slots)),
       free_pages_(countdown(layout.window_pages)),
       page_users_(layout.window_pages) {
   for (Snapshot& snapshot : snapshots_) {

@@ -42,16 +42,22 @@ Bucket Bucket::of(std::span<const Chunk> chunks) {
   for (const Chunk& chunk : chunks) {
     exact.tokens += chunk.count;
     exact.rows += chunk.rows;
-    if (chunk.end() > chunk.sequence->next_logits) {
-      (chunk.sequence->request.wants_hidden ? exact.returns_hidden : exact.returns_logits) = true;
+    const Request& request = chunk.sequence->request;
+    exact.drafts = chunk.draft.by_drafter;
+    exact.rolls_back = !exact.drafts && chunk.draft.spare_slot != HeldState::kNone;
+    if (exact.drafts) {
+      exact.returns_logits |= request.on_draft != nullptr;
+    } else if (chunk.end() > chunk.sequence->next_logits) {
+      (request.wants_hidden ? exact.returns_hidden : exact.returns_logits) = true;
     }
-    exact.embeds |= has_embedded_rows(chunk);
+    exact.embeds |= !exact.drafts && has_embedded_rows(chunk);
     if (chunk.draws) {
+      const Draft& draft = chunk.sequence->draft;
       exact.adjustments =
-          std::max({exact.adjustments, kFewestAdjustments, chunk.sequence->sampler->adjustment_bound()});
-      exact.masked |= chunk.sequence->constraint.masks();
-      const Request& request = chunk.sequence->request;
-      if (request.on_logprobs) exact.alternatives = std::max({exact.alternatives, request.alternatives, 1});
+          std::max({exact.adjustments, kFewestAdjustments, chunk.sequence->sampler->adjustment_bound(draft.size())});
+      exact.masked |= chunk.sequence->constraint.masks() || std::ranges::any_of(draft.constraints, &Constraint::masks);
+      if (request.on_logprobs && !exact.drafts)
+        exact.alternatives = std::max({exact.alternatives, request.alternatives, 1});
     }
   }
   return padded(exact);
@@ -74,8 +80,9 @@ StepTensors::StepTensors(Graph& graph, const Model& model, const Cache& cache, c
   add_special_inputs(batch, model.spec(), bucket.embeds);
 
   // With neither output, the planner leaves out all that follows the last write to the cache.
-  const auto [last_hidden, result] = model.predict(batch);
-  if (bucket.returns_hidden) hidden = graph.output(last_hidden);
+  const Prediction prediction = drafting.predict(model, batch, bucket);
+  const Tensor& result = prediction.logits;
+  if (bucket.returns_hidden || drafting.wants_hidden()) hidden = graph.output(prediction.hidden);
   if (bucket.returns_logits) logits = graph.output(result);
   if (bucket.adjustments > 0) {
     sampling = input({bucket.rows, kWords<portable::SamplingRow>});
@@ -91,6 +98,7 @@ StepTensors::StepTensors(Graph& graph, const Model& model, const Cache& cache, c
       logprobs = graph.output(take(result, chosen) - take(result, best) + log(take(softmax(result), best)));
     }
   }
+  drafting.finish(model, batch, bucket, drawn);
 }
 
 }  // namespace skerry

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "engine/cache.h"
+#include "engine/draft_graph.h"
 
 namespace skerry {
 
@@ -21,8 +22,10 @@ struct Bucket {
   int adjustments = 0;  // for each row; 0 where nothing is drawn
   bool returns_logits = false;
   bool returns_hidden = false, embeds = false;
-  bool masked = false;   // by grammars
-  int alternatives = 0;  // the likeliest tokens of each row; 0 where no log-probabilities are wanted
+  bool masked = false;      // by grammars
+  int alternatives = 0;     // the likeliest tokens of each row; 0 where no log-probabilities are wanted
+  bool drafts = false;      // the drafter runs, and not the model
+  bool rolls_back = false;  // recurrent state keeps only the drafted tokens that are accepted
 
   bool operator==(const Bucket&) const = default;
 
@@ -40,6 +43,7 @@ struct StepTensors {
   Tensor sampling, adjustments, masks;
   Tensor logits, hidden, drawn;
   Tensor ranked, logprobs;  // [rows, 1 + alternatives]: the token that was drawn, and then the likeliest
+  DraftTensors drafting;
 };
 
 }  // namespace skerry

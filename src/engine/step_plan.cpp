@@ -27,6 +27,7 @@ void StepPlan::run(std::span<const Chunk> chunks) {
   write_tokens(chunks);
   write_tables(chunks);
   write_special_inputs(plan_, tensors_.batch, spec_, chunks);
+  tensors_.drafting.write(plan_, chunks);
   if (bucket_.selects_rows) write_wanted(chunks);
   if (bucket_.adjustments > 0) write_sampling(chunks);
   if (!runs_behind_ && pipeline_.empty()) return plan_.run();
@@ -42,7 +43,7 @@ void StepPlan::write_tokens(std::span<const Chunk> chunks) {
   int at = 0;
   for (const Chunk& chunk : chunks) {
     for (int position = chunk.start; position < chunk.end(); ++position, ++at) {
-      tokens[at] = chunk.sequence->tokens[position];
+      tokens[at] = chunk.sequence->tokens[position + tensors_.drafting.token_shift()];
       positions[at] = position;
       sequences[at] = std::ssize(stretches_);
     }
@@ -64,7 +65,7 @@ void StepPlan::write_tables(std::span<const Chunk> chunks) {
     const TableRow known = table_rows_[i].admission == sequence.admission ? table_rows_[i] : TableRow{};
     write(tensors_.batch.paged.page_table, sequence.pages, known.pages);
     write(tensors_.window_table, sequence.state.window_pages, known.window_pages);
-    write(tensors_.slots, std::array{sequence.state.from, sequence.state.to}, 0);
+    write(tensors_.slots, chunks[i].slots(), 0);
     table_rows_[i] = {sequence.admission, sequence.pages.size(), sequence.state.window_pages.size()};
   }
 }
@@ -88,16 +89,19 @@ void StepPlan::write_sampling(std::span<const Chunk> chunks) {
     options[row] = {.temperature = 0, .top_p = 1};
     adjustments[row * width].token = -1;
   }
-  int row = -1;
+  int end_row = 0;
   for (const Chunk& chunk : chunks) {
-    row += chunk.rows;
-    if (!chunk.draws) continue;
-    const Sequence& sequence = *chunk.sequence;
-    options[row] = sequence.sampler->row(sequence.drawn());
-    sequence.sampler->write_adjustments(adjustments.subspan(row * width, width));
-    if (!bucket_.masked) continue;
-    const size_t words = tensors_.masks.shape()[1];
-    sequence.constraint.write_mask(plan_.input<uint32_t>(tensors_.masks).subspan(row * words, words));
+    end_row += chunk.rows;
+    Sequence& sequence = *chunk.sequence;
+    for (int row = end_row - chunk.drawing_rows(); row < end_row; ++row) {
+      const int known = std::ssize(sequence.tokens) - (end_row - 1 - row);  // the tokens before the row's
+      sequence.sampler->observe(sequence.tokens, known);
+      options[row] = sequence.sampler->row(known - std::ssize(sequence.request.prompt));
+      sequence.sampler->write_adjustments(adjustments.subspan(row * width, width));
+      if (!bucket_.masked) continue;
+      const size_t words = tensors_.masks.shape()[1];
+      sequence.constraint_at(known).write_mask(plan_.input<uint32_t>(tensors_.masks).subspan(row * words, words));
+    }
   }
 }
 

@@ -21,6 +21,7 @@ class StepPlan {
 
   // Rows are numbered through the chunks in order.
   std::span<const float> logits(int row, bool hidden = false);
+  bool has_hidden() const { return static_cast<bool>(tensors_.hidden); }
   int32_t drawn(int row) { return plan_.output<int32_t>(tensors_.drawn)[row]; }
   std::vector<TokenLogprob> logprobs(int row, int alternatives);
 

@@ -51,9 +51,12 @@ Tensor DeltaNet::operator()(const Batch& batch, const Tensor& x, bool last) cons
   const int64_t tokens = x.shape()[0], heads = size_.heads;
   const Tensor mixed = (*mixed_)(batch, x), gate = reshape((*gate_)(batch, x), {tokens, heads, size_.size});
   const Tensor beta = (*beta_)(batch, x), decay = decay_ ? (*decay_)(batch, x) : slice(beta, 1, heads, heads);
-  Tensor y = delta_net({mixed, decay, slice(beta, 1, 0, heads), activation_ == Gate::silu ? gate : Tensor()},
-                       {batch.use(taps_), batch.use(rates_), batch.use(decay_bias_), batch.use(norm_), epsilon_},
-                       std::get<RecurrentState>(batch.states[state_]), batch.paged);
+  const DeltaNetInputs inputs{mixed, decay, slice(beta, 1, 0, heads), activation_ == Gate::silu ? gate : Tensor()};
+  const DeltaNetWeights weights{batch.use(taps_), batch.use(rates_), batch.use(decay_bias_), batch.use(norm_),
+                                epsilon_};
+  const auto& state = std::get<RecurrentState>(batch.states[state_]);
+  if (batch.on_delta_net) batch.on_delta_net(inputs, weights, state);
+  Tensor y = delta_net(inputs, weights, state, batch.paged);
   if (activation_ == Gate::sigmoid) y = glu(gate, y);
   y = reshape(y, {tokens, -1});
   return (*out_)(batch, last ? batch.keep_wanted(y) : y);

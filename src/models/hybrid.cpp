@@ -14,7 +14,7 @@ Linear read_share(ModelReader& reader, const std::string& name, int64_t width) {
 
 }  // namespace
 
-std::vector<bool> read_recurrent_layers(ModelReader& reader) {
+std::vector<bool> read_recurrent_layers(ModelReader& reader, int64_t heads) {
   const int64_t all = reader.size("block_count"), extra = reader.size_or_zero("nextn_predict_layers");
   require(extra < all, "{} should be less than the {} layers, but is {}", reader.full_key("nextn_predict_layers"), all,
           extra);
@@ -22,7 +22,7 @@ std::vector<bool> read_recurrent_layers(ModelReader& reader) {
   const int64_t interval = reader.size("full_attention_interval", 4);
   std::vector<bool> recurrent(all - extra);
   for (int64_t i = 0; i < all - extra; ++i) recurrent[i] = listed.empty() ? (i + 1) % interval != 0 : listed[i] != 0;
-  for (int64_t i = all - extra; i < all; ++i) reader.ignore_all(layer_prefix(i));
+  for (int64_t i = all - extra + heads; i < all; ++i) reader.ignore_all(layer_prefix(i));
   return recurrent;
 }
 

@@ -7,8 +7,9 @@
 
 namespace skerry {
 
-// Whether each layer is a delta net. Layers that only predict further tokens are left out, and their tensors unread.
-std::vector<bool> read_recurrent_layers(ModelReader& reader);
+// Whether each layer is a delta net. Layers that only predict further tokens are left out, and their tensors unread,
+// but for those of the first `heads`.
+std::vector<bool> read_recurrent_layers(ModelReader& reader, int64_t heads = 0);
 
 // Of the attention layers.
 int64_t hybrid_head_size(const ModelReader& reader);
@@ -22,6 +23,7 @@ class TokenMixer {
   TokenMixer(ModelReader& reader, int64_t layer, int64_t width, bool recurrent, DeltaNet::Gate gate);
   Tensor operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last,
                     const BlockMask& mask = {}) const;
+  const std::optional<SelfAttention>& attention() const { return attention_; }
 
  private:
   std::optional<DeltaNet> delta_net_;

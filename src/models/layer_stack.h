@@ -21,7 +21,7 @@ class LayerStack : public Model {
 
   std::vector<Layer> layers;
 
- private:
+ protected:
   Vocabulary vocabulary_;
   Rotary rotary_;
   RmsNorm norm_;

@@ -103,4 +103,11 @@ Tensor CachedAttention::operator()(const Batch& batch, const Tensor& q, const Te
   return reshape(attention(q, k, v, cache.pages, paged, options, sinks, mask.shown), {q.shape()[0], -1});
 }
 
+// Only attention writes a cache, so this is the cheapest that there is: each value attends to its own position.
+void CachedAttention::store(const Batch& batch, const Tensor& k, const Tensor& v) const {
+  CachedAttention narrow = *this;
+  narrow.options_.window = 1;
+  narrow(batch, v, k, v);
+}
+
 }  // namespace skerry

@@ -101,6 +101,8 @@ class CachedAttention {
   // q, k and v have split heads, and the result has them joined.
   Tensor operator()(const Batch& batch, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& sinks = {},
                     const BlockMask& mask = {}) const;
+  // Only writes the cache.
+  void store(const Batch& batch, const Tensor& k, const Tensor& v) const;
 
  private:
   int64_t head_size_;

@@ -33,14 +33,15 @@ bool ModelSpec::is_recurrent() const {
                              [](const StateSpec& state) { return std::holds_alternative<DeltaNetState>(state); });
 }
 
-std::unique_ptr<Model> read_model(const ModelFile& file) {
+std::unique_ptr<Model> read_model(const ModelFile& file, bool with_head) {
   try {
     const Architecture read = find_architecture(file.metadata.get<std::string>("general.architecture"));
     ModelReader reader(file);
+    reader.wants_head = with_head;
     std::unique_ptr<Model> model = read(reader);
     model->spec_ = reader.finish();
     for (size_t index = 0; const Weight& weight : model->spec_.weights) {
-      weight->source = StoredWeight{file.path, false, index++, std::move(weight->source)};
+      weight->source = StoredWeight{file.path, with_head, index++, std::move(weight->source)};
     }
     return model;
   } catch (const Error& error) {

@@ -11,6 +11,8 @@
 
 namespace skerry {
 
+class Drafter;
+
 using Weight = std::shared_ptr<Variable>;
 
 // Keys and values for each position. A window of 0 keeps them all.
@@ -71,6 +73,8 @@ struct Batch {
   // [tokens, width], optional: the rows that stand in for the negative tokens, and zeros for the others
   Tensor embedded;
   Tensor looked_up;  // [tokens, the Lookup's width], if the model has one
+  // Optional: it is told of each delta net as that is added.
+  std::function<void(const DeltaNetInputs&, const DeltaNetWeights&, const RecurrentState&)> on_delta_net;
 
   Tensor use(const Weight& weight) const { return tokens.graph().variable(weight); }
   Tensor keep_wanted(const Tensor& x) const { return wanted ? get_rows(x, wanted) : x; }
@@ -78,8 +82,9 @@ struct Batch {
 
 // The planner leaves out whichever is not used.
 struct Prediction {
-  Tensor hidden;  // [wanted rows, width]: what the last norm gives, from which embeddings are pooled
-  Tensor logits;  // [wanted rows, vocabulary]
+  Tensor hidden;        // [wanted rows, width]: what the last norm gives, from which embeddings are pooled
+  Tensor logits;        // [wanted rows, vocabulary]
+  Tensor every_hidden;  // [tokens, width], from a model whose drafter is a head
 };
 
 class Model {
@@ -87,16 +92,18 @@ class Model {
   virtual ~Model() = default;
 
   virtual Prediction predict(const Batch& batch) const = 0;
+  virtual const Drafter* drafter() const { return nullptr; }
 
   const ModelSpec& spec() const { return spec_; }
 
- private:
-  friend std::unique_ptr<Model> read_model(const ModelFile& file);
+ protected:
+  friend std::unique_ptr<Model> read_model(const ModelFile& file, bool with_head);
 
   ModelSpec spec_;
 };
 
-// Any fault in the file's description of its model is an Error that names the file.
-std::unique_ptr<Model> read_model(const ModelFile& file);
+// Any fault in the file's description of its model is an Error that names the file. `with_head` makes a drafter
+// of the head that predicts further tokens, if there is one.
+std::unique_ptr<Model> read_model(const ModelFile& file, bool with_head = false);
 
 }  // namespace skerry

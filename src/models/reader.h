@@ -69,9 +69,12 @@ class ModelReader {
   void make_bidirectional() { spec_.bidirectional = true; }
   int vocabulary() const { return spec_.vocabulary; }
   int context() const { return spec_.context; }
+  size_t weight_count() const { return spec_.weights.size(); }
 
   // A tensor that nothing has read is an Error, since the model would run wrongly without it.
   ModelSpec finish();
+
+  bool wants_head = false;  // the one that predicts further tokens
 
  private:
   FileTensor take(const std::string& name, const Shape& shape);

@@ -37,21 +37,32 @@ SelfAttention::SelfAttention(ModelReader& reader, const std::string& prefix, con
   out_.emplace(reader, name + "output", size.width, joined);
 }
 
+Tensor SelfAttention::project(const Batch& batch, const Tensor& x, const std::optional<Linear>& matrix) const {
+  return matrix ? attention_.split_heads((*matrix)(batch, x)) : Tensor();
+}
+
+Tensor SelfAttention::rotate(const Batch& batch, const Tensor& heads, const std::optional<RmsNorm>& norm,
+                             const Tensor& angles) const {
+  return heads ? rope(norm ? (*norm)(batch, heads) : heads, angles, rope_pairs_) : Tensor();
+}
+
+Tensor SelfAttention::values(const Batch& batch, const Tensor& x, const Tensor& k) const {
+  const Tensor v = v_ ? project(batch, x, v_) : k;
+  return v_norm_ ? (*v_norm_)(batch, v) : v;
+}
+
+void SelfAttention::store(const Batch& batch, const Tensor& x, const Tensor& angles) const {
+  const Tensor k = project(batch, x, k_), v = values(batch, x, k);
+  attention_.store(batch, rotate(batch, k, k_norm_, angles), v);
+}
+
 Tensor SelfAttention::operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last,
                                  const BlockMask& mask) const {
-  const auto project = [&](const std::optional<Linear>& matrix) {
-    return matrix ? attention_.split_heads((*matrix)(batch, x)) : Tensor();
-  };
-  const auto rotate = [&](const Tensor& heads, const std::optional<RmsNorm>& norm) {
-    return heads ? rope(norm ? (*norm)(batch, heads) : heads, angles, rope_pairs_) : Tensor();
-  };
-  const Tensor queries = project(q_), k = project(k_);
+  const Tensor queries = project(batch, x, q_), k = project(batch, x, k_);
   const int64_t heads = queries.shape()[1] / (gated_ ? 2 : 1);
-  const Tensor q = slice(queries, 1, 0, heads);
-  Tensor v = v_ ? project(v_) : k;
-  if (v_norm_) v = (*v_norm_)(batch, v);
-  Tensor attended =
-      attention_(batch, rotate(q, q_norm_), rotate(k, k_norm_), v, sinks_ ? batch.use(sinks_) : Tensor(), mask);
+  const Tensor q = slice(queries, 1, 0, heads), v = values(batch, x, k);
+  Tensor attended = attention_(batch, rotate(batch, q, q_norm_, angles), rotate(batch, k, k_norm_, angles), v,
+                               sinks_ ? batch.use(sinks_) : Tensor(), mask);
   if (gated_) attended = glu(reshape(slice(queries, 1, heads, heads), attended.shape()), attended);
   return (*out_)(batch, last ? batch.keep_wanted(attended) : attended);
 }

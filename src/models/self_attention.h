@@ -26,8 +26,15 @@ class SelfAttention {
   // In the last layer tokens mix no further, so only the wanted rows are given.
   Tensor operator()(const Batch& batch, const Tensor& x, const Tensor& angles, bool last,
                     const BlockMask& mask = {}) const;
+  // Only caches the keys and values.
+  void store(const Batch& batch, const Tensor& x, const Tensor& angles) const;
 
  private:
+  Tensor project(const Batch& batch, const Tensor& x, const std::optional<Linear>& matrix) const;
+  Tensor rotate(const Batch& batch, const Tensor& heads, const std::optional<RmsNorm>& norm,
+                const Tensor& angles) const;
+  Tensor values(const Batch& batch, const Tensor& x, const Tensor& k) const;
+
   RopePairs rope_pairs_;
   bool gated_;
   CachedAttention attention_;

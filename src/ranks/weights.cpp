@@ -43,7 +43,7 @@ Variable VariableDecoder::decode(ByteView bytes) {
     const auto with_head = in.next<bool>();
     const auto index = in.next<uint64_t>(), wanted = in.next<uint64_t>();
     std::unique_ptr<Model>& model = models_[{file, with_head}];
-    if (!model) model = read_model(open_model_file(file));
+    if (!model) model = read_model(open_model_file(file), with_head);
     const std::vector<Weight>& weights = model->spec().weights;
     require(index < weights.size() && weights[index]->type == variable.type &&
                 weights[index]->shape == variable.shape && fingerprint(*weights[index]) == wanted,

@@ -160,7 +160,8 @@ class Generation {
     if (choice.calls > 0 && (!delta.was_cut_off() || !task_.demands.parallel_calls)) delta.stop = Stop::tool_calls;
     if (delta.stop == Stop::stop_string) delta.stop_string = done.stop_string;
     delta.usage = {done.prompt_tokens,      done.reused_tokens,  static_cast<int>(done.tokens.size()),
-                   choice.reasoning_tokens, done.prompt_seconds, done.generation_seconds};
+                   choice.reasoning_tokens, done.prompt_seconds, done.generation_seconds,
+                   done.drafted_tokens,     done.accepted_tokens};
     return delta;
   }
 

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "base/error.h"
+#include "engine/drafting_model.h"
 #include "engine/fit.h"
 #include "files/encoders.h"
 #include "text/grammar/grammar.h"
@@ -47,7 +48,7 @@ std::string MemoryPlan::device_names() const {
 }
 
 Runner::Runner(const ModelFile& file, const RunnerOptions& options) : chat_template_(options.chat_template) {
-  const std::unique_ptr<Model> model = read_model(file);
+  const std::unique_ptr<Model> model = read_drafting_model(file, options.engine.draft);
   EngineOptions sizes = options.engine;
   DeviceList devices =
       open_devices(options.device, options.threads, sizes.split, [&] { return total_bytes(model->spec().weights); });

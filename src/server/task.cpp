@@ -19,6 +19,8 @@ Usage Reply::usage() const {
     const Usage& own = answer.usage;
     if (answer.index % (answers.size() / prompts.size()) == 0) total.cached += own.cached;
     total.generated += own.generated;
+    total.drafted += own.drafted;
+    total.accepted += own.accepted;
     total.reasoning += own.reasoning;
     total.prompt_seconds = std::max(total.prompt_seconds, own.prompt_seconds);
     total.generation_seconds = std::max(total.generation_seconds, own.generation_seconds);

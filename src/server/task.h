@@ -32,6 +32,7 @@ enum class Stop { end, stop_string, max_tokens, context_full, tool_calls };
 struct Usage {
   int prompt = 0, cached = 0, generated = 0, reasoning = 0;  // tokens
   double prompt_seconds = 0, generation_seconds = 0;
+  int drafted = 0, accepted = 0;  // tokens
 };
 
 struct ScoredToken {

@@ -140,6 +140,8 @@ void Worker::finish(Job& job, const Completion& completion) {
     metrics_.prompt_tokens += sent.prompt_tokens - sent.reused_tokens;
     metrics_.cached_tokens += sent.reused_tokens;
     metrics_.generated_tokens += std::ssize(sent.tokens);
+    metrics_.drafted_tokens += sent.drafted_tokens;
+    metrics_.accepted_tokens += sent.accepted_tokens;
     metrics_.prompt_seconds += sent.prompt_seconds;
     metrics_.generation_seconds += sent.generation_seconds;
   }

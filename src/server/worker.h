@@ -37,6 +37,7 @@ class Mailbox {
 
 struct Metrics {
   std::atomic<int64_t> steps, prompt_tokens, cached_tokens, generated_tokens, cancelled;
+  std::atomic<int64_t> drafted_tokens, accepted_tokens;
   std::atomic<double> prompt_seconds, generation_seconds;
   std::atomic<int64_t> sequences, drawing;  // that are under way, and those of them that have a token
 };

@@ -31,6 +31,15 @@ def test_the_cache_may_be_quantised(smollm, device, oracle):
         skerry.Model(smollm, device=device, cache_type_v="bf16")
 
 
+def test_a_model_drafts_for_itself(smollm, device, oracle):
+    chat = oracle["chat"]
+    model = skerry.Model(smollm, device=device, threads=1, context=256, draft=smollm, draft_tokens=2)
+    answer = model.generate(chat["messages"], max_tokens=4, **GREEDY)
+    assert (answer.tokens, answer.drafted_tokens, answer.accepted_tokens) == (chat["tokens"][:4], 2, 2)
+    with pytest.raises(skerry.Error, match="snapshots cannot be negative"):
+        skerry.Model(smollm, device=device, snapshot_bytes=-1)
+
+
 def test_an_answer_obeys_a_schema_or_a_grammar(model):
     assert model.generate("Hi", json_schema={"enum": [1, "x"]}).text in ("1", '"x"')
     assert model.generate("Hi", grammar='root ::= " yes" | "no"').text in (" yes", "no")

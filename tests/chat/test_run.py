@@ -43,7 +43,24 @@ def test_greedy_answer_is_that_of_transformers(run, smollm, tokenizer, tmp_path)
     assert "tokens/s" in result.stderr
     counts = json.loads(stats.read_text())
     assert (counts["prompt_tokens"], counts["generated_tokens"]) == (len(ids), len(expected))
-    assert (counts["drafted_tokens"], counts["accepted_tokens"], len(counts["weight_bytes"])) == (0, 0, 1)
+    assert len(counts["weight_bytes"]) == 1
+
+
+def test_a_passage_is_copied_from_drafts_unless_they_are_off(run, smollm, tmp_path):
+    passage = "A skerry is a small rocky island, too small for anyone to live on. Seals often rest there at low tide."
+
+    def copy(*flags):
+        prompt, stats = f"Repeat this text exactly:\n\n{passage}", tmp_path / "stats.json"
+        text = run(prompt, "--temp", 0, "-n", 24, "--stats", stats, *flags).stdout
+        counts = json.loads(stats.read_text())
+        return text, counts["drafted_tokens"], counts["accepted_tokens"]
+
+    plain, *counts = copy("--draft", "none")
+    assert counts == [0, 0]
+    for flags in [(), ("--draft", smollm)]:
+        text, drafted, accepted = copy(*flags)
+        assert text == plain
+        assert drafted >= accepted >= 8
 
 
 def test_base_model_continues_the_prompt_and_says_so(run, distilgpt2):
@@ -94,7 +111,7 @@ def test_full_context_is_reported(run):
 
 
 @pytest.mark.parametrize(
-    "arguments", [(), ("Hi", "--draft", "ngram"), ("Hi", "--raw", "--system", "x"), ("Hi", "-n", "-2")]
+    "arguments", [(), ("Hi", "--draft-tokens", "15"), ("Hi", "--raw", "--system", "x"), ("Hi", "-n", "-2")]
 )
 def test_usage_errors(run, arguments):
     assert run(*arguments, status=2).stdout == ""

@@ -115,7 +115,7 @@ def clear_cut_sequences(model, count, length, other_ties=None):
     return ids, logits
 
 
-def write_synthetic(synth, path, shape, layers, mix="q4_k_m"):
+def write_synthetic(synth, path, shape, layers, mix="q4_k_m", mtp=False):
     """A published model's layers, but narrow, with few experts, and with a short window."""
 
     class FewExperts(synth.Model):
@@ -128,7 +128,7 @@ def write_synthetic(synth, path, shape, layers, mix="q4_k_m"):
     architecture, _, _, _, build = synth.SHAPES[shape]
     synth.rng = np.random.default_rng(1)
     synth.pool.cache_clear()
-    model = FewExperts(architecture, mix, layers, 256, 1024)
+    model = FewExperts(architecture, mix, layers, 256, 1024, mtp)
     build(model)
     if "attention.sliding_window" in model.keys:
         model.keys["attention.sliding_window"] = 16

@@ -164,3 +164,17 @@ def test_run_takes_a_schema_and_a_grammar(skerry, tiny, tmp_path):
     assert "is empty" in skerry("run", tiny, "x", "--json-schema-file", tmp_path / "empty.json", status=1).stderr
     schema = SHAPE["json_schema"]["schema"]
     jsonschema.validate(json.loads(skerry("run", tiny, "x", "-j", json.dumps(schema), "--seed", 1).stdout), schema)
+
+
+def test_drafts_are_reported_and_change_no_answer(serve, recurrent):
+    body = {"prompt": "Hi", "n_predict": 60, "temperature": 0, "grammar": 'root ::= ("skerry " [0-9]){9}'}
+    plain, drafting = (
+        serve(recurrent, "-c", 256, "--draft", "none").ready(),
+        serve(recurrent, "-c", 256, "--draft-tokens", 3).ready(),
+    )
+    expected, answer = plain.ok("/completion", body), drafting.ok("/completion", body)
+    assert answer["content"] == expected["content"] and "draft_n" not in expected["timings"]
+    drafted, accepted = answer["timings"]["draft_n"], answer["timings"]["draft_n_accepted"]
+    assert drafted > accepted > 20
+    assert drafting.metric("spec_decode_num_draft_tokens_total") == drafted
+    assert drafting.metric("spec_decode_num_accepted_tokens_total") == accepted

@@ -98,6 +98,7 @@ ModelFile open_checkpoint(const fs::path& folder) {
   const Description description = read_description(folder, model);
   std::vector<FileTensor> stored = read_all_tensors(folder, *description.family);
   const int64_t vocabulary_size = naming_file(folder, [&] {
+    if (description.family->prepare != nullptr) description.family->prepare(stored, model.metadata);
     add_tensors(*description.family, std::move(stored), model);
     const FileTensor* embeddings = model.find("token_embd.weight");
     require(embeddings != nullptr && embeddings->shape.rank() == 2, "the matrix of token embeddings is missing");

@@ -58,6 +58,8 @@ struct Family {
   void (*translate)(Translation&);
   std::vector<std::string_view> unused = {};  // how the names of tensors that are left out start
   void (*finish)(ModelFile&) = nullptr;       // gets the whole translated model
+  // Gets the tensors under the checkpoint's names, and the translated keys.
+  void (*prepare)(std::vector<FileTensor>&, Metadata&) = nullptr;
 };
 
 // The family of a config.json. An unknown one, or a quantised checkpoint, is an Error.

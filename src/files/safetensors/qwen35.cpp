@@ -1,4 +1,4 @@
-// Qwen3.5 to 3.8, dense or with experts. The vision tower and the layer that predicts further tokens are left out.
+// Qwen3.5 to 3.8, dense or with experts. The vision tower is left out.
 #include <algorithm>
 #include <cmath>
 
@@ -62,6 +62,34 @@ void with_experts(Translation& t) {
   t.set("expert_shared_feed_forward_length", shared);
 }
 
+// GGUF counts the head that predicts further tokens as one more layer. Only its first layer is kept.
+void number_head(std::vector<FileTensor>& tensors, Metadata& metadata) {
+  const std::string prefix = metadata.get<std::string>("general.architecture") + ".";
+  const int64_t layers = metadata.get<int64_t>(prefix + "block_count");
+  const std::string layer = "layers." + std::to_string(layers) + ".", first = "mtp.layers.0.";
+  const auto is_named = [](const char* part) {
+    return [part](const FileTensor& tensor) { return tensor.name.find(part) != std::string::npos; };
+  };
+  if (std::ranges::any_of(tensors, is_named("mtp.fc."))) {
+    for (FileTensor& tensor : tensors) {
+      const size_t at = tensor.name.find("mtp.");
+      if (at == std::string::npos) continue;
+      const std::string name = tensor.name.substr(at);
+      if (name.starts_with(first)) tensor.name = layer + name.substr(first.size());
+      if (!name.starts_with("mtp.layers.")) tensor.name = layer + "head" + name.substr(name.find('.'));
+    }
+    metadata.set(prefix + "block_count", static_cast<uint32_t>(layers + 1));
+    metadata.set(prefix + "nextn_predict_layers", uint32_t{1});
+    const std::string kinds = prefix + "attention.recurrent_layers";
+    if (const auto listed = metadata.find<std::vector<int64_t>>(kinds)) {
+      std::vector<bool> recurrent(listed->begin(), listed->end());
+      recurrent.push_back(false);
+      metadata.set(kinds, std::move(recurrent));
+    }
+  }
+  std::erase_if(tensors, is_named("mtp."));
+}
+
 // A checkpoint keeps together the value heads that share a key head, and GGUF deals them out in turn.
 void finish(ModelFile& model) {
   const std::string prefix = model.metadata.get<std::string>("general.architecture") + ".ssm.";
@@ -108,19 +136,18 @@ Family qwen35_family(std::string_view model_type) {
       {"layers.#.mlp.shared_expert.gate_proj", "blk.#.ffn_gate_shexp"},
       {"layers.#.mlp.shared_expert.up_proj", "blk.#.ffn_up_shexp"},
       {"layers.#.mlp.shared_expert.down_proj", "blk.#.ffn_down_shexp"},
+      {"layers.#.head.fc", "blk.#.nextn.eh_proj"},
+      {"layers.#.head.pre_fc_norm_embedding", "blk.#.nextn.enorm", Layout::less_one},
+      {"layers.#.head.pre_fc_norm_hidden", "blk.#.nextn.hnorm", Layout::less_one},
+      {"layers.#.head.norm", "blk.#.nextn.shared_head_norm", Layout::less_one},
       {"norm", "output_norm", Layout::less_one},
   };
   // The first rule for a name holds, so these add only the MLPs and the head.
   std::ranges::copy(decoder_tensors(Layout::same), std::back_inserter(tensors));
   const bool has_experts = model_type.starts_with("qwen3_5_moe");
-  return {model_type,
-          has_experts ? "qwen35moe" : "qwen35",
-          "model.",
-          false,
-          std::move(tensors),
-          has_experts ? with_experts : dense,
-          {"visual.", "mtp."},
-          finish};
+  return {model_type,         has_experts ? "qwen35moe" : "qwen35", "model.",    false,
+          std::move(tensors), has_experts ? with_experts : dense,   {"visual."}, finish,
+          number_head};
 }
 
 }  // namespace skerry::safetensors

@@ -255,13 +255,15 @@ Json logprobs_json(const std::vector<ScoredToken>& tokens, bool with_ids) {
 Json timings_json(const Usage& usage) {
   const int computed = usage.prompt - usage.cached;
   // The first token of the answer comes with the prompt.
-  return {{"cache_n", usage.cached},
-          {"prompt_n", computed},
-          {"prompt_ms", usage.prompt_seconds * 1e3},
-          {"prompt_per_second", rate(computed, usage.prompt_seconds)},
-          {"predicted_n", usage.generated},
-          {"predicted_ms", usage.generation_seconds * 1e3},
-          {"predicted_per_second", rate(usage.generated - 1, usage.generation_seconds)}};
+  Json timings{{"cache_n", usage.cached},
+               {"prompt_n", computed},
+               {"prompt_ms", usage.prompt_seconds * 1e3},
+               {"prompt_per_second", rate(computed, usage.prompt_seconds)},
+               {"predicted_n", usage.generated},
+               {"predicted_ms", usage.generation_seconds * 1e3},
+               {"predicted_per_second", rate(usage.generated - 1, usage.generation_seconds)}};
+  if (usage.drafted > 0) timings.add("draft_n", usage.drafted).add("draft_n_accepted", usage.accepted);
+  return timings;
 }
 
 std::string iso_time(std::chrono::system_clock::time_point time) {

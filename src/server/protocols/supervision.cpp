@@ -120,6 +120,8 @@ HttpResponse metrics(Call& call) {
       counts.generation_seconds);
   add("llamacpp:predicted_tokens_seconds", "Their quotient.", rate(counts.generated_tokens, counts.generation_seconds));
   add("llamacpp:n_decode_total", "Steps of the engines.", counts.steps);
+  add("llamacpp:spec_decode_num_draft_tokens_total", "Tokens that were drafted.", counts.drafted_tokens);
+  add("llamacpp:spec_decode_num_accepted_tokens_total", "Those that were accepted.", counts.accepted_tokens);
   add("llamacpp:requests_processing", "Answers that have begun.", counts.drawing);
   add("llamacpp:requests_deferred", "Answers that wait for a first token.",
       std::max<int64_t>(counts.sequences - counts.drawing, 0));
