@@ -79,7 +79,7 @@ struct Attention {
     return horizons != nullptr && position >= 0 ? horizons[token] : position;
   }
   SKERRY_DEVICE int page_of(int sequence, int position) const {
-    return __ldcg(page_table + static_cast<size_t>(sequence) * table_width + (position >> page_shift));
+    return page_table[static_cast<size_t>(sequence) * table_width + (position >> page_shift)];
   }
 
   // The first slot of the group that holds this position.
