@@ -167,7 +167,8 @@ def test_run_takes_a_schema_and_a_grammar(skerry, tiny, tmp_path):
 
 
 def test_drafts_are_reported_and_change_no_answer(serve, recurrent):
-    body = {"prompt": "Hi", "n_predict": 60, "temperature": 0, "grammar": 'root ::= ("skerry " [0-9]){9}'}
+    grammar = 'root ::= ("skerry " [0-9]){9}'
+    body = {"prompt": "Hi", "n_predict": 60, "temperature": 5, "min_p": 0, "seed": 1, "grammar": grammar}
     plain, drafting = (
         serve(recurrent, "-c", 256, "--draft", "none").ready(),
         serve(recurrent, "-c", 256, "--draft-tokens", 3).ready(),
