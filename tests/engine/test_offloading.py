@@ -1,9 +1,11 @@
 """A model on several devices of one process, against the publishers' code."""
 
+import functools
 import json
 
 import pytest
 import test_families
+import test_qwen4exp
 import test_qwen35
 from random_families import save
 
@@ -38,3 +40,26 @@ def test_every_division_gives_the_publishers_logits(name, skerry, logits, relati
 )
 def test_bad_flags_are_named(flags, status, message, skerry, synthetic):
     assert message in skerry("plan", synthetic("q8_0"), "--device", "cpu,cpu", *flags, status=status).stderr
+
+
+@pytest.mark.parametrize(
+    "case, flags",
+    [
+        (test_qwen4exp.case, ["--device", "reference"]),
+        (functools.partial(test_qwen35.case, "experts"), ["--device", "reference,reference", "-ts", "1,1"]),
+        (functools.partial(test_qwen35.case, "experts"), ["--device", "reference", "--cpu-moe"]),
+    ],
+    ids=["sparse attention", "two devices", "experts on the host"],
+)
+def test_drafts_change_no_answer(case, flags, skerry, tmp_path):
+    folder, stats = save(case()[0], tmp_path / "model"), tmp_path / "stats"
+
+    def answer(*draft):
+        options = ["--raw", "ab" * 12, "-n", 40, "--temp", 0, "--ignore-eos", "--stats", stats]
+        return skerry("run", folder, *options, *flags, "--draft", *draft, text=False).stdout
+
+    plain = answer("none")
+    assert len(set(plain)) > 5
+    assert answer("ngram", "--draft-tokens", 4) == plain
+    counts = json.loads(stats.read_text())
+    assert counts["drafted_tokens"] > counts["accepted_tokens"]

@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import test_families
+import test_qwen4exp
 import test_qwen35
 import transformers
 from random_families import SIZES, clear_cut_sequences, randomise, save, write_synthetic
@@ -108,12 +109,16 @@ def test_ranks_in_two_network_namespaces(mode, case, split_logits, relative_erro
     assert relative_error(split, split_logits([], model, ids)) < SAME
 
 
-FAMILIES = [(family, name) for family in (test_families, test_qwen35) for name in family.CONFIGURATIONS]
+FAMILIES = {
+    name: functools.partial(family.case, name)
+    for family in (test_families, test_qwen35)
+    for name in family.CONFIGURATIONS
+} | {"qwen4exp": test_qwen4exp.case}
 
 
-@pytest.mark.parametrize(("family", "name"), FAMILIES, ids=[name for _, name in FAMILIES])
-def test_every_family_splits_by_tensors(family, name, split_logits, relative_error, tmp_path):
-    model, ids, expected = family.case(name)
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_splits_by_tensors(name, split_logits, relative_error, tmp_path):
+    model, ids, expected = FAMILIES[name]()
     split = split_logits([], save(model, tmp_path / "model"), joined(ids), "-sm", "tensor", device="cpu,cpu,cpu")
     assert relative_error(split, joined(expected)) < TUNED
 
@@ -152,6 +157,24 @@ def test_run_answers_once_and_counts_each_ranks_weights(mode, large_model, progr
     (alone, [whole]), (answer, shares) = run(1), run(2)
     assert answer == alone != b""
     assert len(shares) == 2 and max(shares) < 0.55 * whole and sum(shares) >= whole
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_drafts_are_checked_and_rolled_back_across_ranks(mode, synth, program, tmp_path):
+    """A head's random drafts are nearly all rejected, and those of the model itself all accepted."""
+    model = write_synthetic(synth, tmp_path / "model.gguf", "qwen35-0.8b", 4, "f16", mtp=True)
+
+    def run(ranks, draft):
+        options = ["--temp", 0, "-n", 8, "-c", 128, "--device", "cpu", "--stats", tmp_path / "stats", "-sm", mode]
+        answer = output_of(*launcher(ranks), program, "run", model, "Hi", *options, "--draft", draft)
+        counts = json.loads((tmp_path / "stats").read_text())
+        return answer, counts["drafted_tokens"], counts["accepted_tokens"]
+
+    plain = run(1, "none")[0]
+    answer, drafted, accepted = run(2, "mtp")
+    assert answer == plain and drafted > accepted
+    answer, drafted, accepted = run(2, model)
+    assert answer == plain and drafted == accepted > 0
 
 
 def test_bench_profiles_the_sums(case, program):
