@@ -1,5 +1,7 @@
 #include "engine/residence.h"
 
+#include <algorithm>
+
 #include "base/log.h"
 #include "engine/mapped_weights.h"
 #include "graph/mapping.h"
@@ -37,7 +39,22 @@ void Residence::map_what_has_no_room(size_t site) const {
       needs.name, free >> 20, 100 * total_bytes(weights) / needs.weights, needs.weights >> 20);
 }
 
+// A host gives pages only as they are touched, so too large a cache would otherwise fail in the middle of an answer.
+void Residence::require_room_for_cache() const {
+  if (std::ranges::any_of(cache_.variables(), [](const Weight& variable) { return variable->buffer != nullptr; }))
+    return;
+  for (size_t site = 0; site < devices_.size(); ++site) {
+    if (dynamic_cast<WeightMapper*>(devices_[site].get()) == nullptr) continue;
+    const DeviceInfo info = devices_[site]->info();
+    const size_t bytes = fit_.devices[site].cache;
+    require(info.total_bytes == 0 || bytes <= info.free_bytes,
+            "out of memory: the cache needs {} MiB on {}, and {} MiB are free. Try a smaller -c", (bytes >> 20) + 1,
+            info.name, info.free_bytes >> 20);
+  }
+}
+
 void Residence::alloc() {
+  require_room_for_cache();
   for (const Weight& variable : cache_.variables()) load(*variable);
   for (size_t i = 0; i < devices_.size(); ++i) {
     reservations_[i].hold(*devices_[i], fit_.devices[i].weights + fit_.devices[i].working);
@@ -45,6 +62,7 @@ void Residence::alloc() {
 }
 
 void Residence::commit(const Progress& progress) {
+  require_room_for_cache();
   if (!fit_.departure.empty()) log(LogLevel::warn, "{}", fit_.departure);
   for (size_t site = 0; site < devices_.size(); ++site) map_what_has_no_room(site);
   size_t done = 0;

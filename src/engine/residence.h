@@ -23,6 +23,7 @@ class Residence {
 
  private:
   void load(Variable& variable) const;
+  void require_room_for_cache() const;
   void map_what_has_no_room(size_t site) const;
 
   Devices devices_;

@@ -74,6 +74,8 @@ def test_a_graph_follows_its_memory(skerry, model):
 
 
 def test_memory_stays_flat_over_a_thousand_lengths(program, model):
+    """It reads the whole card's use, so nothing else may run there."""
+
     def used_mebibytes():
         query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--id=0"]
         return int(subprocess.run(query, check=True, capture_output=True, text=True).stdout)
@@ -92,7 +94,7 @@ def test_memory_stays_flat_over_a_thousand_lengths(program, model):
 
 
 def test_running_out_of_memory_is_a_clear_error(skerry, model):
-    error = skerry("run", model, "hello", "-c", 1 << 24, "--device", "cuda", status=1).stderr
+    error = skerry("run", model, "hello", "-c", 1 << 24, "--device", "cuda", "-ngl", "all", status=1).stderr
     assert "out of GPU memory" in error
     assert "-c" in error
 

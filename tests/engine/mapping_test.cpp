@@ -1,5 +1,6 @@
 #include "graph/mapping.h"
 
+#include "engine/fit.h"
 #include "engine/mapped_weights.h"
 #include "engine/tiny_model.h"
 
@@ -29,13 +30,22 @@ TEST(Mapping, ExpertsStayMappedBeforeAnyOtherMatrix) {
 
 TEST(Mapping, AnEngineMapsOnlyWhenItsWeightsHaveNoRoom) {
   const Request request = seeded_request(random_tokens(9, 1), 5);
-  for (const auto& [free_bytes, matrices] : {std::pair<size_t, int>(size_t{1} << 30, 0), {1000, 15}}) {
+  const EngineOptions options{.context = 256};
+  const size_t cache_bytes = tiny_engine(options).fit().cache_bytes;
+  for (const auto& [free_bytes, matrices] : {std::pair<size_t, int>(size_t{1} << 30, 0), {cache_bytes, 15}}) {
     const auto device = std::make_shared<MappingDevice>();
     device->free_bytes = free_bytes;
-    Engine engine(tiny_model(), device, {});
+    Engine engine(tiny_model(), device, options);
     EXPECT_THAT(device->mapped, ::testing::SizeIs(matrices));
     EXPECT_EQ(run_together(engine, {request})[0].tokens, alone(request));
   }
+}
+
+TEST(Mapping, ACacheWithNoRoomIsRefused) {
+  const EngineOptions options{.context = 256};
+  const auto device = std::make_shared<MappingDevice>();
+  device->free_bytes = tiny_engine(options).fit().cache_bytes - 1;
+  EXPECT_THAT([&] { Engine(tiny_model(), device, options); }, fails_with("Try a smaller -c"));
 }
 
 }  // namespace
