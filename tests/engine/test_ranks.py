@@ -170,7 +170,7 @@ def test_drafts_are_checked_and_rolled_back_across_ranks(mode, synth, program, t
         counts = json.loads((tmp_path / "stats").read_text())
         return answer, counts["drafted_tokens"], counts["accepted_tokens"]
 
-    plain = run(1, "none")[0]
+    plain = run(2, "none")[0]
     answer, drafted, accepted = run(2, "mtp")
     assert answer == plain and drafted > accepted
     answer, drafted, accepted = run(2, model)
