@@ -5,11 +5,14 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <cstring>
+#include <thread>
 
 #include "api/loading.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/settings.h"
 #include "text/visible.h"
 
 namespace skerry::cli {
@@ -19,6 +22,27 @@ void write_out(std::string_view text) {
   const bool written = std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
   if (!written) fail("cannot write to standard output: {}", std::strerror(errno));
 }
+
+// mpirun holds back an unfinished line, and sends it to standard error if anything comes there first. So under mpirun
+// lines go out whole.
+class AnswerWriter {
+ public:
+  void write(std::string_view text) {
+    held_ += text;
+    const size_t ready = settings().mpi_ranks ? held_.rfind('\n') + 1 : held_.size();
+    write_out(std::string_view(held_).substr(0, ready));
+    held_.erase(0, ready);
+  }
+
+  void finish() {
+    write("\n");
+    // It reads a long line in pieces.
+    if (settings().mpi_ranks) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+
+ private:
+  std::string held_;
+};
 
 std::string speed(int64_t tokens, double seconds) {
   return tokens > 0 && seconds > 0 ? fmt::format(", {:.1f} tokens/s", static_cast<double>(tokens) / seconds) : "";
@@ -48,20 +72,21 @@ std::vector<Token> Responder::prompt(std::span<const ChatMessage> turns) const {
 Answer Responder::answer(std::vector<Token> prompt, const std::atomic<bool>& interrupted) {
   const bool on_terminal = isatty(STDOUT_FILENO) != 0;
   Answer answer;
+  AnswerWriter writer;
   Request request = options_.request;
   request.prompt = std::move(prompt);
   request.starts_text = has_template();
   options_.audio.insert(engine_, request);
   request.on_text = [&](std::string_view text) {
     answer.text += text;
-    write_out(on_terminal ? with_visible_controls(text) : text);
+    writer.write(on_terminal ? with_visible_controls(text) : text);
   };
   request.on_finish = [&](const Completion& completion) { answer.completion = completion; };
   const RequestId id = engine_.add(std::move(request));
   while (engine_.step()) {
     if (interrupted) engine_.cancel(id);
   }
-  write_out("\n");
+  writer.finish();
 
   const Completion& done = answer.completion;
   require(done.error.empty(), "{}", done.error);

@@ -159,6 +159,15 @@ def test_run_answers_once_and_counts_each_ranks_weights(mode, large_model, progr
     assert len(shares) == 2 and max(shares) < 0.55 * whole and sum(shares) >= whole
 
 
+def test_no_part_of_an_answer_goes_to_standard_error(synth, program, tmp_path):
+    """mpirun did that to about one answer in five, when it got unfinished lines."""
+    model = write_synthetic(synth, tmp_path / "model.gguf", "llama-1b", 2, "f16")
+    command = [*launcher(2), program, "run", model, "Hi", "--temp", 0, "-n", 8, "-c", 128, "--device", "cpu"]
+    results = [call(*command) for _ in range(12)]
+    assert len({result.stdout for result in results}) == 1
+    assert all(result.stderr.splitlines()[-1].startswith("[prompt:") for result in results)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_drafts_are_checked_and_rolled_back_across_ranks(mode, synth, program, tmp_path):
     """A head's random drafts are nearly all rejected, and those of the model itself all accepted."""
