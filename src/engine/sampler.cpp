@@ -80,7 +80,8 @@ std::vector<Sampler::Entry>::iterator Sampler::entry_for(int32_t token) {
 void Sampler::count(int32_t token, int change) {
   if (token < 0) return;  // an embedded row
   const auto entry = entry_for(token);
-  if ((entry->count += change) == 0 && entry->bias == 0) entries_.erase(entry);
+  entry->count += change;
+  if (entry->count == 0 && entry->bias == 0) entries_.erase(entry);
 }
 
 void Sampler::observe(std::span<const int32_t> sequence, int length) {
