@@ -47,7 +47,8 @@ struct LongBlockScheme : QuantisedChunk<Form, Dots> {
       if constexpr (kZero != 0) record.starts[i] = -kZero * sum;
       if constexpr (Form::kHasMin) record.sums[0][i] = sum >> 7, record.sums[1][i] = sum & 127;
       if constexpr (kStartsPairs) {
-        const int second = hn::ReduceSum(di, hn::IfThenElseZero(hn::TestBit(hn::Iota(di, 0), hn::Set(di, 2)), sums));
+        const Ints seconds = hn::IfThenElseZero(hn::TestBit(hn::Iota(di, 0), hn::Set(di, 2)), sums);
+        const int second = static_cast<int16_t>(hn::ReduceSum(di, seconds));  // a NaN's level may be any integer
         record.pair_starts[i] = uint32_t{0x10000} * -kZero * second | (uint32_t{1} * -kZero * (sum - second) & 0xffff);
       }
     });
