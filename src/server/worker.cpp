@@ -1,10 +1,27 @@
 #include "server/worker.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/log.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace skerry::server {
+namespace {
+
+constexpr size_t kBurstJobs = 16;
+
+// glibc keeps what a burst of requests has freed, in a heap for each of many threads.
+void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+}  // namespace
 
 void Mailbox::post(Update update) {
   {
@@ -64,6 +81,7 @@ std::string Worker::failure() const {
 }
 
 void Worker::run() {
+  size_t most_jobs = 0;  // since there were none
   for (std::unique_lock lock(mutex_);;) {
     has_orders_.wait(lock, [&] { return !jobs_.empty() || !submitted_.empty() || !errands_.empty() || closing_; });
     if (closing_ && jobs_.empty() && submitted_.empty()) return;
@@ -78,8 +96,10 @@ void Worker::run() {
     for (const Ticket ticket : cancelled) {
       if (const auto job = jobs_.find(ticket); job != jobs_.end()) engine_.cancel(job->second.id);
     }
+    most_jobs = std::max(most_jobs, jobs_.size());
     if (!jobs_.empty()) step();
     step_began_ = 0;
+    if (jobs_.empty() && std::exchange(most_jobs, 0) >= kBurstJobs) return_free_memory();
 
     lock.lock();
     if (written_.empty()) continue;
