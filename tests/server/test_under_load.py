@@ -81,12 +81,14 @@ def test_a_few_hundred_requests(serve, tiny):
 
 @pytest.mark.slow
 def test_ten_thousand_requests_leave_memory_flat(serve, tiny):
-    server, sizes = serve(tiny, "-c", 16384), []
+    server = serve(tiny, "-c", 16384)
+    run_load(server, range(10_000, 16_000), 256)  # fills the cache of plans, which takes about 4,500
+    sizes = [resident_mebibytes(server)]
     for first in range(0, 10_000, 2000):
         run_load(server, range(first, first + 2000), 256)
         sizes.append(resident_mebibytes(server))
-    print("resident MiB after each 2,000 requests:", sizes)
-    assert sizes[-1] < 1.1 * sizes[1]
+    print("resident MiB at first, and after each 2,000 requests:", sizes)
+    assert sizes[-1] < 1.1 * sizes[0]
 
 
 @pytest.mark.slow
