@@ -82,7 +82,9 @@ def test_a_few_hundred_requests(serve, tiny):
 @pytest.mark.slow
 def test_ten_thousand_requests_leave_memory_flat(serve, tiny):
     server = serve(tiny, "-c", 16384)
-    run_load(server, range(10_000, 16_000), 256)  # fills the cache of plans, which takes about 4,500
+    # New plans come as a burst starts and ends, and about five bursts fill their cache.
+    for first in range(10_000, 18_000, 1000):
+        run_load(server, range(first, first + 1000), 256)
     sizes = [resident_mebibytes(server)]
     for first in range(0, 10_000, 2000):
         run_load(server, range(first, first + 2000), 256)
