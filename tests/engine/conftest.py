@@ -35,11 +35,9 @@ def logits(skerry, device, tmp_path):
     return run
 
 
-@pytest.fixture(scope="session")
-def peer_logits(tmp_path_factory):
-    """The same from llama.cpp, which is installed beside this Python."""
-    folder, prefix = tmp_path_factory.mktemp("peer"), sys.prefix
-    libraries = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lllama"]
+def build_peer(folder, headers, library_folder):
+    """Gives a function like `logits`, over llama.cpp's library."""
+    libraries = [*(f"-I{path}" for path in headers), f"-L{library_folder}", f"-Wl,-rpath,{library_folder}", "-lllama"]
     compiler = os.environ.get("CXX", "c++")
     subprocess.run([compiler, HERE / "peer" / "peer_logits.cpp", *libraries, "-o", folder / "peer"], check=True)
 
@@ -51,6 +49,22 @@ def peer_logits(tmp_path_factory):
         return np.fromfile(folder / "logits.f32", "<f4").reshape(len(ids), -1)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def peer_logits(tmp_path_factory):
+    """From the llama.cpp that is installed beside this Python."""
+    return build_peer(tmp_path_factory.mktemp("peer"), [f"{sys.prefix}/include"], f"{sys.prefix}/lib")
+
+
+@pytest.fixture(scope="session")
+def recent_peer_logits(tmp_path_factory):
+    """For families that the packaged one predates."""
+    checkout = os.environ.get("SKERRY_TEST_LLAMA_CPP")
+    if not checkout:
+        pytest.skip("SKERRY_TEST_LLAMA_CPP names no built checkout of a recent llama.cpp")
+    headers = [f"{checkout}/include", f"{checkout}/ggml/include"]
+    return build_peer(tmp_path_factory.mktemp("peer"), headers, f"{checkout}/build/bin")
 
 
 @pytest.fixture(scope="session")

@@ -187,6 +187,15 @@ def test_safetensors_and_their_conversion(skerry, logits, relative_error, tmp_pa
     assert relative_error(logits(tmp_path / "converted.gguf", ids[0]), expected[0]) < TUNED
 
 
+def test_llama_cpp_reads_both_files_alike(skerry, logits, recent_peer_logits, relative_error, tmp_path):
+    model, ids, expected = case()
+    skerry("convert", save(model, tmp_path / "model"), "-o", tmp_path / "converted.gguf", "--type", "f32")
+    for file in (write(model, tmp_path / "own.gguf"), tmp_path / "converted.gguf"):
+        theirs = recent_peer_logits(file, ids[0])
+        assert relative_error(theirs, expected[0]) < TUNED, file.name
+        assert relative_error(logits(file, ids[0]), theirs) < TUNED, file.name
+
+
 def test_as_published(skerry, logits, relative_error, tmp_path):
     """Beside a vision tower and a layer that predicts further tokens. A missing shard is an error."""
     model, ids, expected = case()
