@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "backends/cpu/band_row.h"
+#include "backends/cpu/eight_codes.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace skerry::cpu {
@@ -46,30 +47,54 @@ template <class Planes, int kWidth = 8>
 HWY_INLINE void pack_planes(const uint8_t* HWY_RESTRICT values, uint32_t* HWY_RESTRICT words) {
   if constexpr (Planes::has(kWidth)) {
     constexpr int kWords = Planes::words(kWidth);
-    const hn::CappedTag<uint32_t, std::min(kWords, 4)> d;
+    static_assert(kWords <= 2 || kWords % 4 == 0);
+    const hn::Full128<uint32_t> d;
     const hn::Repartition<uint8_t, decltype(d)> bytes;
-    for (int word = 0; word < kWords; word += hn::MaxLanes(d)) {
+    for (int word = 0; word < kWords; word += 4) {
       auto packed = hn::Zero(d);
 #pragma GCC unroll 8
-      for (int quad = word; quad < Planes::kQuads; quad += kWords) {
+      for (int quad = word; quad < Planes::kQuads; quad += std::max(kWords, 4)) {
         const auto place = Planes::place(kWidth, quad);
         const auto bits = hn::BitCast(d, hn::LoadU(bytes, values + 4 * quad)) & hn::Set(d, place.mask);
         packed = packed | hn::ShiftLeftSame(hn::ShiftRightSame(bits, place.low), place.shift);
       }
-      hn::StoreU(packed, d, words + Planes::first_word(kWidth) + word);
+      // A plane of fewer words than a vector is folded in half until it fits.
+      if constexpr (kWords <= 2)
+        packed = packed | hn::ShiftLeft<2 / kWords * kWidth>(hn::ShiftRightLanes<2>(d, packed));
+      if constexpr (kWords == 1) packed = packed | hn::ShiftLeft<kWidth>(hn::ShiftRightLanes<1>(d, packed));
+      const hn::CappedTag<uint32_t, std::min(kWords, 4)> plane;
+      hn::StoreU(hn::ResizeBitCast(plane, packed), plane, words + Planes::first_word(kWidth) + word);
     }
   }
   if constexpr (kWidth > 1) pack_planes<Planes, kWidth / 2>(values, words);
 }
 
+template <class Format>
+HWY_INLINE void read_codes(const typename Format::Block& block, uint8_t* HWY_RESTRICT codes) {
+  if constexpr (requires { eight_codes(block, 0); }) {
+#pragma GCC unroll 32
+    for (int i = 0; i < Format::Form::kWeights / 8; ++i) {
+      const uint64_t eight = eight_codes(block, i);
+      std::memcpy(codes + 8 * i, &eight, sizeof eight);
+    }
+  } else {
+    // Unrolled, code() is the same few operations on neighbouring bytes, which the compiler turns into vectors. The
+    // empty statement stops it from sharing single bytes between those vectors.
+#pragma GCC unroll 16
+    for (int first = 0; first < Format::Form::kWeights; first += 16) {
+#pragma GCC unroll 16
+      for (int i = 0; i < 16; ++i) codes[first + i] = Format::code(block, first + i);
+      asm volatile("" : : "r"(codes), "r"(&block) : "memory");
+    }
+  }
+}
+
 template <class Format, class Form = typename Format::Form, class Packed = PackedBlock<Form>>
-HWY_INLINE void pack_block(const typename Format::Block& block, uint32_t* HWY_RESTRICT words,
-                           typename Packed::UnitBits* HWY_RESTRICT units, int stride) {
+HWY_INLINE void read_header(const typename Format::Block& block, uint8_t* HWY_RESTRICT fields,
+                            typename Packed::UnitBits* HWY_RESTRICT units, int stride) {
   using Header = typename Form::Header;
   const Header header = Format::header(block);
   for (int i = 0; i < Packed::kUnits; ++i) units[i * stride] = header.units[i];
-
-  uint8_t fields[4 * Packed::Fields::kQuads] = {};
   if constexpr (Packed::kFieldBits > 0) {
 #pragma GCC unroll 16
     for (int group = 0; group < Packed::kGroups; ++group) {
@@ -78,36 +103,38 @@ HWY_INLINE void pack_block(const typename Format::Block& block, uint32_t* HWY_RE
       if constexpr (Form::kHasMin) fields[Packed::kGroups + group] = scales.min;
     }
   }
-  pack_planes<typename Packed::Fields>(fields, words);
-
-  // Unrolled, code() is the same few operations on neighbouring bytes, which the compiler turns into vectors. The empty
-  // statement stops it from sharing single bytes between those vectors, or with the packing below.
-  alignas(16) uint8_t codes[Form::kWeights];
-#pragma GCC unroll 16
-  for (int first = 0; first < Form::kWeights; first += 16) {
-#pragma GCC unroll 16
-    for (int i = 0; i < 16; ++i) codes[first + i] = Format::code(block, first + i);
-    asm volatile("" : : "r"(codes), "r"(&block) : "memory");
-  }
-  for (int run = 0; run < Packed::kRuns; ++run) {
-    pack_planes<typename Packed::Codes>(codes + run * kRun, words + Packed::first_code_word(run));
-  }
 }
 
+// Each loop takes all the rows before the next begins, since a load stalls on narrower stores that are still under way.
 template <class Format>
 void pack_quantised(const BandShape& shape, const std::byte* source, int rows, std::byte* band) {
+  using Block = typename Format::Block;
   using Packed = PackedBlock<typename Format::Form>;
   static_assert(Packed::kWords <= Stage<uint32_t>::kColumns);
   Stage<uint32_t> stage;
+  Block copies[kMaxBandRows];  // since a file need not align them
+  alignas(16) uint8_t codes[kMaxBandRows][Format::Form::kWeights],
+      fields[kMaxBandRows][round_up(Packed::kFields, 16)] = {};
   const int64_t blocks = shape.columns / Format::Form::kWeights;
   for (int64_t b = 0; b < blocks; ++b) {
     auto* words = reinterpret_cast<uint32_t*>(band + b * Packed::kRowBytes * shape.rows);
     auto* units = reinterpret_cast<typename Packed::UnitBits*>(words + Packed::kWords * shape.rows);
-    std::fill_n(units, Packed::kUnits * shape.rows, 0);
+    if (rows < shape.rows) std::fill_n(units, Packed::kUnits * shape.rows, 0);
+    // The next band is fetched in order, which the processor cannot guess from so many rows at once.
+    const std::byte* ahead = source + (blocks + b) * rows * sizeof(Block);
+    for (size_t at = 0; at < rows * sizeof(Block); at += 64) __builtin_prefetch(ahead + at, 0, 2);
     for (int row = 0; row < rows; ++row) {
-      typename Format::Block block;  // copied, since a file need not align it
-      std::memcpy(&block, source + (row * blocks + b) * sizeof block, sizeof block);
-      pack_block<Format>(block, stage.rows[row], units + row, shape.rows);
+      std::memcpy(&copies[row], source + (row * blocks + b) * sizeof(Block), sizeof(Block));
+    }
+    for (int row = 0; row < rows; ++row) {
+      read_header<Format>(copies[row], fields[row], units + row, shape.rows);
+      read_codes<Format>(copies[row], codes[row]);
+    }
+    for (int row = 0; row < rows; ++row) {
+      pack_planes<typename Packed::Fields>(fields[row], stage.rows[row]);
+      for (int run = 0; run < Packed::kRuns; ++run) {
+        pack_planes<typename Packed::Codes>(codes[row] + run * kRun, stage.rows[row] + Packed::first_code_word(run));
+      }
     }
     stage.interleave(shape.rows, Packed::kWords, words);
   }
