@@ -1,5 +1,6 @@
 #include "backends/devices.h"
 
+#include <algorithm>
 #include <charconv>
 #include <optional>
 
@@ -7,6 +8,7 @@
 #include "backends/cuda/cuda.h"
 #include "backends/metal/metal.h"
 #include "backends/reference/reference.h"
+#include "base/thread_pool.h"
 
 namespace skerry {
 namespace {
@@ -44,12 +46,13 @@ std::vector<SimulatedDevice>& simulated_devices() {
 }
 
 std::shared_ptr<Device> open_device(std::string_view name, const DeviceOptions& options) {
+  const int threads = std::min(options.threads, usable_processors());  // more would only take turns
   if (name == "auto") {
     if (metal::has_apple_gpu()) return open_apple_gpu();
     const std::vector<int> gpus = cuda_indices();
-    return gpus.empty() ? open_cpu(options.threads) : open_cuda(gpus.front());
+    return gpus.empty() ? open_cpu(threads) : open_cuda(gpus.front());
   }
-  if (name == "cpu") return open_cpu(options.threads);
+  if (name == "cpu") return open_cpu(threads);
   if (name == "reference") return open_reference();
   if (const std::optional<int> index = cuda_index(name)) return open_cuda(*index);
   return name == "metal" ? open_apple_gpu() : simulated(name).open();

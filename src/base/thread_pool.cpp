@@ -7,6 +7,7 @@
 #include <exception>
 #include <fstream>
 #include <mutex>
+#include <numeric>
 #include <set>
 #include <string>
 #include <thread>
@@ -69,22 +70,31 @@ class WaitingRoom {
   std::condition_variable woken_;
 };
 
+std::vector<int> allowed_processors() {
+  std::vector<int> processors;
 #if defined(__linux__)
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (CPU_ISSET(cpu, &allowed)) processors.push_back(cpu);
+    }
+    return processors;
+  }
+#endif
+  processors.resize(std::max(std::thread::hardware_concurrency(), 1u));
+  std::iota(processors.begin(), processors.end(), 0);
+  return processors;
+}
+
+// Where the system does not name a processor's siblings, it counts as a core.
 int physical_cores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return static_cast<int>(std::thread::hardware_concurrency());
   std::set<std::string> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
+  for (const int cpu : allowed_processors()) {
     std::string siblings = std::to_string(cpu);
     std::ifstream("/sys/devices/system/cpu/cpu" + siblings + "/topology/thread_siblings_list") >> siblings;
     cores.insert(siblings);
   }
   return static_cast<int>(cores.size());
 }
-#else
-int physical_cores() { return static_cast<int>(std::thread::hardware_concurrency()); }
-#endif
 
 }  // namespace
 
@@ -92,6 +102,8 @@ int usable_cores() {
   static const int cores = std::max(1, std::min(physical_cores(), quota_cores().value_or(kMaxThreads)));
   return cores;
 }
+
+int usable_processors() { return static_cast<int>(allowed_processors().size()); }
 
 struct ThreadPool::State {
   // A thread that takes `unclaimed` down from a positive value owns a task, so the job cannot end under it and it may

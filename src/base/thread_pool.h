@@ -9,6 +9,9 @@ namespace skerry {
 // The cores that this process may use: physical ones, within its affinity and its container's quota.
 int usable_cores();
 
+// The threads that can run at once: the logical processors of its affinity.
+int usable_processors();
+
 // Persistent threads, the caller among them. They spin briefly between jobs and then sleep.
 class ThreadPool {
  public:
