@@ -8,7 +8,6 @@ namespace skerry::cpu {
 namespace {
 
 constexpr int64_t kStagedElements = 1024;
-constexpr int64_t kLargeElements = 1 << 21;  // an output that would not stay in a core's share of the caches
 
 template <class Op, class... In>
 void move_piece(const Op& op, Coord where, int64_t count, bool is_integer, uint32_t* out, const In&... inputs) {

@@ -9,6 +9,8 @@ using portable::Coord;
 using portable::kMaxInputs;
 using portable::Source;
 
+inline constexpr int64_t kLargeElements = 1 << 21;  // an output that would not stay in a core's share of the caches
+
 using Sources = std::array<Source, kMaxInputs + 1>;  // and a scan's state
 
 inline Sources sources_of(const std::vector<Operand>& inputs, const Frame& frame) {

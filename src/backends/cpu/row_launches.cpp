@@ -1,5 +1,7 @@
 // The launchers of the steps that work along rows: row ops, running sums and sorts. Very long rows are cut into pieces
 // for threads to share. The cut follows from the length alone, so results do not depend on the number of threads.
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -65,6 +67,7 @@ Launch launch_in_pieces(const RowStep& step, int varying) {
               step.op, reader.read(in, row * columns + first, length), varying, length, &pass,
               pass.finishes ? frame.at(step.out) + row * step.out.shape[-1] + first : partials[piece].of);
         }
+        if (pass.streams) hwy::FlushStream();
       });
     };
     for (int64_t row = 0; row < step.out.shape.rows(); ++row) {
@@ -78,6 +81,7 @@ Launch launch_in_pieces(const RowStep& step, int varying) {
           });
         }
         pass.finishes = true;
+        pass.streams = step.out.shape.elements() >= kLargeElements;
         pass_over(row, pass, Op::kReduces ? 1 : pieces);
       });
     }

@@ -104,6 +104,7 @@ void add_named_row_cases(Cases& cases) {
     Graph& graph = in.scene.graph();
     return softmax(concat(fill(graph, {70000}, -HUGE_VALF), arange(graph, 70000, -64, 0x1p-9f), 0));
   });
+  softmaxes.add_plain("of rows too long for the caches", [](Inputs& in) { return softmax(in.values({2, 1048577})); });
   softmaxes.add_plain("with ALiBi and no heads", [](Inputs& in) {
     return softmax(in.values({0, 3, 4}), {.mask = distance_mask(in.scene, 3, 4), .max_bias = 8});
   });

@@ -159,14 +159,18 @@ HWY_FLATTEN HWY_NOINLINE void map_row_with(Op op, const float* const* inputs, in
   if constexpr (Op::kReduces) {
     *out = hn::GetLane(op.finish(folds, length).v);
   } else {
+    const bool streams = only != nullptr && only->streams && hn::IsAligned(df, out);
     for (int64_t i = 0; i < whole; i += kStride) {
       Floats results[kTogether];
       SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
         if (Op::kPasses == 1 || only != nullptr) __builtin_prefetch(in[0] + ahead + i + j * kLanes, 0, 2);
-        if (only != nullptr) __builtin_prefetch(out + ahead + i + j * kLanes, 1, 2);
+        if (only != nullptr && !streams) __builtin_prefetch(out + ahead + i + j * kLanes, 1, 2);
         results[j] = op.finish(folds, length, at(kInput, i + j * kLanes)...).v;
       }
-      SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) hn::StoreU(results[j], df, out + i + j * kLanes);
+      SKERRY_UNROLL for (int j = 0; j < kTogether; ++j) {
+        float* to = out + i + j * kLanes;
+        streams ? hn::Stream(results[j], df, to) : hn::StoreU(results[j], df, to);
+      }
     }
     for (int64_t i = whole; i < count; i += kLanes) {
       hn::StoreN(op.finish(folds, length, tail(kInput, i)...).v, df, out + i, count - i);

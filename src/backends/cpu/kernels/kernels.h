@@ -52,6 +52,7 @@ struct RowPass {
   int64_t columns;  // of the whole row
   int index = 0;
   bool finishes = false;
+  bool streams = false;            // its results may bypass the caches, and then need a fence
   portable::Folds<float> folds{};  // of the earlier passes
 };
 
