@@ -161,8 +161,8 @@ def print_result(result: Result, limits: list[float] | None) -> None:
     for speed in result.peer_speeds.values():
         cells += [f"{speed:,.0f}", f"{result.speed / speed:.2f}"]
     if limits:
-        # A multiply-add of floats takes as long as four of bytes.
-        work = test.multiply_adds() * (4 if test.mix in ("f16", "bf16") else 1)
+        # A multiply-add of 16 bits takes as long as two of bytes.
+        work = test.multiply_adds() * (2 if test.mix in ("f16", "bf16") else 1)
         cells.append(f"{max(read / limits[0], result.speed * work / 1e9 / limits[1]):.0%}")
     else:
         cells.append(f"{read:,.0f}" if read else "")

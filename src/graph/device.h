@@ -27,7 +27,7 @@ struct Fusions {
 
 // How coarsely a device's kernels may round the operands of products. The conformance suite's bounds follow from it.
 struct Rounding {
-  // Against quantised weights, activations become int8 with one scale for at most this many columns. 0: they do not.
+  // Columns that may share a scale: of int8 activations for quantised weights, or of int16 operands for F16 and BF16.
   int32_t int8_group = 0;
   // Other operands of matmul and attention may keep only the digits of an f16, or of a bf16 against BF16 weights.
   bool half = false;

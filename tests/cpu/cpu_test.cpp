@@ -13,6 +13,7 @@
 #include "graph/mapping.h"
 #include "graph/ops.h"
 #include "plan/plan.h"
+#include "portable/half.h"
 #include "portable/sampling.h"
 
 namespace skerry {
@@ -134,14 +135,66 @@ TEST_P(Cpu, ProductsOfBytesAreExact) {
   }
 }
 
+// From 64 tokens on, some formats take dots of 16 bits.
 TEST_P(Cpu, ProductsDependOnNeitherThreadsNorBatch) {
   for (const Type type : weight_formats()) {
     const HostTensor weights = random_matrix(type, 150, columns_for(type));
     const Floats x = random_floats(261 * columns_for(type), 3), all = multiply(*one, weights, x);
-    for (const int tokens : {1, 2, 3, 4, 5, 7, 11, 23, 261}) {
+    const Floats few = multiply(*one, weights, std::span(x).first(63 * columns_for(type)));
+    const bool has_two_ways =
+        type == Type::F16 || type == Type::BF16 ||
+        (GetParam() == "avx2" && (type == Type::Q8_0 || type == Type::IQ4_NL || type == Type::IQ4_XS));
+    for (const int tokens : {1, 2, 3, 4, 5, 7, 11, 23, 64, 71, 261}) {
+      const Floats& expected = has_two_ways && tokens < 64 ? few : all;
       const Floats some = multiply(*many, weights, std::span(x).first(tokens * columns_for(type)));
-      EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin())) << format_as(type) << ", " << tokens << " tokens";
+      EXPECT_TRUE(std::equal(some.begin(), some.end(), expected.begin()))
+          << format_as(type) << ", " << tokens << " tokens";
     }
+  }
+}
+
+// Many engines round activations to the type of such weights. This is no less accurate than that, even with outliers.
+TEST_P(Cpu, ManyTokensErrLessThanActivationsInF16) {
+  constexpr int64_t kRows = 64, kColumns = 1000, kTokens = 70;
+  for (const Type type : {Type::F16, Type::BF16}) {
+    for (const float outlier : {1.0f, 300.0f}) {
+      std::mt19937 random(8);
+      std::normal_distribution<float> bell;
+      std::vector<uint16_t> bits(kRows * kColumns);
+      for (uint16_t& weight : bits) weight = (type == Type::F16 ? portable::to_f16 : portable::to_bf16)(bell(random));
+      const HostTensor weights = HostTensor::from(type, {kRows, kColumns}, std::move(bits));
+      Floats x(kTokens * kColumns), halves(x.size());
+      for (size_t i = 0; i < x.size(); ++i) {
+        x[i] = bell(random) * (i % 200 == 0 ? outlier : 1);
+        halves[i] = portable::from_f16(portable::to_f16(x[i]));
+      }
+      const Floats exact = multiply(*open_reference(), weights, x);
+      const auto squared_error = [&](const Floats& got) {
+        return std::transform_reduce(got.begin(), got.end(), exact.begin(), 0.0, std::plus(),
+                                     [](double a, double b) { return (a - b) * (a - b); });
+      };
+      EXPECT_LT(squared_error(multiply(*many, weights, x)), squared_error(multiply(*open_reference(), weights, halves)))
+          << format_as(type) << ", outliers of " << outlier;
+    }
+  }
+}
+
+// A token that lines up with a row has the largest dot there is, whatever their sizes.
+TEST_P(Cpu, ManyTokensOverflowNoDot) {
+  constexpr int64_t kColumns = 256, kTokens = 64;
+  for (const float size : {0x1p-80f, 1.0f, 0x1p80f}) {
+    std::vector<uint16_t> bits(kTokens * kColumns);
+    Floats x(bits.size());
+    for (int64_t i = 0; i < std::ssize(x); ++i) {
+      const int64_t row = i / kColumns;
+      if (i % kColumns > 4 * row) continue;
+      bits[i] = portable::to_bf16(size * (1 + row / 64.0f));
+      x[i] = 1 / size;
+    }
+    const HostTensor weights = HostTensor::from(Type::BF16, {kTokens, kColumns}, std::move(bits));
+    EXPECT_THAT(multiply(*many, weights, x),
+                testing::Pointwise(testing::FloatNear(0.1f), multiply(*open_reference(), weights, x)))
+        << size;
   }
 }
 

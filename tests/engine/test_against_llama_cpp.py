@@ -26,9 +26,11 @@ def test_synthetic_file(mix, shape, synthetic, logits, peer_logits, relative_err
     model = synthetic(mix, **shape)
     exact = logits(model, IDS, device="reference")
     assert relative_error(exact, peer_logits(model, IDS)) < 5e-3
-    for batch in [1, 5, 0]:
-        ours, theirs = (np.mean((run(model, IDS[:FEW], batch) - exact[:FEW]) ** 2, 1) for run in (logits, peer_logits))
-        print(f"batch {batch}: error {np.sqrt(ours.mean()):.5f}, llama.cpp's {np.sqrt(theirs.mean()):.5f}")
+    # The last is a prompt long enough for the kernels of many tokens, of which only the start is compared.
+    for batch, ids in [(1, IDS[:FEW]), (5, IDS[:FEW]), (0, IDS[:FEW]), (0, IDS * 2)]:
+        both = logits(model, ids, batch)[:FEW], peer_logits(model, IDS[:FEW], batch)
+        ours, theirs = (np.mean((got - exact[:FEW]) ** 2, 1) for got in both)
+        print(f"batch {batch or len(ids)}: error {np.sqrt(ours.mean()):.5f}, llama.cpp's {np.sqrt(theirs.mean()):.5f}")
         # Where both round activations to int8 the errors tie, so allow the noise of a mean over this many rows.
         excess = ours - theirs
         assert excess.mean() <= 3 * excess.std() / np.sqrt(FEW), batch

@@ -29,7 +29,7 @@ class Experts {
         slots_(step.choices.shape.elements()),
         band_rows_(machine.kernels.band_rows()),
         bands_(divide_up(rows_, band_rows_)),
-        encoding_(machine.kernels, step.parts[0].weights.type, slots_, columns_, 0),
+        encoding_(machine.kernels, step.parts[0].weights.type, slots_, experts_, columns_, 0),
         shared_bytes_(encoding_.end()),
         starts_(shared_bytes_, experts_ + 1),
         place_of_(shared_bytes_, slots_),

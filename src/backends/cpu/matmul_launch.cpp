@@ -13,7 +13,7 @@ class Matmul {
       : step_(step), tokens_(step.x.shape[0]), columns_(step.x.shape[1]), band_rows_(machine.kernels.band_rows()) {
     for (const MatmulStep::Part& part : step.parts) {
       if (std::ranges::count(encodings_, part.weights.type, &Encoding::type) > 0) continue;
-      encodings_.emplace_back(machine.kernels, part.weights.type, tokens_, columns_, shared_bytes());
+      encodings_.emplace_back(machine.kernels, part.weights.type, tokens_, 1, columns_, shared_bytes());
     }
     plan_tasks(machine.threads);
   }

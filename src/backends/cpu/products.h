@@ -50,13 +50,14 @@ struct TaskCutter {
   }
 };
 
-// The records of all tokens for one format: [chunk, token], at an offset in the shared memory.
+// The records of all tokens for one format: [chunk, token], at an offset in the shared memory. The
+// tokens are shared among some matrices.
 class Encoding {
  public:
-  Encoding(const Kernels& kernels, Type type, int64_t tokens, int64_t columns, size_t offset)
+  Encoding(const Kernels& kernels, Type type, int64_t tokens, int64_t matrices, int64_t columns, size_t offset)
       : band_{type, kernels.band_rows(), columns},
         band_bytes_(band_.bytes()),
-        kernel_(kernels.matmul(type)),
+        kernel_(kernels.matmul(type, tokens / std::max<int64_t>(matrices, 1))),
         offset_(offset),
         chunk_stride_(tokens * kernel_.record_bytes),
         chunks_(divide_up(columns, kernel_.chunk_columns)) {}

@@ -29,7 +29,30 @@ double largest_term(const std::byte* row, int64_t i) {
   return std::max(std::abs(s.unit * s.scale), 0x1p-14f) * Form::kReach + std::abs(s.min_unit * s.min);
 }
 
-std::vector<Terms> weight_terms(const Operand& matrix, int64_t row, reference::Memory& values, double product_spread) {
+// Calls add(run, variance) for values that are rounded to steps, a group at a time.
+template <class Step, class Add>
+void round_groups(std::span<const float> values, int64_t group, const Step& step_of, const Add& add) {
+  for (int64_t start = 0; group > 0 && start < std::ssize(values); start += group) {
+    const int64_t count = std::min(group, std::ssize(values) - start);
+    // Rounding to a step leaves an even error, whose variance is a twelfth of the step's square.
+    const double variance = square(step_of(values.subspan(start, count))) / 12;
+    for (int64_t i = start; i < start + count; i += kRun) add(i / kRun, variance);
+  }
+}
+
+double int8_step(std::span<const float> group) {
+  const auto [lowest, highest] = std::ranges::minmax(group);
+  return std::max(-lowest, highest) / 127.0;
+}
+
+// It is the group's length that must fit, or else a dot could overflow.
+double int16_step(std::span<const float> group) {
+  const auto squared = [](double value) { return value * value; };
+  return std::sqrt(std::transform_reduce(group.begin(), group.end(), 0.0, std::plus(), squared)) / INT16_MAX;
+}
+
+std::vector<Terms> weight_terms(const Operand& matrix, int64_t row, reference::Memory& values, double product_spread,
+                                int64_t int16_group) {
   const int64_t columns = matrix.shape[1];
   std::vector<float> weights(columns);
   reference::unpack_row(matrix, row, values, weights);
@@ -52,10 +75,11 @@ std::vector<Terms> weight_terms(const Operand& matrix, int64_t row, reference::M
     const float *first = &weights[start], *last = first + std::min(kRun, columns - start);
     runs[start / kRun].additive = std::transform_reduce(first, last, first, 0.0);
   }
+  round_groups(weights, int16_group, int16_step, [&](int64_t run, double variance) { runs[run].relative += variance; });
   return runs;
 }
 
-std::vector<Terms> activation_terms(const Operand& x, int64_t token, Tracked memory, int64_t int8_group) {
+std::vector<Terms> activation_terms(const Operand& x, int64_t token, Tracked memory, int64_t group, bool in_bytes) {
   const int64_t columns = x.shape[-1];
   const float* values = memory.values.at(x) + token * columns;
   std::vector<Terms> runs(divide_up(columns, kRun));
@@ -69,14 +93,8 @@ std::vector<Terms> activation_terms(const Operand& x, int64_t token, Tracked mem
     const double sum = std::accumulate(values + start, values + std::min(start + kRun, columns), 0.0);
     runs[start / kRun].relative += square(sum / 2);
   }
-  const int64_t group = round_up(int8_group, kRun);
-  for (int64_t start = 0; group > 0 && start < columns; start += group) {
-    const int64_t end = std::min(start + group, columns);
-    const auto [lowest, highest] = std::minmax_element(values + start, values + end);
-    // Rounding to a step leaves an even error, whose variance is a twelfth of the step's square.
-    const double step = std::max(-*lowest, *highest) / 127.0;
-    for (int64_t i = start; i < end; i += kRun) runs[i / kRun].additive += square(step) / 12;
-  }
+  round_groups(std::span(values, columns), group, in_bytes ? int8_step : int16_step,
+               [&](int64_t run, double variance) { runs[run].additive += variance; });
   return runs;
 }
 
@@ -95,13 +113,14 @@ void follow_product(const reference::Product& product, Tracked memory, const Rou
   const auto& [x, weights, out, pairs] = product;
   const int64_t tokens = std::ssize(pairs), rows = weights.shape[0];
   const bool quantised = info(weights.type).block_weights > 1;
+  const int64_t group = weights.type == Type::F32 ? 0 : round_up<int64_t>(rounding.int8_group, kRun);
   const double half_spread = !rounding.half ? 0 : weights.type == Type::BF16 ? kBF16Spread : kF16Spread;
   const double product_spread = half_spread + sum_spread(weights.shape[1]);
 
   std::vector<std::vector<Terms>> activations(tokens);
   std::vector<double> common(tokens);
   for (int64_t token = 0; token < tokens; ++token) {
-    activations[token] = activation_terms(x, pairs[token].x, memory, quantised ? rounding.int8_group : 0);
+    activations[token] = activation_terms(x, pairs[token].x, memory, group, quantised);
     common[token] = common_spread(x, pairs[token].x, memory);
   }
   const auto variance = [](const Terms& w, const Terms& a) {
@@ -110,7 +129,7 @@ void follow_product(const reference::Product& product, Tracked memory, const Rou
   const float* values = memory.values.at(out);
   float* spreads = memory.spreads.at(out);
   for (int64_t row = 0; row < rows; ++row) {
-    const std::vector<Terms> w = weight_terms(weights, row, memory.values, product_spread);
+    const std::vector<Terms> w = weight_terms(weights, row, memory.values, product_spread, quantised ? 0 : group);
     for (int64_t token = 0; token < tokens; ++token) {
       const int64_t at = pairs[token].out * rows + row;
       const double shared = square(common[token] * values[at]);

@@ -156,7 +156,6 @@ struct QuantisedChunk {
     HWY_INLINE Words codes(int run, int quad, int half) const { return quads[run * kRunQuads + quad][half]; }
   };
 
- private:
   static HWY_INLINE Words read_codes(const std::byte* chunk, int run, int quad, int half) {
     const int index = kBlocks == 1 ? 0 : run / Packed::kRuns;
     const uint32_t* words = block(chunk, index) + Packed::first_code_word(run - index * Packed::kRuns) * kRows;

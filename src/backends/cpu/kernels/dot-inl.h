@@ -5,6 +5,7 @@
 //   add<kBits, kQuads>(dots, codes, levels)
 //                     adds codes(quad, half), of kBits bits, times the bytes from levels(token), which are within ±127
 //   kHasNarrow        whether it has add_narrow(), which is quicker where a group's dot is known to fit in 16 bits
+//   add_int16()       on x86, adds products of 16-bit integers, two to a lane
 //
 // Instructions that Highway has no target for are written in assembly, which needs no flag of the compiler's.
 #if defined(SKERRY_CPU_DOT_INL) == defined(HWY_TARGET_TOGGLE)
@@ -88,6 +89,10 @@ struct PairDots {
     });
   }
 
+  static HWY_INLINE void add_int16(Ints& dots, Words w, Words x) {
+    dots = in_order(dots + hn::WidenMulPairwiseAdd(di, hn::BitCast(di16, w), hn::BitCast(di16, x)));
+  }
+
  private:
   static HWY_INLINE Shorts unsigned_products(Words codes, Words x) {
     return hn::SatWidenMulPairwiseAdd(di16, hn::BitCast(du8, codes), hn::BitCast(di8, x));
@@ -123,6 +128,14 @@ struct VnniDots {
 #endif
       });
     }
+  }
+
+  static HWY_INLINE void add_int16(Ints& dots, Words w, Words x) {
+#if HWY_TARGET == HWY_AVX3_DL
+    asm("vpdpwssd %2, %1, %0" : "+v"(dots.raw) : "v"(w.raw), "v"(x.raw));
+#else
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(dots.raw) : "x"(w.raw), "x"(x.raw));
+#endif
   }
 };
 

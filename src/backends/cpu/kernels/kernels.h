@@ -138,7 +138,7 @@ struct Kernels {
   // `panel` has room for kDepth rows of two vectors.
   void (*multiply_tile)(const ProductTile& tile, float* panel);
 
-  MatmulKernel (*matmul)(Type type);
+  MatmulKernel (*matmul)(Type type, int64_t tokens);  // that a matrix meets, on average
   // Writes a Product's sums, plus the residual if there is one, as `rows` of each token, `stride` apart.
   void (*store_sums)(const float* sums, int tokens, int rows, const float* residual, float* out, int64_t stride);
   // Sums rows that lie `stride` apart, each times its share, and then the residual if there is one.

@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/kernels/float_scheme-inl.h"
+#include "backends/cpu/kernels/int16_scheme-inl.h"
 #include "backends/cpu/kernels/long_block_scheme-inl.h"
 #include "backends/cpu/kernels/product_loops-inl.h"
 #include "backends/cpu/kernels/short_block_scheme-inl.h"
@@ -24,9 +25,25 @@ MatmulKernel kernel_of() {
   return {Scheme::kColumns, sizeof(typename Scheme::Record), L::encode, L::multiply};
 }
 
+// Dots of 16 bits beat f32, and bytes too where those have no dot and their codes fill them.
+template <class Form, class Dots>
+constexpr bool gains_from_int16() {
+  if constexpr (HWY_TARGET != HWY_AVX3_DL && HWY_TARGET != HWY_AVX2) {
+    return false;
+  } else if constexpr (Form::kQuantised) {
+    return Dots::kHasNarrow && Form::Levels::kRaisedBits == 8;
+  } else {
+    return sizeof(typename Form::Block) == 2;
+  }
+}
+
 template <class Dots>
-MatmulKernel matmul(Type type) {
-  return visit_form(type, []<class Form>(Form) {
+MatmulKernel matmul(Type type, int64_t tokens) {
+  return visit_form(type, [=]<class Form>(Form) {
+    if constexpr (gains_from_int16<Form, Dots>()) {
+      constexpr int64_t kFewestTokens = 64;  // that repay the rounding of the weights
+      if (tokens >= kFewestTokens) return kernel_of<Form, Int16Scheme<Form, Dots>>();
+    }
     if constexpr (!Form::kQuantised) {
       return kernel_of<Form, FloatScheme<Form>>();
     } else if constexpr (QuantisedChunk<Form, Dots>::kBlocks == 1) {

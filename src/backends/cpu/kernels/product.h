@@ -30,7 +30,7 @@ struct MatmulKernel {
 // One way that a target has to make dots. The target's own has no name.
 struct MatmulVariant {
   const char* name;
-  MatmulKernel (*matmul)(Type type);
+  MatmulKernel (*matmul)(Type type, int64_t tokens);
 };
 
 }  // namespace skerry::cpu

@@ -2,8 +2,8 @@
 //
 //   kColumns, kTileTokens  the columns in a chunk, and the tokens whose sums fill the registers
 //   Record, encode()       one token's activations for a chunk
-//   InPlace, Panel         a chunk's weights as they lie in memory, or unpacked once for many tokens
-//   multiply<kTokens>()    adds the product to the sums, with the same bits from either kind of weights
+//   InPlace, Panel         a chunk's weights as they lie in memory, or unpacked once for many tokens. They may be one
+//   type multiply<kTokens>()    adds the product to the sums, with the same bits from either kind of weights
 #if defined(SKERRY_CPU_PRODUCT_LOOPS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SKERRY_CPU_PRODUCT_LOOPS_INL
 #undef SKERRY_CPU_PRODUCT_LOOPS_INL
@@ -12,6 +12,7 @@
 #endif
 
 #include <algorithm>
+#include <type_traits>
 
 #include "backends/cpu/kernels/dot-inl.h"
 #include "backends/cpu/kernels/product.h"
@@ -46,6 +47,8 @@ struct Loops {
 
   // With fewer tiles than this, a panel costs more than unpacking for each.
   static constexpr int kPanelTiles = 4;
+
+  static constexpr bool kOnlyPanels = std::is_same_v<typename Scheme::InPlace, typename Scheme::Panel>;
 
   static HWY_INLINE int width(const Product& product, int64_t column) {
     return std::min<int64_t>(Scheme::kColumns, product.columns - column);
@@ -106,7 +109,7 @@ struct Loops {
   // A panel stays in the first cache while all tokens pass, and their records in the second while all bands do.
   static HWY_NOINLINE void by_panels(const Product& product) {
     const int tiled = product.tokens / kTile * kTile;
-    Prefetcher<Form, kPanelTiles> ahead(tiled / kTile);
+    Prefetcher<Form, kPanelTiles> ahead(std::max(tiled / kTile, 1));
     typename Scheme::Panel panel;
     for (int64_t column = 0; column < product.columns; column += Scheme::kColumns) {
       const int columns = width(product, column);
@@ -124,14 +127,22 @@ struct Loops {
           Scheme::template multiply<kTile>(panel, columns, x + token, sums + token * kRows, ahead);
         }
         if (tiled == product.tokens) continue;
-        in_place(weights, columns, x + tiled, product.tokens - tiled, sums + tiled * kRows,
-                 Prefetcher<Form, 1>(1, weights));
+        Prefetcher<Form, 1> nothing_new(1, weights);
+        if constexpr (kOnlyPanels) {
+          cover<std::min(4, kTile - 1)>(panel, columns, x + tiled, product.tokens - tiled, sums + tiled * kRows,
+                                        nothing_new);
+        } else {
+          in_place(weights, columns, x + tiled, product.tokens - tiled, sums + tiled * kRows, nothing_new);
+        }
       }
     }
   }
 
   static void multiply(const Product& product) {
-    product.tokens < kPanelTiles* kTile ? stream(product) : by_panels(product);
+    if constexpr (!kOnlyPanels) {
+      if (product.tokens < kPanelTiles * kTile) return stream(product);
+    }
+    by_panels(product);
   }
 };
 
