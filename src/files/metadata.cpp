@@ -46,6 +46,9 @@ template <class Wanted>
 
 }  // namespace
 
+Metadata::Value::Value(const Value& other)
+    : Variant(std::visit([](const auto& value) { return Variant(value); }, other)) {}
+
 void Metadata::set(std::string key, Value value) { entries_.insert_or_assign(std::move(key), std::move(value)); }
 
 void Metadata::erase(std::string_view key) { entries_.erase(std::string(key)); }

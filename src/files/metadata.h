@@ -17,8 +17,15 @@ class Metadata {
   template <class... Scalars>
   using ScalarOrArray = std::variant<Scalars..., std::vector<Scalars>...>;
   // GGUF's value types, kept exactly so that a file can be written back.
-  using Value = ScalarOrArray<uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, uint64_t, int64_t, float, double,
-                              bool, std::string>;
+  using Variant = ScalarOrArray<uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, uint64_t, int64_t, float, double,
+                                bool, std::string>;
+  // GCC 12's variant crashes if an allocation fails in its own copy constructor.
+  struct Value : Variant {
+    using Variant::Variant;
+    Value(const Value& other);
+    Value(Value&&) noexcept = default;
+    Value& operator=(Value&&) noexcept = default;
+  };
 
   void set(std::string key, Value value);
   void erase(std::string_view key);
