@@ -74,6 +74,16 @@ void bind_options(nb::module_& module) {
       .def_rw("json_schema", &GenerateOptions::json_schema)
       .def_rw("grammar", &GenerateOptions::grammar)
       .def_ro("sampling", &GenerateOptions::sampling);
+  nb::class_<SplitOptions>(module, "SplitOptions")
+      .def(
+          "__init__",
+          [](SplitOptions* self, std::string_view mode, const std::vector<float>& shares, std::optional<int> gpu_layers,
+             std::optional<int> cpu_expert_layers, int64_t gpu_bytes, std::optional<float> bus_speed) {
+            new (self)
+                SplitOptions{split_mode_named(mode), shares, gpu_layers, cpu_expert_layers, gpu_bytes, bus_speed};
+          },
+          "mode"_a, "shares"_a, "gpu_layers"_a.none(), "cpu_expert_layers"_a.none(), "gpu_bytes"_a,
+          "bus_speed"_a.none());
   nb::class_<Prompt>(module, "Prompt")
       .def(nb::init<std::vector<Token>>(), "tokens"_a)
       .def_ro("tokens", &Prompt::tokens);
@@ -123,16 +133,16 @@ void bind_models(nb::module_& module) {
           [](LanguageModel* self, const std::filesystem::path& model, const std::string& device, int threads,
              int context, int cache_tokens, int batch_tokens, int max_sequences, const std::string& cache_type_k,
              const std::string& cache_type_v, std::optional<int64_t> snapshot_bytes, const std::filesystem::path& draft,
-             int draft_tokens, const std::optional<std::string>& chat_template) {
-            EngineOptions engine{context,      cache_tokens, batch_tokens,  max_sequences,
-                                 cache_type_k, cache_type_v, snapshot_bytes};
+             int draft_tokens, const std::optional<std::string>& chat_template, const SplitOptions& split) {
+            EngineOptions engine{context,      cache_tokens, batch_tokens,   max_sequences,
+                                 cache_type_k, cache_type_v, snapshot_bytes, split};
             engine.draft = draft.string();
             engine.draft_tokens = draft_tokens;
             new (self) LanguageModel(model.string(), {device, threads, engine, chat_template, check_signals});
           },
           "model"_a, "device"_a, "threads"_a, "context"_a, "cache_tokens"_a, "batch_tokens"_a, "max_sequences"_a,
           "cache_type_k"_a, "cache_type_v"_a, "snapshot_bytes"_a.none(), "draft"_a, "draft_tokens"_a,
-          "chat_template"_a.none(), without_gil())
+          "chat_template"_a.none(), "split"_a, without_gil())
       .def("tokenizer", &LanguageModel::tokenizer, without_gil())
       .def("context", &LanguageModel::context)
       .def("device", &LanguageModel::device)

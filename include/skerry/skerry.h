@@ -122,9 +122,16 @@ typedef struct {
   int threads, context;
   const char* chat_template;               /* Jinja, in place of the model's */
   const char *cache_type_k, *cache_type_v; /* each "f16", "q8_0" or "q4_0", or both "bf16" */
-  const char* draft;                       /* "ngram", "none", "mtp", or a smaller model */
+  const char* draft;                       /* "auto", "ngram", "mtp", "none", or a smaller model */
   int draft_tokens;                        /* in every draft, in place of following acceptance and load */
   int64_t snapshot_bytes; /* for reusing a prefix in a recurrent or windowed model; 1 keeps no snapshot */
+  /* How the model is divided among the devices and the CPU. See offloading.md. */
+  const char* split_mode;    /* "layer", "tensor" or "none" */
+  const float* tensor_split; /* each device's share of the layers */
+  size_t tensor_split_count;
+  const int *gpu_layers, *cpu_expert_layers; /* -ngl and --n-cpu-moe. NULL leaves them to the fit */
+  int64_t gpu_bytes;                         /* the most to take of each GPU */
+  const float* bus_speed;                    /* in GB/s. NULL measures it */
 } skerry_load_options;
 
 /* A GGUF file, a folder of safetensors, or a hub name. The options may be NULL. */

@@ -58,7 +58,8 @@ class Model:
     """A GGUF file, a folder of safetensors, or a hub name, which is downloaded if need be.
 
     Threads may share it, and requests that are under way together share batches. A size of 0 is chosen to fit.
-    `draft` is "ngram", "none", "mtp", or a smaller model with the same tokens.
+    `draft` is "auto", "ngram", "mtp", "none", or a smaller model with the same tokens. The options from `split_mode`
+    on divide the model among the devices and the CPU: `gpu_layers` is -ngl, and `cpu_expert_layers` is --n-cpu-moe.
     """
 
     def __init__(
@@ -74,9 +75,15 @@ class Model:
         cache_type_k: str = "f16",
         cache_type_v: str = "f16",
         snapshot_bytes: int | None = None,
-        draft: str | os.PathLike[str] = "ngram",
+        draft: str | os.PathLike[str] = "auto",
         draft_tokens: int = 0,
         chat_template: str | None = None,
+        split_mode: Literal["layer", "tensor", "none"] = "layer",
+        tensor_split: Sequence[float] = (),
+        gpu_layers: int | None = None,
+        cpu_expert_layers: int | None = None,
+        gpu_bytes: int = 0,
+        bus_speed: float | None = None,
     ) -> None:
         self._model = _core.LanguageModel(
             model,
@@ -92,6 +99,7 @@ class Model:
             draft,
             draft_tokens,
             chat_template,
+            _core.SplitOptions(split_mode, tensor_split, gpu_layers, cpu_expert_layers, gpu_bytes, bus_speed),
         )
 
     @property

@@ -41,6 +41,22 @@ std::vector<std::string> copy_texts(std::span<const char* const> given) {
   return texts;
 }
 
+template <class T>
+std::optional<T> unless_null(const T* value) {
+  return value != nullptr ? std::optional(*value) : std::nullopt;
+}
+
+SplitOptions split_of(const skerry_load_options& given) {
+  const float* tensor_split = given.tensor_split;
+  const auto shares = ARRAY(tensor_split, given.tensor_split_count);
+  return {.mode = given.split_mode != nullptr ? split_mode_named(given.split_mode) : SplitMode::layer,
+          .shares = {shares.begin(), shares.end()},
+          .gpu_layers = unless_null(given.gpu_layers),
+          .cpu_expert_layers = unless_null(given.cpu_expert_layers),
+          .gpu_bytes = given.gpu_bytes,
+          .bus_speed = unless_null(given.bus_speed)};
+}
+
 GenerateOptions convert(const skerry_generate_options* given) {
   if (given == nullptr) return {};
   GenerateOptions options{.sampling = {.temperature = unless_negative(given->temperature),
@@ -62,7 +78,7 @@ skerry_status skerry_model_load(const char* name, const skerry_load_options* opt
   return guarded([&] {
     auto& result = *PRESENT(model);
     const skerry_load_options given = options != nullptr ? *options : skerry_load_options{};
-    LoadOptions load{.threads = given.threads, .engine = {.context = given.context}};
+    LoadOptions load{.threads = given.threads, .engine = {.context = given.context, .split = split_of(given)}};
     if (given.device != nullptr) load.device = given.device;
     if (given.chat_template != nullptr) load.chat_template = given.chat_template;
     if (given.cache_type_k != nullptr) load.engine.cache_type_k = given.cache_type_k;

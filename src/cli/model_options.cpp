@@ -28,24 +28,19 @@ void SplitChoice::declare(Options& options) {
       .range(0, kMaxInt);
   options.add("--cmoe,--cpu-moe", all_experts_, "Keep all experts on the CPU");
   options.add("--gpu-memory", mebibytes_, "The most MiB to take of each GPU; 0 for all that is free").range(0, 1e9);
-  options.add("--stream-tokens", stream_tokens_, "From so many tokens a step, the CPU's weights go to the GPU; 0 never")
-      .range(0, kMaxInt);
+  options.add("--bus-speed", bus_speed_, "GB/s at which a GPU reads the CPU's weights; 0 for never [measured]")
+      .range(0, 1e6);
   options.add("--sm,--split-mode", mode_, "How several devices divide a model")
       .choices({"none", "layer", "tensor", "row"});
-  options.add("--fetch-experts", fetched_experts_, "Of a token's experts on the CPU, the GPU reads so many meanwhile")
-      .range(0, kMaxInt);
   options.add("--ts,--tensor-split", shares_, "Each device's share, as in 3,1 [its free memory]").value_name("N,N");
 }
 
 SplitOptions SplitChoice::options() const {
   constexpr int kAll = std::numeric_limits<int>::max();
-  SplitOptions split{.mode = mode_ == "none"    ? SplitMode::none
-                             : mode_ == "layer" ? SplitMode::layer
-                                                : SplitMode::tensor,
+  SplitOptions split{.mode = split_mode_named(mode_),
                      .cpu_expert_layers = all_experts_ ? kAll : cpu_expert_layers_,
                      .gpu_bytes = mebibytes_ << 20,
-                     .stream_tokens = stream_tokens_,
-                     .fetched_experts = fetched_experts_};
+                     .bus_speed = bus_speed_};
   if (gpu_layers_ == "all") {
     split.gpu_layers = kAll;
   } else if (gpu_layers_ != "auto" && gpu_layers_ != "-1") {
@@ -101,7 +96,7 @@ void declare_draft(Options& options, EngineOptions& engine, const std::string& u
   engine.draft = usual;
   options
       .add("--draft,--md,--model-draft", engine.draft,
-           "What guesses tokens ahead: none, ngram (the context), mtp (the file's head) or a smaller model")
+           "What guesses tokens ahead: auto, none, ngram (the context), mtp (the file's head) or a smaller model")
       .value_name("KIND|MODEL");
   options.add("--draft-tokens", engine.draft_tokens, "The length of every draft; 0 follows acceptance and load")
       .range(0, EngineOptions::kMaxDraftTokens);

@@ -22,7 +22,7 @@ struct DeviceChoice {
   std::shared_ptr<Device> open() const;
 };
 
-// -ngl, --n-cpu-moe, --split-mode, --tensor-split, --gpu-memory, --stream-tokens and --fetch-experts.
+// -ngl, --n-cpu-moe, --split-mode, --tensor-split, --gpu-memory and --bus-speed.
 class SplitChoice {
  public:
   void declare(Options& options);
@@ -30,8 +30,8 @@ class SplitChoice {
 
  private:
   std::string mode_ = "layer", gpu_layers_ = "auto", shares_;
-  std::optional<int> cpu_expert_layers_, stream_tokens_;
-  int fetched_experts_ = 0;
+  std::optional<int> cpu_expert_layers_;
+  std::optional<float> bus_speed_;
   bool all_experts_ = false;
   int64_t mebibytes_ = 0;
 };

@@ -36,14 +36,16 @@ void print_devices(const Fit& fit) {
   table.print();
   fmt::print("\noffloaded {}/{} layers to GPU\n", fit.gpu_layers, fit.assignment.layers.size());
   if (!fit.departure.empty()) fmt::print("{}\n", fit.departure);
-  if (fit.stream_tokens > 0) fmt::print("steps of {} tokens or more stream the CPU's weights\n", fit.stream_tokens);
+  if (const double speed = fit.bus.bytes_per_second; speed > 0) {
+    fmt::print("the GPU takes a share of the CPU's work, over a bus of {:g} GB/s\n", speed / 1e9);
+  }
 }
 
 class PlanCommand : public Command {
  public:
   void declare(Options& options) override {
     model_.declare(options);
-    declare_draft(options, model_.engine, "ngram");
+    declare_draft(options, model_.engine, "auto");
     options.add("--tokens", tokens_, "The tokens in the step").range(1, EngineOptions::kMaxBatchTokens);
     options.add("--audio", seconds_, "Plan the audio encoder instead, for so many seconds").range(0, 30);
     projector_.declare(options);
@@ -54,11 +56,13 @@ class PlanCommand : public Command {
   void run() override {
     const EngineOptions asked = model_.load_options().engine;
     const ModelFile file = open_model(model_.model);
-    const std::unique_ptr<Model> model = read_drafting_model(file, asked.draft);
     const std::vector<FitDevice> devices =
-        fit_devices(model_.device.name, asked.split, total_bytes(model->spec().weights));
+        fit_devices(model_.device.name, model_.device.threads, asked.split,
+                    total_bytes(read_drafting_model(file, asked.draft)->spec().weights));
     const DeviceInfo& device = devices[0].info;
-    Fit fit = fit_model(*model, devices, asked);
+    FittedModel fitted = fit_drafting_model(file, devices, asked);
+    const std::unique_ptr<Model>& model = fitted.model;
+    Fit& fit = fitted.fit;
     require(tokens_ <= fit.options.context, "a step of {} tokens is longer than the context of {}", tokens_,
             fit.options.context);
     Graph hearing;
@@ -105,7 +109,7 @@ class PlanCommand : public Command {
                   {"devices", devices_json(fit)},
                   {"layers", fit.assignment.layers.size()},
                   {"gpu_layers", fit.gpu_layers},
-                  {"stream_tokens", fit.stream_tokens},
+                  {"bus_speed", fit.bus.bytes_per_second / 1e9},
                   {"launches_by_kind", launches}});
       return;
     }

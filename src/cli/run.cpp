@@ -46,7 +46,7 @@ class Run : public Command {
     options.add("--json-schema-file", schema_file_, "The same, from a file").value_name("FILE");
     options.add("--grammar", grammar_, "Answer in this GBNF grammar").value_name("GBNF");
     options.add("--grammar-file", grammar_file_, "The same, from a file").value_name("FILE");
-    declare_draft(options, model_.engine, "ngram");
+    declare_draft(options, model_.engine, "auto");
     options.add("--stats", statistics_file_, "Write the run's counts to this file as JSON").value_name("FILE");
   }
 

@@ -72,7 +72,7 @@ class Serve : public Command {
         .range(0, EngineOptions::kMaxBatchTokens);
     options.add("--mg,--main-gpu", main_gpu_, "The same as --device cuda:N").range(0, 1024);
     declare_cache_types(options, engine);
-    declare_draft(options, engine, "ngram");
+    declare_draft(options, engine, "auto");
     options.add("--pooling", pooling_, "How embeddings pool a text [the file's]")
         .choices({"mean", "cls", "last", "rank"});
     options.add("--models-max", server_.models.max_loaded, "The most models loaded at once; 0 for as many as fit")

@@ -5,13 +5,11 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <set>
-
-#include "graph/streaming.h"
-#include "plan/placement.h"
 
 namespace skerry {
 namespace {
+
+constexpr double kFastestBus = 1e6;
 
 bool has(std::string_view name, std::string_view part) { return name.find(part) != std::string_view::npos; }
 
@@ -35,8 +33,11 @@ void check(const SplitOptions& options, int chosen) {
           "a number of layers cannot be negative, but is {}",
           std::min(options.gpu_layers.value_or(0), options.cpu_expert_layers.value_or(0)));
   require(options.gpu_bytes >= 0, "the limit on a GPU's memory cannot be negative, but is {}", options.gpu_bytes);
-  require(options.fetched_experts >= 0, "the experts to fetch cannot be negative, but are {}", options.fetched_experts);
-  require(options.stream_tokens.value_or(0) >= 0, "the tokens from which weights stream cannot be negative");
+  const double bus_speed = options.bus_speed.value_or(0);
+  require(bus_speed >= 0 && bus_speed <= kFastestBus, "the bus's speed should be from 0 to {} GB/s, but is {}",
+          kFastestBus, bus_speed);
+  require(options.shares.empty() || options.mode != SplitMode::tensor,
+          "a split by tensors takes no shares, since it gives even ones");
   if (options.shares.empty() || options.mode == SplitMode::none || options.gpu_layers == 0) return;
   require(std::ssize(options.shares) == chosen, "there should be a share for each of the {} devices, but there are {}",
           chosen, options.shares.size());
@@ -46,41 +47,6 @@ void check(const SplitOptions& options, int chosen) {
 }
 
 }  // namespace
-
-Addresses::Addresses(const Assignment& assignment, const ModelSpec& spec, const Cache& cache, int stream_tokens,
-                     int fetched_experts)
-    : stream_tokens_(stream_tokens), fetched_experts_(std::min<int64_t>(fetched_experts, spec.experts_used - 1)) {
-  for (size_t i = 0; i < spec.weights.size(); ++i) {
-    const Variable& weight = *spec.weights[i];
-    resident_[&weight] = {assignment.weights[i]};
-    if (assignment.streamed_to[i] >= 0) streamed_[&weight] = {assignment.streamed_to[i], unloaded_copy(weight)};
-  }
-  for (size_t i = 0; i < cache.variables().size(); ++i)
-    resident_[cache.variables()[i].get()] = {assignment.states[i / 2]};
-}
-
-// It is decided for each block, since the last may run for only a few of a step's tokens.
-Homes Addresses::homes_for(const Graph& graph) const {
-  std::set<std::optional<int>> streaming, fetching;
-  for (const Node& node : graph.nodes()) {
-    if (!node.is<Node::Matmul>() && !node.is<Node::Experts>()) continue;
-    const std::shared_ptr<Variable> matrix = variable_of(node_of(node.inputs[1]));
-    if (!streamed_.contains(matrix.get())) continue;
-    const int64_t tokens = node.shape[0];
-    if (stream_tokens_ > 0 && tokens >= stream_tokens_) streaming.insert(block_of(matrix->name));
-    // With more, tokens begin to share their experts.
-    if (node.is<Node::Experts>() && tokens < WeightStreamer::kFewestTokens &&
-        tokens * node.shape[1] <= matrix->shape[0]) {
-      fetching.insert(block_of(matrix->name));
-    }
-  }
-  Homes homes = resident_;
-  for (const auto& [weight, home] : streamed_) {
-    if (streaming.contains(block_of(weight->name))) homes[weight] = home;
-    if (fetching.contains(block_of(weight->name))) homes[weight].helper = {home.site, home.stand_in, fetched_experts_};
-  }
-  return homes;
-}
 
 bool Overflow::has_matrices() const {
   return layers + std::ranges::count(experts, true) + std::ranges::count(mlps, true) > 0;
@@ -105,6 +71,10 @@ int layer_of(const ModelSpec& spec, const Variable& weight) {
              : 0;
 }
 
+bool is_of_experts(const Variable& weight) {
+  return has(weight.name, "_exps.weight") || has(weight.name, "_exps.bias");
+}
+
 Assigner::Assigner(const ModelSpec& spec, std::span<const FitDevice> devices, const SplitOptions& options)
     : spec_(spec),
       devices_(devices),
@@ -120,7 +90,7 @@ Assigner::Role Assigner::role_of(const Variable& weight) {
   const std::string& name = weight.name;
   if (is_drafters(weight)) return Role::other;
   if (name.ends_with("token_embd.weight") && weight.use == Use::plain) return Role::table;
-  if (has(name, "_exps.weight") || has(name, "_exps.bias")) return Role::experts;
+  if (is_of_experts(weight)) return Role::experts;
   for (const char* part : {".ffn_gate.", ".ffn_up.", ".ffn_down.", "_gate_shexp.", "_up_shexp.", "_down_shexp."}) {
     if (has(name, part)) return Role::mlp;
   }
@@ -197,7 +167,7 @@ Assignment Assigner::assign(const Overflow& overflow, const Cache& cache, std::s
     const int owner = assignment.layers[item.layer], target = owner == chosen_ ? 0 : owner;
     const bool on_host = overflows(item, overflow);
     const bool streams = on_host && (item.role == Role::experts || item.role == Role::mlp) &&
-                         devices_[target].streams && overflow.layers <= spec_.blocks;
+                         devices_[target].bus_speed && options_.bus_speed != 0 && overflow.layers <= spec_.blocks;
     assignment.weights.push_back(on_host ? chosen_ : owner);
     assignment.streamed_to.push_back(streams ? target : -1);
   }

@@ -4,7 +4,6 @@
 #include <span>
 
 #include "engine/cache.h"
-#include "plan/splits.h"
 
 namespace skerry {
 
@@ -12,27 +11,7 @@ namespace skerry {
 struct Assignment {
   std::vector<int> layers;           // the blocks, and then the output. Parts of one may still be on the host
   std::vector<int> weights, states;  // as ModelSpec lists them
-  std::vector<int> streamed_to;      // for each weight: the device that uses it in a large step, or -1 for its own
-};
-
-// An assignment, by variable.
-class Addresses {
- public:
-  // Products of at least `stream_tokens` tokens stream their weights, unless that is 0. Those of few tokens may fetch.
-  Addresses(const Assignment& assignment, const ModelSpec& spec, const Cache& cache, int stream_tokens,
-            int fetched_experts);
-
-  int device_of(const Variable& variable) const { return resident_.at(&variable).site; }
-
-  // The weights that can be streamed, with their stand-ins, which start unloaded.
-  const Homes& streamed() const { return streamed_; }
-
-  Homes homes_for(const Graph& graph) const;
-
- private:
-  Homes resident_, streamed_;
-  int stream_tokens_;
-  int64_t fetched_experts_;
+  std::vector<int> streamed_to;      // for each weight: the device that may read it over the bus, or -1
 };
 
 // What goes to the host.
@@ -47,6 +26,9 @@ struct Overflow {
 
 // What comes before the first block counts as part of it. The output's layer is spec.blocks.
 int layer_of(const ModelSpec& spec, const Variable& weight);
+
+// Their matrices, or their biases.
+bool is_of_experts(const Variable& weight);
 
 class Assigner {
  public:

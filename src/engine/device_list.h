@@ -22,9 +22,12 @@ struct SplitOptions {
   std::optional<int> gpu_layers;         // the last so many stay off the host. The output counts as one
   std::optional<int> cpu_expert_layers;  // the experts of the first so many go to the host
   int64_t gpu_bytes = 0;                 // the most to take of each chosen device; 0 for all that is free
-  std::optional<int> stream_tokens;      // steps of at least so many stream the host's weights; 0 for none
-  int fetched_experts = 0;  // of a token's experts on the host, the GPU reads so many over the bus meanwhile
+  std::optional<float>
+      bus_speed;  // in GB/s, for a GPU to read the host's weights; 0 for never. By default it is measured
 };
+
+// Of "none", "layer", "tensor", or llama.cpp's "row".
+SplitMode split_mode_named(std::string_view name);
 
 struct DeviceList {
   DeviceList(std::vector<std::shared_ptr<Device>> chosen, std::shared_ptr<Device> host = nullptr)
@@ -36,6 +39,7 @@ struct DeviceList {
 
   std::vector<std::shared_ptr<Device>> chosen;  // they share the layers, in this order
   std::shared_ptr<Device> host;                 // takes what they have no room for; may be absent
+  int host_threads = 0;                         // 0 for one on each core
 };
 
 // `names` are those of open_device(), with commas between them. The CPU is the host of any others. auto takes the first
@@ -49,15 +53,16 @@ struct FitDevice {
   DeviceInfo info;  // with total_bytes of 0, it has room for anything
   Fusions fusions;
   bool is_host = false;
-  bool streams = false;  // see WeightStreamer
-  size_t parts = 1;      // the devices that it is made of, in a split by tensors
+  std::function<double()> bus_speed;  // empty unless it is a WeightStreamer
+  size_t parts = 1;                   // the devices that it is made of, in a split by tensors
+  int threads = 0;                    // of the host; 0 for one on each core
 };
 
 // In the order of all().
 std::vector<FitDevice> fit_devices(const DeviceList& devices);
 
 // The same for what open_devices() would give. Devices that the machine lacks have no limit to their memory.
-std::vector<FitDevice> fit_devices(std::string_view names, const SplitOptions& split, size_t weight_bytes);
+std::vector<FitDevice> fit_devices(std::string_view names, int threads, const SplitOptions& split, size_t weight_bytes);
 
 inline bool is_gpu(std::string_view name) { return !name.starts_with("cpu") && !name.starts_with("reference"); }
 

@@ -70,6 +70,7 @@ struct Draft {
   std::vector<float> hidden;  // for a head: the state from which the last token was drawn; empty if it was not kept
   NgramMatcher ngrams;
   HitRate drafter{0.8f};
+  int until_trial = 0;            // the steps after which a drafter that sits out makes a guess that is only scored
   int drafted = 0, accepted = 0;  // in all
 
   int size() const { return static_cast<int>(constraints.size()); }

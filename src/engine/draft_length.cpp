@@ -15,7 +15,7 @@ constexpr auto kStepSizes = std::to_array({2, 3, 4, 8, 15, 24, 32, 48, 64});
 // Estimates are rough, so a draft must promise this much more than a plain step.
 constexpr double kLeastGain = 1.05;
 
-// A head or a draft model was asked for, and so is used wherever it is nearly always right: a token of its drafts
+// A head or a draft model that was asked for is used wherever it is nearly always right: a token of its drafts
 // counts as at most this share of a plain one.
 constexpr double kDearestToken = 0.6;
 
@@ -37,12 +37,10 @@ bool is_output(const Variable& weight) { return weight.name == "output.weight" |
 
 }  // namespace
 
-DecodeCost::DecodeCost(const Model& model, const Metadata& metadata, const Fit& fit) {
-  const std::string architecture = metadata.get<std::string>("general.architecture");
-  const auto count = [&](const char* key) {
-    return static_cast<double>(std::max<int64_t>(metadata.find<int64_t>(architecture + key).value_or(1), 1));
-  };
-  expert_share_ = std::min(count(".expert_used_count") / count(".expert_count"), 1.0);
+DecodeCost::DecodeCost(const Model& model, const Fit& fit) : drafter_was_asked_for_(fit.options.draft != "auto") {
+  for (const Weight& weight : model.spec().weights) {
+    if (is_of_experts(*weight)) expert_share_ = static_cast<double>(model.spec().experts_used) / weight->shape[0];
+  }
   add_weights(model, fit);
   add_states(model.spec(), fit);
 }
@@ -80,7 +78,7 @@ void DecodeCost::add_states(const ModelSpec& spec, const Fit& fit) {
   }
 }
 
-double DecodeCost::operator()(const Load& load, int tokens, int longest) const {
+double DecodeCost::operator()(const Load& load, int tokens, int drafter_steps) const {
   const auto weights = [&](int count) {
     return shared_ + experts_ * (1 - std::pow(1 - expert_share_, count)) + token_ * (count - 1);
   };
@@ -88,8 +86,9 @@ double DecodeCost::operator()(const Load& load, int tokens, int longest) const {
   if (tokens == load.sequences) return plain;
   const double length = static_cast<double>(tokens - load.sequences) / load.sequences;  // of the mean draft
   const double more = weights(tokens) - weights(load.sequences) + length * drafted_position_ * load.positions +
-                      state_ * load.sequences * (1 + length / 2) + rolling_back_ + longest * drafter_share_ * plain;
-  return plain + (drafter_share_ > 0 ? std::min(more, kDearestToken * length * plain) : more);
+                      state_ * load.sequences * (1 + length / 2) + rolling_back_ +
+                      drafter_steps * drafter_share_ * plain;
+  return plain + (drafter_steps > 0 && drafter_was_asked_for_ ? std::min(more, kDearestToken * length * plain) : more);
 }
 
 // Adds the likeliest token that is left, again and again, and keeps the best of the steps that this passes through.
@@ -99,15 +98,15 @@ void choose_lengths(std::span<Offer> offers, const DecodeCost& cost, const Decod
   };
   std::array<Offer*, kStepSizes.back()> added{};
   double expected = load.sequences, best_speed = kLeastGain * expected / cost(load, load.sequences, 0);
-  int count = 0, best_count = 0, longest = 0;
+  int count = 0, best_count = 0, drafter_steps = 0;
   while (load.sequences + count < std::min(most_tokens, kStepSizes.back())) {
     Offer& offer = *std::ranges::max_element(offers, {}, next_chance);
     if (offer.length == offer.most) break;
     expected += offer.chances[offer.length++];
     added[count++] = &offer;
-    longest = std::max(longest, offer.length);
+    if (offer.by_drafter) drafter_steps = std::max(drafter_steps, offer.length);
     if (!std::ranges::binary_search(kStepSizes, load.sequences + count)) continue;
-    if (const double speed = expected / cost(load, load.sequences + count, longest); speed > best_speed) {
+    if (const double speed = expected / cost(load, load.sequences + count, drafter_steps); speed > best_speed) {
       best_speed = speed;
       best_count = count;
     }

@@ -16,10 +16,12 @@ class DecodeCost {
     int64_t positions = 0;  // that they have in the cache, together
   };
 
-  DecodeCost(const Model& model, const Metadata& metadata, const Fit& fit);
+  DecodeCost(const Model& model, const Fit& fit);
 
-  // With so many tokens in all, of which the longest draft has `longest`.
-  double operator()(const Load& load, int tokens, int longest) const;
+  // With so many tokens in all, for which a drafter takes `drafter_steps`.
+  double operator()(const Load& load, int tokens, int drafter_steps) const;
+
+  double drafter_share() const { return drafter_share_; }
 
  private:
   void add_weights(const Model& model, const Fit& fit);
@@ -32,13 +34,15 @@ class DecodeCost {
   double state_ = 0;                            // a sequence's recurrent state
   double rolling_back_ = 0;                     // in a step that can, whatever its size
   double drafter_share_ = 0;                    // of a plain step, for one of the drafter's
+  bool drafter_was_asked_for_;
 };
 
 // What one sequence could draft.
 struct Offer {
   std::array<float, EngineOptions::kMaxDraftTokens> chances{};  // that each token is accepted
   int most = 0;
-  int length = 0;  // as chosen
+  bool by_drafter = false;  // or else from the context
+  int length = 0;           // as chosen
 };
 
 // Sets the offers' lengths, for a step of at most so many tokens. There is one offer for each sequence.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "files/file_checks.h"
 #include "files/hub.h"
 #include "files/tokenizer_keys.h"
@@ -12,6 +13,21 @@ namespace {
 
 // Models of one family differ in the control and padding tokens at the end of their vocabularies.
 constexpr size_t kMostOtherTokens = 1024;
+
+// A head needs the last layer's result for every token of a prompt, and not just for the last. From so many layers on,
+// that and its own work cost under 3%.
+constexpr int kFewestLayersForHead = 48;
+
+std::unique_ptr<Model> with_any_cheap_head(const ModelFile& file) {
+  std::unique_ptr<Model> model = read_model(file);
+  if (model->spec().blocks < kFewestLayersForHead) return model;
+  try {
+    return read_model(file, true);
+  } catch (const Error& error) {
+    log(LogLevel::warn, "not drafting with the model's head: {}", error.what());
+    return model;
+  }
+}
 
 void require_same_tokens(const ModelFile& file, const ModelFile& smaller) {
   const auto ours = file.metadata.strings(tokenizer_keys::kTokens);
@@ -29,13 +45,16 @@ std::filesystem::path find_draft_model(const std::string& draft, const Progress&
   try {
     return resolve_model(draft, progress);
   } catch (const Error& error) {
-    fail("the draft should be none, ngram, mtp or a model: {}", error.what());
+    fail("the draft should be auto, none, ngram, mtp or a model: {}", error.what());
   }
 }
 
-bool names_draft_model(const std::string& draft) { return draft != "none" && draft != "ngram" && draft != "mtp"; }
+bool names_draft_model(const std::string& draft) {
+  return draft != "auto" && draft != "none" && draft != "ngram" && draft != "mtp";
+}
 
 std::unique_ptr<Model> read_drafting_model(const ModelFile& file, const std::string& draft) {
+  if (draft == "auto") return with_any_cheap_head(file);
   std::unique_ptr<Model> model = read_model(file, draft == "mtp");
   require(draft != "mtp" || model->drafter() != nullptr,
           "{}: drafting by mtp needs a qwen35 or qwen35moe file that has kept its prediction head", file.path.string());
@@ -46,6 +65,17 @@ std::unique_ptr<Model> read_drafting_model(const ModelFile& file, const std::str
     require_same_tokens(file, other);
     return with_drafter(std::move(model), std::move(smaller));
   });
+}
+
+FittedModel fit_drafting_model(const ModelFile& file, const std::vector<FitDevice>& devices,
+                               const EngineOptions& options) {
+  std::unique_ptr<Model> model = read_drafting_model(file, options.draft);
+  Fit fit = fit_model(*model, devices, options);
+  if (options.draft == "auto" && model->drafter() != nullptr && devices[fit.devices.size() - 1].is_host) {
+    model = read_model(file);
+    fit = fit_model(*model, devices, options);
+  }
+  return {std::move(model), std::move(fit)};
 }
 
 }  // namespace skerry

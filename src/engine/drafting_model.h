@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "engine/fit.h"
 #include "files/progress.h"
-#include "models/model.h"
 
 namespace skerry {
 
@@ -15,5 +15,14 @@ std::filesystem::path find_draft_model(const std::string& draft, const Progress&
 
 // The file's model, with the drafter that EngineOptions::draft asks for.
 std::unique_ptr<Model> read_drafting_model(const ModelFile& file, const std::string& draft);
+
+struct FittedModel {
+  std::unique_ptr<Model> model;
+  Fit fit;
+};
+
+// The same with its fit, but without a head that nobody asked for if weights then go to the host.
+FittedModel fit_drafting_model(const ModelFile& file, const std::vector<FitDevice>& devices,
+                               const EngineOptions& options);
 
 }  // namespace skerry

@@ -61,18 +61,17 @@ void report_finish(Sequence& sequence) {
 
 }  // namespace
 
-struct Engine::State {
+struct Engine::State : FittedModel {
   State(ModelFile model_file, DeviceList list, const EngineOptions& options)
-      : file(std::move(model_file)),
+      : FittedModel(fit_drafting_model(model_file, fit_devices(list), options)),
+        file(std::move(model_file)),
         devices(std::move(list)),
-        model(read_drafting_model(file, options.draft)),
         tokenizer(std::async(std::launch::async, read_tokenizer, std::cref(file))),
-        fit(fit_model(*model, fit_devices(devices), options)),
         cache(model->spec(), fit.options, fit.counts),
         residence(devices, model->spec(), cache, fit),
         plans(*model, cache, residence),
         scheduler(fit.options, cache.layout()),
-        speculator(*model, fit.options, {*model, file.metadata, fit}, cache.layout(), scheduler, plans) {}
+        speculator(*model, fit.options, {*model, fit}, cache.layout(), scheduler, plans) {}
 
   void alloc();
   void commit(const Progress& progress);
@@ -87,9 +86,7 @@ struct Engine::State {
 
   ModelFile file;
   DeviceList devices;
-  std::unique_ptr<Model> model;
   std::shared_future<Tokenizer> tokenizer;  // built while the weights load
-  Fit fit;
   Cache cache;
   Residence residence;
   PlanCache plans;

@@ -35,8 +35,8 @@ struct EngineOptions {
   size_t bytes_set_aside = 0;  // of the first device's free memory, for something else
 
   // Where drafted tokens come from: none, ngram (the context), mtp (the file's head), or a smaller model, by path or
-  // name.
-  std::string draft = "ngram";
+  // name. auto takes the context, and also a head that costs little to keep.
+  std::string draft = "auto";
   int draft_tokens = 0;  // in every draft; 0 to follow the acceptance and the load
 };
 

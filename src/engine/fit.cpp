@@ -8,10 +8,10 @@
 
 #include "base/log.h"
 #include "base/math.h"
+#include "base/thread_pool.h"
 #include "engine/page_pool.h"
 #include "engine/step_splits.h"
 #include "graph/streaming.h"
-#include "plan/plan.h"
 
 namespace skerry {
 namespace {
@@ -27,9 +27,6 @@ constexpr int kContextBesideHostWeights = 4096;
 
 // A pipeline fills sooner with small steps. Streaming costs a step the same however many tokens it has.
 constexpr int kCpuBatch = 512, kPipelinedBatch = 1024, kGpuBatch = 2048, kStreamingBatch = 4096;
-
-// The tokens that must use a matrix before sending it to the GPU is faster than the CPU. See docs/offloading.md.
-constexpr int kTokensToStream = 16;
 
 // An encoder's cache holds one layer, and should have a page for each of the many short texts in a batch.
 constexpr int kEncoderCache = 1 << 15;
@@ -143,7 +140,7 @@ class Fitter {
   int usual_batch(const Overflow& overflow) const {
     if (!is_gpu(devices_[0].info.name) || overflow.layers > 0) return kCpuBatch;
     if (!overflow.has_matrices()) return devices_.size() > 1 && !devices_[1].is_host ? kPipelinedBatch : kGpuBatch;
-    return devices_[0].streams && asked_.split.stream_tokens != 0 ? kStreamingBatch : kCpuBatch;
+    return devices_[0].bus_speed && asked_.split.bus_speed != 0 ? kStreamingBatch : kCpuBatch;
   }
 
   // The least that is worth having.
@@ -182,24 +179,20 @@ class Fitter {
     return room;
   }
 
-  // 0 where no step is large enough.
-  int stream_tokens(const Assignment& assignment) const {
-    int64_t usual = 0;
-    for (size_t i = 0; i < spec_.weights.size(); ++i) {
-      const Shape& shape = spec_.weights[i]->shape;
-      const int64_t sharing = shape.rank() == 3 ? shape[0] / spec_.experts_used : 1;
-      if (assignment.streamed_to[i] >= 0) usual = std::max(usual, kTokensToStream * sharing);
-    }
-    const int tokens = std::max(asked_.split.stream_tokens.value_or(usual), WeightStreamer::kFewestTokens);
-    return usual > 0 && asked_.split.stream_tokens != 0 && tokens <= largest().tokens ? tokens : 0;
+  // With several GPUs, the first one's bus stands for all.
+  BusShare bus_share() const {
+    const auto streamed = std::ranges::find_if(fit_.assignment.streamed_to, [](int device) { return device >= 0; });
+    if (streamed == fit_.assignment.streamed_to.end()) return {};
+    const std::optional<float> asked = asked_.split.bus_speed;
+    const int threads = devices_.back().threads;
+    return {asked ? *asked * 1e9 : nominal_bus_speed(devices_[*streamed].bus_speed()),
+            threads > 0 ? threads : usable_cores()};
   }
 
   // The working memory is only that of streaming, until plan_largest().
   void place(Assignment assignment) {
     fit_.devices.clear();
     for (const FitDevice& device : devices_) fit_.devices.push_back({device.info.name});
-    fit_.stream_tokens = stream_tokens(assignment);
-    if (fit_.stream_tokens == 0 && asked_.split.fetched_experts == 0) std::ranges::fill(assignment.streamed_to, -1);
     for (size_t i = 0; i < spec_.weights.size(); ++i) {
       const Weight& weight = spec_.weights[i];
       const size_t bytes = total_bytes({&weight, 1});
@@ -216,6 +209,7 @@ class Fitter {
   }
 
   void plan_largest() {
+    fit_.bus = bus_share();
     const PlannedSplits planned = plan_splits(model_, devices_, fit_, largest());
     for (size_t i = 0; i < devices_.size(); ++i) fit_.devices[i].working += planned.working_bytes(static_cast<int>(i));
   }
@@ -297,12 +291,6 @@ class Fitter {
 };
 
 }  // namespace
-
-Schedule plan_step(const Model& model, const Fusions& fusions, const EngineOptions& options, const Bucket& bucket) {
-  Graph graph;
-  const StepTensors tensors(graph, model, Cache(model.spec(), options), bucket);
-  return plan_graph(graph, fusions).schedule;
-}
 
 Fit fit_model(const Model& model, std::vector<FitDevice> devices, const EngineOptions& asked) {
   check(model.spec(), asked);

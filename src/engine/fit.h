@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/assignment.h"
+#include "engine/bus_share.h"
 #include "engine/step_graph.h"
 
 namespace skerry {
@@ -16,22 +17,14 @@ struct Fit {
 
   std::vector<DeviceBytes> devices;  // in their order, as far as the last that holds anything
   Assignment assignment;
-  int gpu_layers = 0;     // of the blocks and the output, those whose attention or head is on a GPU
-  int stream_tokens = 0;  // steps of at least so many stream the host's weights; 0 for none
+  int gpu_layers = 0;  // of the blocks and the output, those whose attention or head is on a GPU
+  BusShare bus;
   int stages = 1;         // the devices that hold a cache, and so can work on different steps at once
   std::string departure;  // a sentence on what had no room and went to the host unasked, if anything did
 
   size_t bytes() const { return weight_bytes + cache_bytes + working_bytes; }
 };
 
-// Needs no device, and loads nothing. No option is 0 any more.
-Schedule plan_step(const Model& model, const Fusions& fusions, const EngineOptions& options, const Bucket& bucket);
-
 Fit fit_model(const Model& model, std::vector<FitDevice> devices, const EngineOptions& asked);
-
-// A device whose total_bytes is 0 is taken to have room for anything.
-inline Fit fit_model(const Model& model, const DeviceInfo& device, const Fusions& fusions, const EngineOptions& asked) {
-  return fit_model(model, std::vector{FitDevice{device, fusions}}, asked);
-}
 
 }  // namespace skerry

@@ -14,7 +14,7 @@ Residence::Residence(const DeviceList& devices, const ModelSpec& spec, const Cac
       spec_(spec),
       cache_(cache),
       fit_(fit),
-      addresses_(fit.assignment, spec, cache, fit.stream_tokens, fit.options.split.fetched_experts),
+      addresses_(fit, spec, cache),
       reservations_(fit.devices.size()) {
   devices_.resize(fit.devices.size());
   sites_ = sites_of(devices_);
@@ -76,7 +76,11 @@ void Residence::commit(const Progress& progress) {
   reservations_.assign(devices_.size(), {});
   for (const auto& [weight, home] : addresses_.streamed()) {
     Device& device = *devices_[home.site];
-    if (weight->use == Use::matmul) home.stand_in->buffer = dynamic_cast<WeightStreamer&>(device).stream(*weight);
+    if (weight->use == Use::matmul) {
+      auto& streamer = dynamic_cast<WeightStreamer&>(device);
+      home.stand_in->buffer = streamer.stream(*weight);
+      if (!streamer.is_pinned(*home.stand_in->buffer)) addresses_.note_unpinned();
+    }
     load_variable(*home.stand_in, device);
   }
 }

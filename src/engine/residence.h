@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/fit.h"
+#include "engine/addresses.h"
 #include "engine/reservation.h"
 #include "plan/split_plan.h"
 

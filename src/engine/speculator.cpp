@@ -7,9 +7,16 @@
 namespace skerry {
 namespace {
 
-// What is kept of a drafter's record with each token that it sits out. It is then tried again so seldom that a useless
-// one takes about 1% of the time.
+// What is kept of a drafter's record with each token that it sits out.
 constexpr float kIdleMemory = 0.996f;
+
+// Meanwhile it makes a guess now and then, which is scored but not checked. Those take this share of the time, or
+// follow each other while they are right and its record is short of promising.
+constexpr double kTrialsShare = 0.004;
+constexpr float kPromisingChance = 0.6f;
+
+// A head that nobody asked for must first earn its drafts in such trials.
+constexpr float kUnprovenChance = 0.3f;
 
 // Lengthens a draft, unless the token could not be drawn or would end the answer.
 bool propose(Sequence& sequence, int32_t token) {
@@ -47,7 +54,7 @@ Speculator::Speculator(const Model& model, const EngineOptions& options, DecodeC
                        Scheduler& scheduler, PlanCache& plans)
     : spec_(model.spec()),
       options_(options),
-      uses_ngrams_(options.draft == "ngram"),
+      uses_ngrams_(options.draft == "ngram" || options.draft == "auto"),
       has_drafter_(model.drafter() != nullptr),
       has_head_(has_drafter_ && model.drafter()->is_head()),
       cost_(cost),
@@ -58,11 +65,13 @@ Speculator::Speculator(const Model& model, const EngineOptions& options, DecodeC
           "the length of drafts should be from 0 to {}, but is {}", EngineOptions::kMaxDraftTokens,
           options.draft_tokens);
   offers_.reserve(kMaxDraftingSequences);
+  trials_.reserve(kMaxDraftingSequences);
   drafter_chunks_.reserve(kMaxDraftingSequences);
 }
 
 void Speculator::prepare(Sequence& sequence, int prompt, int longest) const {
   if (uses_ngrams_) sequence.draft.ngrams.start(prompt, longest);
+  if (options_.draft == "auto") sequence.draft.drafter = HitRate(kUnprovenChance);
   if (has_head_) sequence.draft.hidden.reserve(spec_.width);
   if (uses_ngrams_ || has_drafter_) sequence.draft.constraints.reserve(EngineOptions::kMaxDraftTokens);
 }
@@ -78,18 +87,23 @@ bool Speculator::can_draft(std::span<const Chunk> chunks) const {
          std::ranges::all_of(chunks, [](const Chunk& chunk) { return chunk.draws && chunk.count == 1; });
 }
 
+bool Speculator::drafter_can_guess(const Sequence& sequence) const {
+  return has_drafter_ && (!has_head_ || !sequence.draft.hidden.empty());
+}
+
+// From whichever source is likelier to be right.
 Offer Speculator::offer(Sequence& sequence) const {
   Draft& draft = sequence.draft;
   if (uses_ngrams_) draft.ngrams.extend(sequence.tokens);
-  Offer offer;
-  const bool can_guess =
-      uses_ngrams_ ? draft.ngrams.source() != 0 || options_.draft_tokens > 0 : !has_head_ || !draft.hidden.empty();
-  if (!can_guess) return offer;
+  const bool matches = draft.ngrams.source() != 0;
+  Offer offer{.by_drafter =
+                  drafter_can_guess(sequence) && (!matches || draft.drafter.chance() > draft.ngrams.chance(0))};
+  if (!offer.by_drafter && !matches && (!uses_ngrams_ || options_.draft_tokens == 0)) return offer;
   offer.most = std::min({EngineOptions::kMaxDraftTokens, sequence.request.max_tokens - sequence.drawn() - 1,
                          options_.context - sequence.length()});
   float chance = 1;
   for (int i = 0; i < offer.most && options_.draft_tokens == 0; ++i) {
-    offer.chances[i] = chance *= has_drafter_ ? draft.drafter.chance() : draft.ngrams.chance(i);
+    offer.chances[i] = chance *= offer.by_drafter ? draft.drafter.chance() : draft.ngrams.chance(i);
   }
   return offer;
 }
@@ -119,7 +133,8 @@ void Speculator::run_drafter(std::span<const Chunk> chunks) {
     drafter_chunks_.clear();
     for (size_t i = 0; i < chunks.size(); ++i) {
       Sequence* sequence = chunks[i].sequence;
-      if (offers_[i].length <= depth || sequence->draft.size() < depth) continue;
+      const int steps = trials_[i] ? 1 : offers_[i].by_drafter ? offers_[i].length : 0;
+      if (steps <= depth || sequence->draft.size() < depth) continue;
       const int position = chunks[i].start + depth - (has_head_ ? 1 : 0);
       drafter_chunks_.push_back({sequence, position, 1, 1, true, {.by_drafter = true, .spare_slot = spare_slot(i)}});
     }
@@ -130,7 +145,12 @@ void Speculator::run_drafter(std::span<const Chunk> chunks) {
       Sequence& sequence = *drafter_chunks_[row].sequence;
       if (sequence.request.on_draft) sequence.request.on_draft(sequence.length(), depth, plan.logits(row));
       if (has_head_) keep_hidden(sequence, plan, row);
-      propose(sequence, plan.drawn(row));
+      std::optional<int32_t>& trial = trials_[std::ranges::find(chunks, &sequence, &Chunk::sequence) - chunks.begin()];
+      if (trial) {
+        trial = plan.drawn(row);
+      } else {
+        propose(sequence, plan.drawn(row));
+      }
     }
   }
 }
@@ -139,9 +159,12 @@ void Speculator::draft(std::span<Chunk> chunks) {
   choose(chunks);
   for (size_t i = 0; i < chunks.size(); ++i) {
     Offer& offer = offers_[i];
+    Sequence& sequence = *chunks[i].sequence;
+    const bool sits_out = offer.length == 0 && offer.most > 0 && drafter_can_guess(sequence);
+    trials_.push_back(sits_out && sequence.draft.until_trial-- <= 0 ? std::optional(-1) : std::nullopt);
     if (offer.length == 0) continue;
-    offer.length = scheduler_.reserve_draft(*chunks[i].sequence, offer.length);
-    if (uses_ngrams_) copy_ngrams(*chunks[i].sequence, offer.length);
+    offer.length = scheduler_.reserve_draft(sequence, offer.length);
+    if (!offer.by_drafter) copy_ngrams(sequence, offer.length);
   }
   if (has_drafter_) run_drafter(chunks);
   if (std::ranges::all_of(chunks, [](const Chunk& chunk) { return chunk.sequence->draft.size() == 0; })) return;
@@ -149,6 +172,20 @@ void Speculator::draft(std::span<Chunk> chunks) {
     Chunk& chunk = chunks[i];
     chunk.draft = {.tokens = chunk.sequence->draft.size(), .spare_slot = spare_slot(i)};
     chunk.rows = chunk.count += chunk.draft.tokens;
+  }
+}
+
+void Speculator::score_drafter(Draft& draft, size_t index, int accepted, int32_t drawn) const {
+  if (!trials_.empty() && trials_[index]) {
+    const bool hit = trials_[index] == drawn;
+    draft.drafter.note(hit);
+    const double pause = cost_.drafter_share() / kTrialsShare * trials_.size();
+    draft.until_trial = hit && draft.drafter.chance() < kPromisingChance ? 0 : static_cast<int>(pause);
+  } else if (offers_.empty() || offers_[index].length == 0 || !offers_[index].by_drafter) {
+    draft.drafter.fade(kIdleMemory);
+  } else {
+    // A token that could not be proposed was drafted in vain too.
+    for (int i = 0; i < std::min(accepted + 1, offers_[index].length); ++i) draft.drafter.note(i < accepted);
   }
 }
 
@@ -165,18 +202,14 @@ void Speculator::judge(std::span<Chunk> chunks, StepPlan& plan) const {
       ++accepted;
     draft.drafted += draft.size();
     if (has_head_) keep_hidden(sequence, plan, first_row + accepted);
-    if (offers_.empty() || offers_[i].length == 0) {
-      draft.drafter.fade(kIdleMemory);
-      continue;
-    }
-    // A token that could not be proposed was drafted in vain too.
-    for (int j = 0; j < std::min(accepted + 1, offers_[i].length); ++j) draft.drafter.note(j < accepted);
+    score_drafter(draft, i, accepted, plan.drawn(first_row));
   }
 }
 
 StepPlan& Speculator::run(std::span<Chunk> chunks) {
   try {
     offers_.clear();
+    trials_.clear();
     if (can_draft(chunks)) draft(chunks);
     StepPlan& plan = plans_.get(Bucket::of(chunks));
     plan.run(chunks);

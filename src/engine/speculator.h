@@ -23,10 +23,12 @@ class Speculator {
  private:
   bool can_draft(std::span<const Chunk> chunks) const;
   Offer offer(Sequence& sequence) const;
+  bool drafter_can_guess(const Sequence& sequence) const;
   void choose(std::span<const Chunk> chunks);
   void copy_ngrams(Sequence& sequence, int length) const;
   void run_drafter(std::span<const Chunk> chunks);
   void draft(std::span<Chunk> chunks);
+  void score_drafter(Draft& draft, size_t index, int accepted, int32_t drawn) const;
   void judge(std::span<Chunk> chunks, StepPlan& plan) const;
   int32_t spare_slot(size_t index) const;
 
@@ -37,7 +39,8 @@ class Speculator {
   CacheLayout layout_;
   Scheduler& scheduler_;
   PlanCache& plans_;
-  std::vector<Offer> offers_;  // for each chunk; empty in a step that cannot draft
+  std::vector<Offer> offers_;                   // for each chunk; empty in a step that cannot draft
+  std::vector<std::optional<int32_t>> trials_;  // likewise: the drafter's guess, where it is only scored
   std::vector<Chunk> drafter_chunks_;
 };
 

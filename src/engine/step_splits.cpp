@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/addresses.h"
+#include "plan/lenders.h"
 #include "plan/plan.h"
 
 namespace skerry {
@@ -14,10 +16,14 @@ PlannedSplits::PlannedSplits(const Graph& graph, std::span<const FitDevice> devi
 }
 
 size_t PlannedSplits::working_bytes(int device) const {
+  const std::vector<Lenders> lenders = find_lenders(splits);
   size_t own = 0, shared = 0;
   for (size_t i = 0; i < splits.size(); ++i) {
     if (splits[i].site != device) continue;
-    own += schedules[i].input_bytes + schedules[i].output_bytes;
+    const auto unlent = [&](int lender, size_t Schedule::* bytes) {
+      return lender >= 0 && schedules[lender].*bytes >= schedules[i].*bytes ? 0 : schedules[i].*bytes;
+    };
+    own += unlent(lenders[i].inputs, &Schedule::input_bytes) + unlent(lenders[i].outputs, &Schedule::output_bytes);
     shared = std::max(shared, schedules[i].scratch_bytes);
   }
   return own + shared;
@@ -28,9 +34,7 @@ PlannedSplits plan_splits(const Model& model, std::span<const FitDevice> devices
   Graph graph;
   const Cache cache(model.spec(), fit.options, fit.counts);
   const StepTensors tensors(graph, model, cache, bucket);
-  return {graph, devices.first(fit.devices.size()),
-          Addresses(fit.assignment, model.spec(), cache, fit.stream_tokens, fit.options.split.fetched_experts)
-              .homes_for(graph)};
+  return {graph, devices.first(fit.devices.size()), Addresses(fit, model.spec(), cache).homes_for(graph)};
 }
 
 }  // namespace skerry

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "engine/fit.h"
+#include "plan/splits.h"
 
 namespace skerry {
 
 struct PlannedSplits {
   PlannedSplits(const Graph& graph, std::span<const FitDevice> devices, const Homes& homes = {});
 
-  // A device's splits share their scratch memory, but each has its own inputs and outputs.
+  // A device's splits share their scratch memory, and borrow each other's inputs and outputs where they can.
   size_t working_bytes(int device) const;
 
   std::vector<Split> splits;

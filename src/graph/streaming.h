@@ -22,8 +22,14 @@ class WeightStreamer {
   virtual ~WeightStreamer() = default;
 
   // Gives a buffer for this device, which shares the bytes of one that is a HostMatrix. Only matmuls and experts read
-  // it.
+  // it. A variable that has this buffer and fewer experts is sent only the first so many.
   virtual std::shared_ptr<Buffer> stream(const Variable& on_host) = 0;
+
+  // Whether the device reads such a buffer with no help from the host. Only then can it fetch.
+  virtual bool is_pinned(const Buffer& streamed) const = 0;
+
+  // From pinned memory, in bytes a second, as measured by the first call.
+  virtual double bus_speed() = 0;
 
   // For fewer tokens it serves only experts, and fetches just those that are chosen.
   static constexpr int kFewestTokens = 16;

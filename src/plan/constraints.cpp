@@ -34,6 +34,7 @@ class Finder {
     found_.sites.resize(draft.size());
     found_.after.resize(draft.size());
     found_.refusals.resize(draft.size());
+    found_.early.resize(draft.size());
     found_.chosen.resize(sites.size());
     found_.chosen[0] = true;
   }
@@ -107,6 +108,7 @@ class Finder {
     const bool joins =
         node.portable_op<MapOp, portable::Add>() != nullptr && !std::ranges::all_of(node.inputs, is_kept);
     if (!joins) keepers_[id] = keeper;
+    found_.early[id] = !joins && keeper;
     return keeper;
   }
 

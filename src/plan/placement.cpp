@@ -98,7 +98,8 @@ Placement find_splits(const Constraints& constraints, int site_count) {
 void narrow_boundaries(const Draft& draft, const Constraints& constraints, Placement& placement) {
   std::vector<std::vector<int>> members(placement.site_of.size());
   for (int id = draft.size() - 1; id >= 0; --id) {
-    if (placement.split_of[id] >= 0 && !constraints.after[id].empty()) members[placement.split_of[id]].push_back(id);
+    const bool may_wait = !constraints.after[id].empty() && !constraints.early[id];
+    if (placement.split_of[id] >= 0 && may_wait) members[placement.split_of[id]].push_back(id);
   }
   Traffic traffic(draft, placement);
   for (int split = static_cast<int>(members.size()) - 1; split >= 0; --split) {

@@ -18,6 +18,7 @@ struct Constraints {
   std::vector<std::vector<int>> sites;  // by node: where it may run, best first. Empty for one that is not computed
   std::vector<std::vector<int>> after;  // by node: those that must wait for it
   std::vector<std::string> refusals;    // by node: why it is not on the site that would be its own
+  std::vector<bool> early;              // by node: it is a helper's work, which must start before the other site's does
   std::map<const Variable*, int> homes;
   std::vector<bool> chosen;  // by site: the first, and those on which the user put a variable
 };

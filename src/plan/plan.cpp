@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "graph/relay.h"
 #include "plan/graph_device.h"
 #include "plan/passes.h"
 
@@ -57,7 +58,8 @@ void load_variable(Variable& variable, Device& device) {
   variable.device_id = device.id();
 }
 
-Plan::Plan(const Graph& graph, Device& device) : planned_(plan_graph(graph, device.fusions())) {
+Plan::Plan(const Graph& graph, Device& device, const Plan* inputs_of, const Plan* outputs_of)
+    : planned_(plan_graph(graph, device.fusions())) {
   for (const Step& step : schedule().steps) {
     const std::string reason = device.refusal(step);
     if (!reason.empty()) fail("{} cannot run {}: {}", device.info().name, label(step), reason);
@@ -67,6 +69,14 @@ Plan::Plan(const Graph& graph, Device& device) : planned_(plan_graph(graph, devi
     program_ = std::make_unique<EmptyProgram>(schedule().input_bytes);
   } else if (auto* planner = dynamic_cast<GraphDevice*>(&device)) {
     program_ = planner->compile_graph(graph, planned_.schedule);
+  } else if (auto* borrower = dynamic_cast<RegionBorrower*>(&device)) {
+    const auto lent = [&](const Plan* other, size_t Schedule::* bytes) {
+      const bool serves =
+          other != nullptr && !other->schedule().steps.empty() && other->schedule().*bytes >= schedule().*bytes;
+      return serves ? other->program_.get() : nullptr;
+    };
+    program_ = borrower->compile_over(
+        schedule(), {lent(inputs_of, &Schedule::input_bytes), lent(outputs_of, &Schedule::output_bytes)});
   } else {
     program_ = device.compile(schedule());
   }

@@ -29,7 +29,9 @@ void load_variable(Variable& variable, Device& device);
 // be destroyed afterwards, and its tensors still name the plan's inputs and outputs.
 class Plan {
  public:
-  Plan(const Graph& graph, Device& device);
+  // Where the device can, it takes turns with the inputs' memory of one of its earlier plans, and the outputs' of
+  // another.
+  Plan(const Graph& graph, Device& device, const Plan* inputs_of = nullptr, const Plan* outputs_of = nullptr);
 
   // T is float, int32_t or a struct of them.
   template <class T>

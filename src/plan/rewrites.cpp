@@ -34,8 +34,8 @@ class Mixture {
     if (node.is<MapOp>()) return std::ranges::all_of(node.inputs, [&](const Tensor& input) { return find(input); });
     if (!node.is<Node::Experts>() && !node.is<Node::GetRows>()) return false;
     const Home* home = copy_.home_of(node.inputs[node.is<Node::Experts>() ? 1 : 0]);
-    if (home == nullptr || home->helper.experts == 0) return false;
-    if (!choices && node.is<Node::Experts>()) choices = node.inputs[2], helped = home->helper.experts;
+    if (home == nullptr || home->helper.choices + home->helper.experts == 0) return false;
+    if (!choices && node.is<Node::Experts>()) choices = node.inputs[2], helper = home->helper;
     if (!choices || node.inputs.back().node() != choices.node()) return false;
     return node.is<Node::GetRows>() || node.inputs[0].shape().rank() == 2 || find(node.inputs[0]);
   }
@@ -59,17 +59,34 @@ class Mixture {
   }
 
   Tensor choices;
-  int64_t helped = 0;
+  Home::Helper helper;
 
  private:
   Tensor stand_in(const Tensor& own) {
-    const Home::Helper helper = copy_.home_of(own)->helper;
-    copy_.homes[helper.stand_in.get()] = {.site = helper.site, .keeps_results = true};
-    return copy_.graph.variable(helper.stand_in);
+    std::shared_ptr<Variable> variable = copy_.home_of(own)->helper.stand_in;
+    if (helper.experts > 0) {
+      variable = std::make_shared<Variable>(*variable);
+      variable->shape[0] = helper.experts;
+    }
+    copy_.homes[variable.get()] = {.site = helper.site, .keeps_results = true};
+    return copy_.graph.variable(variable);
   }
 
   Rewritten& copy_;
 };
+
+// The choices and their shares, for the helper or for the home.
+std::pair<Tensor, Tensor> part_of(const Mixture& mixture, const Tensor& shares, bool by_helper) {
+  const Tensor& choices = mixture.choices;
+  if (const int64_t first = mixture.helper.choices; first > 0) {
+    const int64_t begin = by_helper ? 0 : first, count = by_helper ? first : choices.shape()[1] - first;
+    return {dense(slice(choices, 1, begin, count)), dense(slice(shares, 1, begin, count))};
+  }
+  // A choice of -1 costs nothing and gives zeros.
+  const auto all = [&](int64_t value) { return broadcast(fill(choices.graph(), {1, 1}, value), choices.shape()); };
+  const Tensor index = cast(choices, Type::F32), none = all(-1), is_helpers = less(index, all(mixture.helper.experts));
+  return {cast(by_helper ? select(is_helpers, index, none) : select(is_helpers, none, index), Type::I32), shares};
+}
 
 }  // namespace
 
@@ -96,14 +113,13 @@ Rewritten share_experts(const Graph& graph, const Homes& homes) {
             const bool mixes = node.is<ProductOp>() && !node.is_output && node.shape.rank() == 3 && node.shape[1] == 1;
             if (!mixes || !mixture.find(node.inputs[1])) return copy.graph.add(std::move(node));
             const Tensor shares = reshape(node.inputs[0], mixture.choices.shape());
-            const auto part = [&](int64_t begin, int64_t end, bool by_helper) {
-              const Tensor chosen = dense(slice(mixture.choices, 1, begin, end - begin));
-              const Tensor weights = dense(slice(shares, 1, begin, end - begin));
+            const auto part = [&](bool by_helper) {
+              const auto [chosen, weights] = part_of(mixture, shares, by_helper);
               return mix_experts(mixture.again(node.inputs[1], chosen, by_helper), weights);
             };
             // What the home needs comes first, so that the helper can hand that over and go on.
-            const Tensor own = part(mixture.helped, shares.shape()[1], false);
-            return own + part(0, mixture.helped, true);
+            const Tensor own = part(false);
+            return own + part(true);
           }};
 }
 

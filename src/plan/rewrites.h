@@ -19,7 +19,7 @@ struct Rewritten {
   std::vector<int> ids;  // in `graph`, of each node of the source
 };
 
-// Where experts have a helper, it takes the first of each token's choices, and the two results are added.
+// Where experts have a helper, it takes its part of the choices, and the two results are added.
 Rewritten share_experts(const Graph& graph, const Homes& homes);
 
 // Each site that multiplies by a norm's result computes that norm for itself. Only the norm's input then crosses, which

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "graph/relay.h"
 #include "plan/describe.h"
+#include "plan/lenders.h"
 
 namespace skerry {
 namespace {
@@ -36,7 +37,19 @@ SplitPlan::SplitPlan(const Graph& graph, const Devices& devices, const Watch& wa
 
 SplitPlan::SplitPlan(SplitGraph graph, const Devices& devices) : graph_(std::move(graph)), devices_(devices) {
   std::ranges::for_each(graph_.departures, report_once);
-  for (const Split& split : graph_.splits) plans_.emplace_back(*split.graph, *devices.at(split.site));
+  const std::vector<Lenders> lenders = find_lenders(graph_.splits);
+  const auto plan_at = [&](int index) { return index < 0 ? nullptr : &plans_[index]; };
+  plans_.reserve(graph_.splits.size());
+  for (const Split& split : graph_.splits) {
+    const auto [inputs, outputs] = lenders[plans_.size()];
+    plans_.emplace_back(*split.graph, *devices.at(split.site), plan_at(inputs), plan_at(outputs));
+  }
+  std::map<const std::byte*, size_t> regions;  // a borrower's is never the larger
+  for (Plan& plan : plans_) {
+    regions.emplace(plan.program().inputs().data(), plan.schedule().input_bytes);
+    regions.emplace(plan.program().outputs().data(), plan.schedule().output_bytes);
+  }
+  for (const auto& [start, bytes] : regions) host_bytes_ += bytes;
   connect();
 }
 
@@ -76,7 +89,8 @@ void SplitPlan::connect() {
 }
 
 void SplitPlan::copy_into(size_t index) {
-  for (const auto& [from, to] : host_copies_[index]) std::ranges::copy(from, to);
+  // GCC's ranges::copy would take const bytes one at a time.
+  for (const auto& [from, to] : host_copies_[index]) std::copy(from.begin(), from.end(), to);
 }
 
 void SplitPlan::run_split(size_t index) {
@@ -109,12 +123,6 @@ std::vector<const Step*> SplitPlan::steps() const {
     for (const Step& step : plan.schedule().steps) all.push_back(&step);
   }
   return all;
-}
-
-size_t SplitPlan::host_bytes() const {
-  size_t bytes = 0;
-  for (const Plan& plan : plans_) bytes += plan.schedule().input_bytes + plan.schedule().output_bytes;
-  return bytes;
 }
 
 std::string SplitPlan::describe() const {

@@ -41,7 +41,7 @@ class SplitPlan {
   std::vector<double> profile();
   std::vector<const Step*> steps() const;
 
-  size_t host_bytes() const;  // of all the splits' inputs and outputs
+  size_t host_bytes() const { return host_bytes_; }  // of all the splits' inputs and outputs
 
   std::span<const Split> splits() const { return graph_.splits; }
 
@@ -56,6 +56,7 @@ class SplitPlan {
   SplitGraph graph_;
   Devices devices_;
   std::vector<Plan> plans_;  // one for each split
+  size_t host_bytes_ = 0;
 
   struct HostCopy {
     std::span<const std::byte> from;

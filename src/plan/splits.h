@@ -29,11 +29,12 @@ struct Home {
   std::shared_ptr<Variable> stand_in;  // if any, takes the variable's place there
   bool keeps_results = false;          // what is computed from it stays there too, up to its sum with something else
 
-  // For experts: another site, which takes so many of each token's choices while this one has the rest.
+  // For experts: another site, which takes a part of the work while this one has the rest.
   struct Helper {
     int site = 0;
     std::shared_ptr<Variable> stand_in;
-    int64_t experts = 0;
+    int64_t choices = 0;  // the first so many of each token's
+    int64_t experts = 0;  // or else every choice of the first so many experts
   } helper;
 };
 

@@ -113,7 +113,7 @@ class GroupProgram final : public Program {
       if (rank > 0) return;
       require(answer.size() == outputs_.size(), "a plan has {} bytes of outputs, but a rank sent {}", outputs_.size(),
               answer.size());
-      std::ranges::copy(answer, outputs_.begin());
+      std::copy(answer.begin(), answer.end(), outputs_.begin());
     });
   }
 

@@ -94,7 +94,7 @@ ByteView Worker::run(const Order& order) {
   Program& program = plans_.at(order.number).program();
   require(order.bytes.size() == program.inputs().size(), "a plan takes {} bytes of inputs, but a rank sent {}",
           program.inputs().size(), order.bytes.size());
-  std::ranges::copy(order.bytes, program.inputs().begin());
+  std::copy(order.bytes.begin(), order.bytes.end(), program.inputs().begin());
   if (order.verb == Verb::run) {
     program.run();
     return program.outputs();

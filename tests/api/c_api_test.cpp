@@ -114,6 +114,9 @@ TEST_F(CApi, BadArgumentsGiveAStatusAndAMessage) {
   REFUSED(skerry_plan_run(nullptr), "'plan' is NULL");
   skerry_model* model = nullptr;
   REFUSED(skerry_model_load("/no such folder/model.gguf", nullptr, &model), "model.gguf");
+  const skerry_load_options diagonal{.split_mode = "diagonal"}, no_shares{.tensor_split_count = 2};
+  REFUSED(skerry_model_load("model.gguf", &diagonal, &model), "none, layer or tensor, but is 'diagonal'");
+  REFUSED(skerry_model_load("model.gguf", &no_shares, &model), "'tensor_split' is NULL");
 }
 
 TEST_F(CApi, EachThreadHasItsOwnMessage) {

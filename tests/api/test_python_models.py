@@ -40,6 +40,33 @@ def test_a_model_drafts_for_itself(smollm, device, oracle):
         skerry.Model(smollm, device=device, snapshot_bytes=-1)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"tensor_split": [1, 2]}, {"split_mode": "tensor"}, {"device": "no such device", "gpu_layers": 0}],
+    ids=str,
+)
+def test_a_divided_model_gives_the_same_answer(options, smollm, device, oracle):
+    model = skerry.Model(smollm, threads=1, context=256, **{"device": f"{device},{device}"} | options)
+    assert model.generate(oracle["chat"]["messages"], max_tokens=4, **GREEDY).tokens == oracle["chat"]["tokens"][:4]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"split_mode": "diagonal"}, "none, layer or tensor"),
+        ({"tensor_split": [1, 1]}, "a share for each of the 1 devices"),
+        ({"tensor_split": [1], "split_mode": "tensor"}, "takes no shares"),
+        ({"gpu_layers": -2}, "layers cannot be negative, but is -2"),
+        ({"cpu_expert_layers": -3}, "layers cannot be negative, but is -3"),
+        ({"gpu_bytes": -4}, "memory cannot be negative, but is -4"),
+        ({"bus_speed": -5}, "speed should be from 0"),
+    ],
+)
+def test_a_bad_division_is_refused(options, words, distilgpt2):
+    with pytest.raises(skerry.Error, match=words):
+        skerry.Model(distilgpt2, device="cpu", **options)
+
+
 def test_an_answer_obeys_a_schema_or_a_grammar(model):
     assert model.generate("Hi", json_schema={"enum": [1, "x"]}).text in ("1", '"x"')
     assert model.generate("Hi", grammar='root ::= " yes" | "no"').text in (" yes", "no")

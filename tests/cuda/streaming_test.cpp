@@ -19,11 +19,14 @@ struct InFile : Buffer, HostMatrix {
   HostTensor source;
 };
 
+constexpr int64_t kExperts = 5;
+
 enum class Keep { on_the_card, in_bands, in_the_file };
 
 // Two gated layers of experts, whose rows fill neither bands nor tiles, and whose matrices outnumber the lanes.
-std::vector<float> run_experts(Type type, Keep keep, int64_t tokens, Device& gpu, Device& cpu) {
-  constexpr int64_t kExperts = 5, kUsed = 2, kRows = 72, kColumns = 512;
+std::vector<float> run_experts(Type type, Keep keep, int64_t tokens, Device& gpu, Device& cpu,
+                               int64_t sent = kExperts) {
+  constexpr int64_t kUsed = 2, kRows = 72, kColumns = 512;
   check::Random random("streaming");
   Graph graph;
   const auto matrices = [&] {
@@ -31,7 +34,8 @@ std::vector<float> run_experts(Type type, Keep keep, int64_t tokens, Device& gpu
     Variable host{"experts", type, source.shape, Use::matmul, [source] { return source; }};
     const std::shared_ptr<Variable> used = unloaded_copy(host);
     host.buffer = keep == Keep::in_bands ? cpu.load(host) : std::make_shared<InFile>(source);
-    if (keep != Keep::on_the_card) used->buffer = dynamic_cast<WeightStreamer&>(gpu).stream(host);
+    used->buffer = keep == Keep::on_the_card ? gpu.load(host) : dynamic_cast<WeightStreamer&>(gpu).stream(host);
+    used->shape[0] = sent;
     return graph.variable(used);
   };
   const Tensor x = graph.input(Type::F32, {tokens, kColumns}), choices = graph.input(Type::I32, {tokens, kUsed});
@@ -59,6 +63,9 @@ TEST(Streaming, GivesTheBitsOfResidentWeightsInEveryFormat) {
     EXPECT_TRUE(run(Keep::in_bands, 40) == expected) << info(type).name;
     EXPECT_TRUE(run(Keep::in_the_file, 40) == expected) << info(type).name;
     EXPECT_TRUE(run(Keep::in_bands, 2) == run(Keep::on_the_card, 2)) << info(type).name << ", fetched";
+    const std::vector<float> first = run_experts(type, Keep::in_bands, 40, *gpu, *cpu, 3);
+    EXPECT_TRUE(first == run_experts(type, Keep::on_the_card, 40, *gpu, *cpu, 3) && first != expected)
+        << info(type).name;
   }
 }
 

@@ -1,5 +1,6 @@
 // A model on several devices. See test_offloading.py for its logits.
 #include <atomic>
+#include <set>
 #include <thread>
 
 #include "backends/devices.h"
@@ -46,13 +47,13 @@ ModelFile expert_model(int layers, int experts, int used, int hidden) {
 
 class Offloading : public ::testing::Test {
  protected:
-  Fit fit(std::initializer_list<size_t> gpus, SplitOptions split = {}) {
-    if (!split.stream_tokens) split.stream_tokens = 100;
+  Fit fit(std::initializer_list<size_t> gpus, const SplitOptions& split = {}) {
     devices.clear();
     for (const size_t free : gpus) {
-      devices.push_back({{"cuda:" + std::to_string(devices.size()), "", free, free}, kFusions, false, true});
+      devices.push_back(
+          {{"cuda:" + std::to_string(devices.size()), "", free, free}, kFusions, false, [] { return 50e9; }});
     }
-    devices.push_back({{"cpu"}, kFusions, true});
+    devices.push_back({.info = {"cpu"}, .fusions = kFusions, .is_host = true, .threads = 16});
     return fit_model(*model, devices, {.batch_tokens = 256, .max_sequences = 1, .split = split});
   }
 
@@ -118,25 +119,26 @@ TEST_F(Offloading, GpusShareTheLayersAsTheirMemoryOrTheShares) {
   EXPECT_EQ(plan_splits(*model, devices, shared, Bucket::drawing(1, 1)).splits.size(), 2u);
 }
 
-TEST_F(Offloading, TheHostDoesALayerInTwoStepsAndOnlyForFewTokens) {
-  const Fit tight = fit({10 * kGiB});
-  const std::vector<std::string> decoding = host_work(tight, 1);
+TEST_F(Offloading, TheHostDoesALayerInTwoStepsAndLeavesLargeOnesToAFastBus) {
+  const std::vector<std::string> decoding = host_work(fit({10 * kGiB}), 1);
   ASSERT_EQ(decoding.size(), 4u);
   EXPECT_EQ(std::ranges::count(decoding[0], ';'), 2) << decoding[0];
   EXPECT_THAT(decoding, Each(decoding[0]));
-  EXPECT_EQ(host_work(tight, 96).size(), 4u);
-  EXPECT_EQ(host_work(tight, 128).size(), 1u);  // the last layer has one token
-  EXPECT_EQ(host_work(fit({10 * kGiB}, {.stream_tokens = 0}), 256).size(), 3u);
+  EXPECT_EQ(host_work(fit({10 * kGiB}), 256).size(), 4u);
+  EXPECT_EQ(host_work(fit({10 * kGiB}, {.bus_speed = 1000}), 256).size(), 1u);  // the last layer has one token
+  EXPECT_EQ(host_work(fit({10 * kGiB}, {.bus_speed = 0}), 256).size(), 3u);  // there is no room for streaming to keep
 }
 
-TEST_F(Offloading, AGpuThatFetchesExpertsDoesSoBeforeTheHostsTurnAndAddsAfterIt) {
-  const Fit tight = fit({10 * kGiB}, {.fetched_experts = 2});
-  const PlannedSplits planned = plan_splits(*model, devices, tight, Bucket::drawing(1, 1));
+// Even where fewer bytes would be kept if its last product waited, as with experts that are this narrow.
+TEST_F(Offloading, AGpuDoesItsShareOfExpertsBeforeTheHostsTurnAndAddsAfterIt) {
+  model = read_model(expert_model(4, 128, 5, 8));
+  const Fit shared = fit({10 * kGiB}, {.cpu_expert_layers = 4});
+  const PlannedSplits planned = plan_splits(*model, devices, shared, Bucket::drawing(1, 1));
   ASSERT_EQ(planned.splits.size(), 10u);
   for (size_t host = 2; host < 10; host += 2) {
     for (const size_t split : {host - 1, host}) {
-      EXPECT_EQ(std::get<ExpertsStep>(planned.schedules[split].steps.back()).choices.shape,
-                Shape({1, split == host ? 3 : 2}));
+      const auto& last = std::get<ExpertsStep>(planned.schedules[split].steps.back());
+      EXPECT_EQ(last.shares.shape, Shape({1, split == host ? 3 : 2}));
     }
     EXPECT_EQ(label(planned.schedules[host + 1].steps.front()), "add");
   }
@@ -147,33 +149,44 @@ struct StreamingDevice : WatchedDevice, WeightStreamer {
     streamed.push_back(on_host.name);
     return load(on_host);
   }
+  bool is_pinned(const Buffer&) const override { return pins; }
+  double bus_speed() override { return 24e9; }
 
   std::unique_ptr<Program> compile(const Schedule& schedule) override {
-    for (const Step& step : schedule.steps) fetching_steps += std::holds_alternative<ExpertsStep>(step) ? 1 : 0;
+    for (const Step& step : schedule.steps) {
+      if (const auto* experts = std::get_if<ExpertsStep>(&step)) {
+        parts.emplace(experts->choices.shape[1], experts->parts[0].weights.shape[0]);
+      }
+    }
     return WatchedDevice::compile(schedule);
   }
 
   std::vector<std::string> streamed;
-  int fetching_steps = 0;
+  std::set<std::pair<int64_t, int64_t>> parts;  // of the experts: each token's choices, and the matrices
+  bool pins = true;
 };
 
-TEST(Devices, FetchedExpertsGiveTheSameLogits) {
-  ModelFile file = expert_model(2, 8, 3, 16);
+TEST(Devices, ExpertsThatTheHostSharesGiveTheSameLogits) {
+  ModelFile file = expert_model(6, 8, 3, 16);
   file.tensors.push_back(random_tensor("blk.0.ffn_up_exps.bias", {8, 16}));
   file.tensors.push_back(random_tensor("blk.0.ffn_down_exps.bias", {8, 32}));
-  const auto logits = [&](const DeviceList& devices, const SplitOptions& split) {
+  const auto logits = [&](DeviceList devices) {
     std::vector<float> all;
-    Request request{.prompt = random_tokens(5, 1), .max_tokens = 0};
+    Request request{.prompt = random_tokens(34, 1), .max_tokens = 0};
     request.on_logits = [&](int, std::span<const float> row) { all.insert(all.end(), row.begin(), row.end()); };
-    Engine(file, devices, {.batch_tokens = 2, .split = split}).complete(request);
+    devices.host_threads = 1;
+    Engine(file, devices, {.batch_tokens = 16, .split = {.cpu_expert_layers = 6}}).complete(request);
     return all;
   };
-  const auto device = std::make_shared<StreamingDevice>();
-  const SplitOptions split{.cpu_expert_layers = 2, .fetched_experts = 2};
-  const auto shared = logits({{device}, std::make_shared<WatchedDevice>()}, split);
-  EXPECT_EQ(device->streamed.size(), 6u);
-  EXPECT_EQ(device->fetching_steps, 2 * 6);  // in the plans for two tokens and for one
-  EXPECT_THAT(shared, ::testing::Pointwise(::testing::FloatNear(1e-3f), logits(std::make_shared<WatchedDevice>(), {})));
+  const auto near_alone = ::testing::Pointwise(::testing::FloatNear(1e-3f), logits(std::make_shared<WatchedDevice>()));
+  for (const bool pins : {true, false}) {
+    const auto device = std::make_shared<StreamingDevice>();
+    device->pins = pins;
+    EXPECT_THAT(logits({{device}, open_device("cpu", {.threads = 1})}), near_alone);
+    // For two tokens, two choices of each. For sixteen, seven of the experts, or all if the host cannot work meanwhile.
+    const std::set<std::pair<int64_t, int64_t>> shared{{2, 8}, {3, 7}}, unshared{{3, 8}};
+    EXPECT_EQ(device->parts, pins ? shared : unshared);
+  }
 }
 
 TEST(Devices, StreamedWeightsGiveTheSameTokens) {

@@ -79,7 +79,9 @@ TEST(Plans, TheirNumberIsBounded) {
 TEST(Plans, ALayerIsFiveStepsAndAChunkThatWantsNoRowsHasNoHead) {
   const std::unique_ptr<Model> model = read_model(tiny_model());
   const auto plan = [&](const Bucket& bucket) {
-    return plan_step(*model, {.matmul = true, .attention = true}, {.context = 64, .cache_tokens = 64}, bucket);
+    Graph graph;
+    const StepTensors tensors(graph, *model, Cache(model->spec(), {.context = 64, .cache_tokens = 64}), bucket);
+    return plan_graph(graph, {.matmul = true, .attention = true}).schedule;
   };
   // Beside the layers: the rope table, the embedding, the head and sampling.
   EXPECT_EQ(plan(Bucket::drawing(1, 1)).steps.size(), 2 * 5 + 4);
@@ -94,7 +96,7 @@ TEST(Fit, TheContextIsTheModelsOwnAsFarAsMemoryAllows) {
   file.metadata.set("llama.context_length", 1 << 20);
   const std::unique_ptr<Model> model = read_model(file);
   const auto fit = [&](size_t free_bytes, const EngineOptions& options = {}) {
-    return fit_model(*model, {"cuda:0", "", free_bytes, free_bytes}, {}, options);
+    return fit_model(*model, {FitDevice{{"cuda:0", "", free_bytes, free_bytes}}}, options);
   };
   constexpr size_t kGiB = size_t{1} << 30, kMiB = 1 << 20;
   EXPECT_EQ(fit(8 * kGiB).options.context, 1 << 20);

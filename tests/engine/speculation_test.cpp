@@ -16,19 +16,28 @@ namespace {
 
 ModelFile windowed_model() { return tiny_windowed_model(40); }
 
-ModelFile model_with_head() {
+// The layers are copies of the tiny model's two, and the head has the one with attention.
+ModelFile model_with_head(int layers) {
   ModelFile file = tiny_recurrent_model();
-  file.metadata.set("qwen35.block_count", 3);
+  file.metadata.set("qwen35.block_count", layers + 1);
   file.metadata.set("qwen35.nextn_predict_layers", 1);
-  for (const FileTensor& tensor : std::vector(file.tensors)) {
-    if (tensor.name.starts_with("blk.1."))
-      file.tensors.push_back(random_tensor("blk.2." + tensor.name.substr(6), tensor.shape));
+  const std::vector<FileTensor> tiny = file.tensors;
+  std::string prefix;
+  for (int layer = 2; layer <= layers; ++layer) {
+    prefix = "blk." + std::to_string(layer) + ".";
+    for (const FileTensor& tensor : tiny) {
+      if (!tensor.name.starts_with(layer == layers || layer % 2 == 1 ? "blk.1." : "blk.0.")) continue;
+      const std::string name = prefix + tensor.name.substr(6);
+      file.tensors.emplace_back(layer == layers ? random_tensor(name, tensor.shape) : tensor).name = name;
+    }
   }
-  for (const std::string name : {"enorm", "hnorm", "shared_head_norm"})
-    file.tensors.push_back(random_tensor("blk.2.nextn." + name + ".weight", {32}));
-  file.tensors.push_back(random_tensor("blk.2.nextn.eh_proj.weight", {32, 64}));
+  for (const char* name : {"nextn.enorm.weight", "nextn.hnorm.weight", "nextn.shared_head_norm.weight"})
+    file.tensors.push_back(random_tensor(prefix + name, {32}));
+  file.tensors.push_back(random_tensor(prefix + "nextn.eh_proj.weight", {32, 64}));
   return file;
 }
+
+ModelFile shallow_with_head() { return model_with_head(2); }
 
 // A model on disk, for as long as this lives.
 struct SavedModel {
@@ -249,7 +258,7 @@ INSTANTIATE_TEST_SUITE_P(, Speculation,
                          ::testing::Values(Case{"Ngram", tiny_model, "ngram"},
                                            Case{"NgramWindowed", windowed_model, "ngram"},
                                            Case{"NgramRecurrent", tiny_recurrent_model, "ngram"},
-                                           Case{"Head", model_with_head, "mtp"},
+                                           Case{"Head", shallow_with_head, "mtp"},
                                            Case{"ModelWindowed", windowed_model, "", windowed_model},
                                            Case{"ModelRecurrent", tiny_recurrent_model, "", tiny_recurrent_model},
                                            Case{"RecurrentForDense", tiny_model, "", tiny_recurrent_model}),
@@ -279,7 +288,7 @@ TEST(Drafts, ThatFailBecomeRareAndStillAreTriedAgain) {
     if (depth == 0) starts.push_back(position);
   };
   request.sampling.temperature = 0.3f;
-  EXPECT_LT(drafting_engine(model_with_head(), "mtp").complete(request).drafted_tokens, 30);
+  EXPECT_LT(drafting_engine(shallow_with_head(), "mtp").complete(request).drafted_tokens, 30);
   ASSERT_FALSE(starts.empty());
   EXPECT_GT(starts.back(), 500);
   EXPECT_LT(drafting_engine(tiny_model(), "ngram").complete(seeded_request({1}, 900)).drafted_tokens, 10);
@@ -300,13 +309,45 @@ TEST(Drafts, GrowWhileTheyAreRightAndShrinkUnderLoad) {
 
 TEST(Drafts, AHeadIsReadOnlyWhereItIsWanted) {
   const size_t without = drafting_engine(tiny_recurrent_model(), "none").fit().weight_bytes;
-  EXPECT_EQ(drafting_engine(model_with_head(), "ngram").fit().weight_bytes, without);
-  EXPECT_GT(drafting_engine(model_with_head(), "mtp").fit().weight_bytes, without);
+  EXPECT_EQ(drafting_engine(shallow_with_head(), "ngram").fit().weight_bytes, without);
+  EXPECT_GT(drafting_engine(shallow_with_head(), "mtp").fit().weight_bytes, without);
+}
+
+TEST(Drafts, ByDefaultAHeadIsKeptOnlyByADeepModelThatFits) {
+  const auto has_head = [](int layers, const SplitOptions& split) {
+    const auto bytes = [&](const EngineOptions& options) {
+      return Engine(model_with_head(layers), {{open_device("reference")}, open_device("cpu")}, options, LoadStep::fit)
+          .fit()
+          .weight_bytes;
+    };
+    return bytes({.split = split}) > bytes({.split = split, .draft = "none"});
+  };
+  EXPECT_TRUE(has_head(48, {}));
+  EXPECT_FALSE(has_head(46, {}));
+  EXPECT_FALSE(has_head(48, {.gpu_layers = 40}));
+}
+
+TEST(Drafts, ByDefaultAHeadMustEarnThem) {
+  Engine engine = drafting_engine(model_with_head(48), "auto"), plain = drafting_engine(model_with_head(48), "none");
+  Request request = seeded_request(random_tokens(5, 1), 40);
+  request.sampling.temperature = 0.3f;
+  int guesses = 0;
+  request.on_draft = [&](int, int, std::span<const float>) { ++guesses; };
+  const Completion wrong = engine.complete(request);
+  EXPECT_EQ(wrong.tokens, plain.complete(request).tokens);
+  EXPECT_EQ(wrong.drafted_tokens, 0);
+  EXPECT_THAT(guesses, ::testing::AllOf(::testing::Gt(0), ::testing::Lt(10)));
+
+  // Any head is right about a text that a grammar dictates, and this one repeats nothing.
+  request.grammar = engine.grammars().get("", R"(root ::= "abcdefghijklmnopqrstuvwxyz0123456789")");
+  const Completion right = engine.complete(request);
+  EXPECT_EQ(right.tokens, plain.complete(request).tokens);
+  EXPECT_GT(right.accepted_tokens, 15);
 }
 
 TEST(Drafts, BadChoicesAreRefused) {
   EXPECT_THAT([] { drafting_engine(tiny_recurrent_model(), "mtp"); }, fails_with("has kept its prediction head"));
-  EXPECT_THAT([] { drafting_engine(tiny_model(), "ngrams"); }, fails_with("be none, ngram, mtp or a model"));
+  EXPECT_THAT([] { drafting_engine(tiny_model(), "ngrams"); }, fails_with("be auto, none, ngram, mtp or a model"));
   EXPECT_THAT([] { drafting_engine(tiny_model(), "ngram", 15); }, fails_with("from 0 to 14, but is 15"));
   ModelFile other = tiny_model();
   const auto listed = other.metadata.strings("tokenizer.ggml.tokens");

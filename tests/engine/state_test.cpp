@@ -198,7 +198,7 @@ INSTANTIATE_TEST_SUITE_P(, State, ::testing::Bool(),
 
 TEST(StateFit, AWindowTakesNoMoreMemoryInALongerContext) {
   const auto bytes = [](int window, int context) {
-    return fit_model(*read_model(tiny_windowed_model(window)), {}, {},
+    return fit_model(*read_model(tiny_windowed_model(window)), {FitDevice{}},
                      {.context = context, .cache_tokens = 1 << 16, .max_sequences = 1})
         .cache_bytes;
   };
@@ -212,7 +212,7 @@ TEST(StateFit, SequencesAndSnapshotsLeaveMostOfTheMemoryToTheContext) {
   ModelFile file = tiny_recurrent_model();
   file.metadata.set("qwen35.context_length", 1 << 20);
   const auto fit = [model = read_model(file)](size_t free_bytes, const EngineOptions& options = {}) {
-    return fit_model(*model, {"cuda:0", "", free_bytes, free_bytes}, {}, options);
+    return fit_model(*model, {FitDevice{{"cuda:0", "", free_bytes, free_bytes}}}, options);
   };
   const Fit roomy = fit(size_t{8} << 30);
   EXPECT_EQ(roomy.options.max_sequences, 256);

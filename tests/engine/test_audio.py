@@ -10,6 +10,7 @@ import torch
 import transformers
 from ollama_store import put, rewrite
 from random_families import GEMMA4_SMALL, SIZES, randomise, save
+from test_ranks import MODES, launcher, output_of
 
 RATE = 16000
 MARKERS = ["<|audio>", "<|audio|>", "<audio|>", "<|turn>", "<turn|>"]
@@ -143,6 +144,18 @@ def test_the_model_hears_from_every_kind_of_file(listener, skerry, device, relat
     check("tiny:joined")
     check("tiny:apart")
     skerry("run", "tiny:joined", *options, "-n", 2, "Hi")
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_two_ranks_hear(mode, listener, program, relative_error, tmp_path):
+    model, folder = listener
+    sound = write_sound(tmp_path / "sound.wav", 9000)
+    with torch.no_grad():
+        ids = torch.tensor([[BOS, OPENER, *[PLACEHOLDER] * len(rows_of(model, sound)), CLOSER, 100]])
+        expected = model(input_ids=ids, **features_of(sound)).logits[0].numpy()
+    options = ["--audio", tmp_path / "sound.wav", "--device", "cpu", "-sm", mode, "-o", tmp_path / "logits"]
+    output_of(*launcher(2), program, "logits", folder, "--ids", f"{BOS},{PLACEHOLDER},100", *options)
+    assert relative_error(np.fromfile(tmp_path / "logits", "<f4").reshape(expected.shape), expected) < 2e-2
 
 
 def test_run(listener, skerry, device, tmp_path):

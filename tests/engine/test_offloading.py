@@ -21,7 +21,10 @@ def test_every_division_gives_the_publishers_logits(name, skerry, logits, relati
     first = "reference" if device == "cpu" else device  # which has the CPU as its host
     divisions = [(f"{device},{device}", "-ts", "1,1"), (first, "-ngl", 2)]
     if name not in ("gemma4-e2b", "tied"):
-        divisions.append((first, "--cpu-moe", "--stream-tokens", 16, "--fetch-experts", 1))
+        # A GPU takes a part of the experts over the slower bus, and all of a prompt's over the faster.
+        divisions += [
+            (first, "--cpu-moe", "-t", 1, "--bus-speed", speed) for speed in ([12] if device == "cpu" else [12, 1000])
+        ]
     for devices, *flags in divisions:
         assert json.loads(skerry("plan", folder, "--device", devices, *flags, "--json").stdout)["splits"] > 1
         for batch in [1, 40]:

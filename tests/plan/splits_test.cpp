@@ -4,6 +4,7 @@
 #include <random>
 
 #include "builder.h"
+#include "plan/lenders.h"
 #include "plan/split_plan.h"
 
 namespace skerry {
@@ -55,6 +56,22 @@ class Splits : public Builder {
 
   Devices devices = lacking("silu");
 };
+
+TEST_F(Splits, MemoryIsLentOnlyOnceItsLastReaderHasRun) {
+  std::vector<Tensor> values{floats({1, 4})};
+  for (int split = 0; split < 8; ++split) {
+    const Tensor product = project(values.back(), 4, devices[split % 2].get());
+    values.push_back(split == 3 ? product * values[1] : product);
+  }
+  graph.output(values.back());
+  const SplitPlan plan(graph, devices);
+  std::vector<int> inputs, outputs;
+  for (const Lenders& lenders : find_lenders(plan.splits()))
+    inputs.push_back(lenders.inputs), outputs.push_back(lenders.outputs);
+  // The user has the first one's inputs and the last one's outputs. The fifth reads the first's outputs.
+  EXPECT_THAT(inputs, ElementsAre(-1, -1, -1, 1, 2, 3, 4, 5));
+  EXPECT_THAT(outputs, ElementsAre(-1, -1, -1, 1, 2, 3, 0, -1));
+}
 
 TEST_F(Splits, OneDeviceThatRunsEverythingGetsItAll) {
   graph.output(gelu_tanh(project(floats({1, 4}), 4)));

@@ -11,6 +11,7 @@
 #include "base/settings.h"
 #include "base/system.h"
 #include "graph/mapping.h"
+#include "graph/relay.h"
 #include "graph/streaming.h"
 
 namespace skerry::cpu {
@@ -39,10 +40,11 @@ struct Context {
 
 class CpuProgram : public Program {
  public:
-  CpuProgram(const Schedule& schedule, std::shared_ptr<Context> context)
+  CpuProgram(const Schedule& schedule, std::shared_ptr<Context> context, const LentRegions& lent)
       : context_(std::move(context)),
-        inputs_(allocate(schedule.input_bytes)),
-        outputs_(allocate(schedule.output_bytes)),
+        inputs_(lent.inputs ? static_cast<const CpuProgram*>(lent.inputs)->inputs_ : allocate(schedule.input_bytes)),
+        outputs_(lent.outputs ? static_cast<const CpuProgram*>(lent.outputs)->outputs_
+                              : allocate(schedule.output_bytes)),
         input_bytes_(schedule.input_bytes),
         output_bytes_(schedule.output_bytes) {
     const Machine machine{context_->kernels, context_->pool.size()};
@@ -110,7 +112,7 @@ class MatrixBuffer : public CpuBuffer, public HostMatrix {
   size_t size_;
 };
 
-class CpuDevice : public Device, public WeightMapper {
+class CpuDevice : public Device, public WeightMapper, public RegionBorrower {
  public:
   CpuDevice(int threads, const Kernels& kernels) : context_(std::make_shared<Context>(threads, kernels)) {}
 
@@ -139,8 +141,10 @@ class CpuDevice : public Device, public WeightMapper {
     return std::make_shared<MatrixBuffer>(shared(source), variable, 0);
   }
 
-  std::unique_ptr<Program> compile(const Schedule& schedule) override {
-    return std::make_unique<CpuProgram>(schedule, context_);
+  std::unique_ptr<Program> compile(const Schedule& schedule) override { return compile_over(schedule, {}); }
+
+  std::unique_ptr<Program> compile_over(const Schedule& schedule, const LentRegions& lent) override {
+    return std::make_unique<CpuProgram>(schedule, context_, lent);
   }
 
  private:

@@ -62,7 +62,7 @@ class Experts {
  private:
   float* results(const Frame& frame) const { return step_.shares ? unmixed_.in(frame) : frame.at(step_.out); }
 
-  // A counting sort. A slot that chose no expert gets place -1, and its zeros.
+  // A counting sort. A slot that chose no expert gets place -1.
   void sort_slots(const Frame& frame) const {
     const int32_t* choices = frame.at<int32_t>(step_.choices);
     const auto chose = [&](int64_t slot) { return choices[slot] >= 0 && choices[slot] < experts_; };
@@ -74,21 +74,18 @@ class Experts {
     std::partial_sum(starts, starts + experts_ + 1, starts);
     for (int64_t slot = slots_ - 1; slot >= 0; --slot) {
       const int32_t place = place_of_.in(frame)[slot] = chose(slot) ? --starts[choices[slot]] : -1;
-      if (place >= 0) {
-        slot_at_.in(frame)[place] = static_cast<int32_t>(slot);
-      } else {
-        std::fill_n(results(frame) + slot * rows_, rows_, 0.0f);
-      }
+      if (place >= 0) slot_at_.in(frame)[place] = static_cast<int32_t>(slot);
     }
   }
 
-  // A row of x is encoded once, however many slots read it.
+  // A row of x is encoded once, however many slots read it. Those without a place get zeros, unless they are mixed.
   void encode(const Frame& frame, int64_t row, int thread) const {
     const int64_t readers = slots_ / step_.x.shape.rows();
     int32_t first = -1;
-    for (const int32_t place : std::span(place_of_.in(frame) + row * readers, readers)) {
-      if (place < 0) continue;
-      if (first < 0) {
+    for (int64_t slot = row * readers; slot < (row + 1) * readers; ++slot) {
+      if (const int32_t place = place_of_.in(frame)[slot]; place < 0) {
+        if (!step_.shares) std::fill_n(results(frame) + slot * rows_, rows_, 0.0f);
+      } else if (first < 0) {
         encoding_.encode(frame, normalised_row(frame, step_.x, step_.norm, row, thread), first = place);
       } else {
         encoding_.copy(frame, first, place);
@@ -134,11 +131,21 @@ class Experts {
     }
   }
 
+  // Each run of slots that have results is added to those before it.
   void mix(const Frame& frame, int64_t token, int64_t row, int64_t count) const {
-    const int64_t used = step_.choices.shape[1], at = token * rows_ + row;
-    frame.kernels.mix(results(frame) + token * used * rows_ + row, rows_,
-                      {frame.at(step_.shares) + token * used, static_cast<size_t>(used)},
-                      step_.residual ? frame.at(step_.residual) + at : nullptr, count, frame.at(step_.out) + at);
+    const int64_t used = step_.choices.shape[1], at = token * rows_ + row, end = (token + 1) * used;
+    const int32_t* places = place_of_.in(frame);
+    const float* before = step_.residual ? frame.at(step_.residual) + at : nullptr;
+    float* out = frame.at(step_.out) + at;
+    int64_t slot = token * used;
+    do {
+      while (slot < end && places[slot] < 0) ++slot;
+      const int64_t first = slot;
+      while (slot < end && places[slot] >= 0) ++slot;
+      frame.kernels.mix(results(frame) + first * rows_ + row, rows_,
+                        {frame.at(step_.shares) + first, frame.at(step_.shares) + slot}, before, count, out);
+      before = out;
+    } while (slot < end);
   }
 
   ExpertsStep step_;

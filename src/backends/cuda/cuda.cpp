@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kOldestMajor = 8;
 
-class CudaDevice final : public Device, public WeightStreamer {
+class CudaDevice final : public Device, public WeightStreamer, public RegionBorrower {
  public:
   explicit CudaDevice(int index) : context_(std::make_shared<Context>(index)), streamer_(context_) {
     cudaDeviceProp properties{};
@@ -48,8 +48,17 @@ class CudaDevice final : public Device, public WeightStreamer {
     return streamer_.stream(on_host);
   }
 
-  std::unique_ptr<Program> compile(const Schedule& schedule) override {
-    return compile_program(schedule, context_, streamer_.lanes());
+  bool is_pinned(const Buffer& streamed) const override { return Streamer::is_pinned(streamed); }
+
+  double bus_speed() override {
+    context_->activate();
+    return streamer_.bus_speed();
+  }
+
+  std::unique_ptr<Program> compile(const Schedule& schedule) override { return compile_over(schedule, {}); }
+
+  std::unique_ptr<Program> compile_over(const Schedule& schedule, const LentRegions& lent) override {
+    return compile_program(schedule, context_, streamer_.lanes(), lent);
   }
 
  private:

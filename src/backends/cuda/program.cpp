@@ -11,7 +11,6 @@
 #include "base/math.h"
 #include "base/settings.h"
 #include "graph/communicator.h"
-#include "graph/relay.h"
 
 namespace skerry::cuda {
 namespace {
@@ -65,17 +64,25 @@ bool open_peer(const Context& reader, int other) {
   return true;
 }
 
+// A region's memory, on both sides of the bus.
+struct Mirror {
+  explicit Mirror(size_t bytes)
+      : host(allocate_on_host(bytes)), card(allocate_on_device(bytes, "a plan's inputs or outputs")) {}
+
+  std::shared_ptr<std::byte> host, card;
+};
+
 class CudaProgram final : public Program, public Relay, GraphDriver {
  public:
-  CudaProgram(const Schedule& schedule, std::shared_ptr<Context> context, std::shared_ptr<Lanes> lanes)
+  CudaProgram(const Schedule& schedule, std::shared_ptr<Context> context, std::shared_ptr<Lanes> lanes,
+              const LentRegions& lent)
       : context_(std::move(context)),
         schedule_(schedule),
         supply_(
             schedule_, std::move(lanes), [this](const Operand& operand) { return locate(operand); }, stream()),
-        host_inputs_(allocate_on_host(schedule.input_bytes)),
-        host_outputs_(allocate_on_host(schedule.output_bytes)),
-        inputs_(allocate_on_device(schedule.input_bytes, "a plan's inputs")),
-        outputs_(allocate_on_device(schedule.output_bytes, "a plan's outputs")),
+        inputs_(lent.inputs ? static_cast<const CudaProgram*>(lent.inputs)->inputs_ : Mirror(schedule.input_bytes)),
+        outputs_(lent.outputs ? static_cast<const CudaProgram*>(lent.outputs)->outputs_
+                              : Mirror(schedule.output_bytes)),
         // Streaming takes far longer than any launches.
         lifecycle_(!settings().cuda_disable_graphs && !supply_.sends_whole_matrices() &&
                        std::ranges::none_of(schedule.steps, waits_for_the_host),
@@ -90,8 +97,8 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
     follow_scratch();
   }
 
-  std::span<std::byte> inputs() override { return {host_inputs_.get(), schedule_.input_bytes}; }
-  std::span<const std::byte> outputs() override { return {host_outputs_.get(), schedule_.output_bytes}; }
+  std::span<std::byte> inputs() override { return {inputs_.host.get(), schedule_.input_bytes}; }
+  std::span<const std::byte> outputs() override { return {outputs_.host.get(), schedule_.output_bytes}; }
 
   bool reaches(const Relay& other) const override {
     const auto* peer = dynamic_cast<const CudaProgram*>(&other);
@@ -103,8 +110,8 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
   void connect(std::span<const Link> links, std::span<const Bytes> kept) override {
     context_->activate();
     plan_transfers(links, kept, !settings().cuda_no_pinned);
-    // The host works on its own experts while the card fetches the others.
-    const std::optional<size_t> first = supply_.first_fetching_step();
+    // The host works on its own experts while the card reads the others.
+    const std::optional<size_t> first = supply_.first_shared_step();
     if (!first) return;
     for (const Step& step : std::span(schedule_.steps).subspan(*first)) {
       for (const Operand* out : operands(step).outputs) {
@@ -168,8 +175,8 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
 
   const std::byte* locate(const Operand& operand) const {
     const Region region = operand.region;
-    return (region == Region::inputs    ? inputs_.get()
-            : region == Region::outputs ? outputs_.get()
+    return (region == Region::inputs    ? inputs_.card.get()
+            : region == Region::outputs ? outputs_.card.get()
                                         : scratch_) +
            operand.offset;
   }
@@ -185,22 +192,22 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
   void plan_transfers(std::span<const Link> links, std::span<const Bytes> kept, bool by_kernel) {
     std::vector<Bytes> linked;
     for (const Link& link : links) linked.push_back(link.to);
-    std::vector<Transfer::Copy> copies = all_but(linked, inputs_.get(), host_inputs_.get(), schedule_.input_bytes);
+    std::vector<Transfer::Copy> copies = all_but(linked, inputs_.card.get(), inputs_.host.get(), schedule_.input_bytes);
     for (const auto& [from, region, offset, to] : links) {
       const auto& peer = static_cast<const CudaProgram&>(*from);
-      copies.push_back({inputs_.get() + to.offset,
-                        (region == Region::inputs ? peer.inputs_ : peer.outputs_).get() + offset,
+      copies.push_back({inputs_.card.get() + to.offset,
+                        (region == Region::inputs ? peer.inputs_ : peer.outputs_).card.get() + offset,
                         round_up(to.size, kTensorAlignment)});
     }
     inward_ = {std::move(copies), by_kernel, stream()};
-    outward_ = {all_but({kept.begin(), kept.end()}, host_outputs_.get(), outputs_.get(), schedule_.output_bytes),
+    outward_ = {all_but({kept.begin(), kept.end()}, outputs_.host.get(), outputs_.card.get(), schedule_.output_bytes),
                 by_kernel, stream()};
   }
 
   std::vector<Launch> lower(std::byte* scratch, uint64_t* step_times) const {
     const Lowering lowering(
         schedule_, *context_,
-        {inputs_.get(), outputs_.get(), scratch, scratch + workspace_offset(), tables_.get(), step_times});
+        {inputs_.card.get(), outputs_.card.get(), scratch, scratch + workspace_offset(), tables_.get(), step_times});
     copy(tables_.get(), lowering.tables().data(), lowering.tables().size());
     finish();
     return lowering.launches();
@@ -311,8 +318,8 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
   Transfer inward_, outward_;
   std::optional<size_t> hand_over_step_;  // before which the host gets its outputs, and run() returns
   Event handed_over_;
-  HostMemory host_inputs_, host_outputs_;
-  DeviceMemory inputs_, outputs_, tables_;
+  Mirror inputs_, outputs_;
+  DeviceMemory tables_;
   std::byte* scratch_ = nullptr;
   size_t scratch_bytes_ = 0;
   std::vector<Launch> launches_;
@@ -323,9 +330,9 @@ class CudaProgram final : public Program, public Relay, GraphDriver {
 }  // namespace
 
 std::unique_ptr<Program> compile_program(const Schedule& schedule, std::shared_ptr<Context> context,
-                                         std::shared_ptr<Lanes> lanes) {
+                                         std::shared_ptr<Lanes> lanes, const LentRegions& lent) {
   context->activate();
-  return std::make_unique<CudaProgram>(schedule, std::move(context), std::move(lanes));
+  return std::make_unique<CudaProgram>(schedule, std::move(context), std::move(lanes), lent);
 }
 
 }  // namespace skerry::cuda

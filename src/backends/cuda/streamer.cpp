@@ -19,6 +19,8 @@ struct StreamedBuffer : Buffer {
   Owned<std::byte*, cudaHostUnregister> pin;
   PackJob job;
   PackedMatrix matrix;
+
+  size_t expert_bytes() const { return bytes.size() / job.matrices; }
 };
 
 void pack(const PackJob& job, cudaStream_t stream) {
@@ -76,6 +78,32 @@ std::shared_ptr<Buffer> Streamer::stream(const Variable& on_host) {
   return buffer;
 }
 
+bool Streamer::is_pinned(const Buffer& streamed) {
+  const auto& buffer = static_cast<const StreamedBuffer&>(streamed);
+  return buffer.pin && buffer.expert_bytes() % 16 == 0;  // as fetch_experts() reads them
+}
+
+// The best of several copies, since other traffic can only slow one, and an idle link takes a while to speed up.
+double Streamer::bus_speed() {
+  constexpr size_t kBytes = 8 << 20;
+  constexpr float kMilliseconds = 30;
+  if (bus_speed_ > 0) return bus_speed_;
+  const HostMemory from = allocate_on_host(kBytes);
+  const DeviceMemory to = allocate_on_device(kBytes, kDoing);
+  const Event start = create_event(), end = create_event();
+  cudaStream_t stream = context_->stream();
+  for (float spent = 0, taken = 0; spent < kMilliseconds; spent += taken) {
+    check(cudaEventRecord(start.get(), stream), kDoing);
+    check(cudaMemcpyAsync(to.get(), from.get(), kBytes, cudaMemcpyHostToDevice, stream), kDoing);
+    check(cudaEventRecord(end.get(), stream), kDoing);
+    check(cudaEventSynchronize(end.get()), kDoing);
+    check(cudaEventElapsedTime(&taken, start.get(), end.get()), kDoing);
+    bus_speed_ = std::max(bus_speed_, 1e3 * kBytes / taken);
+  }
+  log(LogLevel::debug, "the bus to cuda:{} carries {:.1f} GB/s", context_->index(), bus_speed_ / 1e9);
+  return bus_speed_;
+}
+
 Supply::Supply(Schedule& schedule, std::shared_ptr<Lanes> lanes, Locate locate, cudaStream_t stream)
     : lanes_(std::move(lanes)), locate_(std::move(locate)), stream_(stream) {
   for (size_t step = 0; lanes_ && step < schedule.steps.size(); ++step) {
@@ -86,11 +114,11 @@ Supply::Supply(Schedule& schedule, std::shared_ptr<Lanes> lanes, Locate locate, 
       const auto* source = operand->variable ? dynamic_cast<StreamedBuffer*>(operand->variable->buffer.get()) : nullptr;
       if (source == nullptr) continue;
       require(parts < lanes_->packed.size(), "{} has too many streamed matrices", label(schedule.steps[step]));
-      require(!fetches || (source->pin && source->bytes.size() / source->job.matrices % 16 == 0 &&
-                           experts->choices.shape.elements() <= source->job.matrices),
+      require(!fetches || (Streamer::is_pinned(*source) && experts->choices.shape.elements() <= source->job.matrices),
               "{}: the GPU can fetch only a few experts, from pinned memory", operand->variable->name);
-      deliveries_.push_back(
-          {step, operand->variable->buffer, lanes_->packed[parts++].get(), fetches ? experts->choices : Operand()});
+      deliveries_.push_back({step, operand->variable->buffer, lanes_->packed[parts++].get(),
+                             fetches ? experts->choices : Operand(),
+                             static_cast<int32_t>(experts != nullptr ? operand->shape[0] : source->job.matrices)});
       const auto placed = std::make_shared<DeviceBuffer>();
       placed->matrix = source->matrix;
       placed->matrix->data = reinterpret_cast<const unsigned char*>(deliveries_.back().tiles);
@@ -104,8 +132,10 @@ bool Supply::sends_whole_matrices() const {
   return std::ranges::any_of(deliveries_, [](const Delivery& delivery) { return !delivery.choices; });
 }
 
-std::optional<size_t> Supply::first_fetching_step() const {
-  const auto first = std::ranges::find_if(deliveries_, [](const Delivery& each) { return bool(each.choices); });
+std::optional<size_t> Supply::first_shared_step() const {
+  const auto first = std::ranges::find_if(deliveries_, [](const Delivery& each) {
+    return each.choices || each.experts < static_cast<const StreamedBuffer&>(*each.buffer).job.matrices;
+  });
   return first == deliveries_.end() ? std::nullopt : std::optional(first->step);
 }
 
@@ -113,6 +143,7 @@ PackJob Supply::job_of(size_t index) const {
   const Delivery& delivery = deliveries_[index];
   PackJob job = static_cast<const StreamedBuffer&>(*delivery.buffer).job;
   job.source = lanes_->landed[index % 2].get(), job.tiles = delivery.tiles;
+  job.matrices = delivery.experts;
   if (!delivery.choices) return job;
   job.choices = reinterpret_cast<const int32_t*>(locate_(delivery.choices));
   job.experts = std::exchange(job.matrices, static_cast<int32_t>(delivery.choices.shape.elements()));
@@ -132,10 +163,10 @@ void Supply::send_until(size_t end, const Operand& known_choices) {
     if (choices) {
       void* mapped = nullptr;
       check(cudaHostGetDevicePointer(&mapped, buffer.pin.get(), 0), kDoing);
-      fetch_experts(job_of(sent_), static_cast<std::byte*>(mapped), buffer.bytes.size() / buffer.job.matrices, copies);
+      fetch_experts(job_of(sent_), static_cast<std::byte*>(mapped), buffer.expert_bytes(), copies);
     } else {
-      check(cudaMemcpyAsync(lanes_->landed[lane].get(), buffer.bytes.data(), buffer.bytes.size(),
-                            cudaMemcpyHostToDevice, copies),
+      check(cudaMemcpyAsync(lanes_->landed[lane].get(), buffer.bytes.data(),
+                            buffer.expert_bytes() * deliveries_[sent_].experts, cudaMemcpyHostToDevice, copies),
             kDoing);
     }
     check(cudaEventRecord(lanes_->arrived[lane].get(), copies), kDoing);

@@ -27,12 +27,17 @@ class Streamer {
   // Pins the matrix, and sends it once to find its gain.
   std::shared_ptr<Buffer> stream(const Variable& on_host);
 
+  // See WeightStreamer.
+  static bool is_pinned(const Buffer& streamed);
+  double bus_speed();
+
   // They are replaced when a larger matrix is added.
   const std::shared_ptr<Lanes>& lanes() const { return lanes_; }
 
  private:
   std::shared_ptr<Context> context_;
   std::shared_ptr<Lanes> lanes_;
+  double bus_speed_ = 0;
 };
 
 // A program's streamed matrices. Two are always on their way, on a stream of their own, while the card computes. For
@@ -45,7 +50,7 @@ class Supply {
   Supply(Schedule& schedule, std::shared_ptr<Lanes> lanes, Locate locate, cudaStream_t stream);
 
   bool sends_whole_matrices() const;
-  std::optional<size_t> first_fetching_step() const;
+  std::optional<size_t> first_shared_step() const;  // that leaves some of the experts to the host
 
   // A run begins, and then goes through the steps in order. deliver() queues what a launch's steps need, and says
   // whether there was anything.
@@ -57,7 +62,8 @@ class Supply {
     size_t step;
     std::shared_ptr<Buffer> buffer;
     std::byte* tiles;
-    Operand choices;  // absent for the whole matrix
+    Operand choices;  // absent where experts come whether or not they are chosen
+    int32_t experts;  // the first so many, in that case
   };
 
   PackJob job_of(size_t index) const;
