@@ -15,7 +15,7 @@ else
 simulator_groups = simulator
 endif
 
-.PHONY: program build install run test test-full lint format bundle clean
+.PHONY: program build install run test test-arm test-full lint format bundle clean
 
 program:
 	@$(setup) tools libs http $(metal_groups)
@@ -39,7 +39,13 @@ test: build
 	cmake --build build
 	ctest --test-dir build --output-on-failure -j2
 
-test-full: test
+test-arm:
+	@$(setup) tools libs arm
+	cmake -S tests/cpu/arm -B build-arm -G Ninja
+	cmake --build build-arm
+	.env/arm/bin/qemu-execve-aarch64 -cpu max -L .env/arm/aarch64-conda-linux-gnu/sysroot build-arm/bin/check_arm $(OPS)
+
+test-full: test test-arm
 	cmake --preset threads
 	cmake --build build-threads --target skerry
 	SKERRY_BUILD=build .env/oracles/bin/python -m pytest -m slow

@@ -27,6 +27,9 @@ dependencies:
   - openmpi=5.0.11  # for mpirun and the tests; the program loads it only under mpirun
   # group: simulator
   - clang-19=19.1.7  # compiles the Metal kernels for the CPU
+  # group: arm
+  - gxx_impl_linux-aarch64=14
+  - qemu-execve-aarch64=10.2.2
   # group: bindings
   - nanobind=2.12.0
   - python=3.12

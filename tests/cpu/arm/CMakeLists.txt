@@ -1,0 +1,25 @@
+# The CPU back end and the conformance suite for 64-bit Arm, built on any Linux and run under qemu by `make test-arm`.
+cmake_minimum_required(VERSION 3.25...4.4)
+get_filename_component(root "${CMAKE_CURRENT_SOURCE_DIR}/../../.." ABSOLUTE)
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_CXX_COMPILER "${root}/.env/arm/bin/aarch64-conda-linux-gnu-g++")
+set(CMAKE_BUILD_TYPE Release)
+project(skerry_arm LANGUAGES CXX)
+set(PROJECT_SOURCE_DIR "${root}")
+include(${root}/cmake/Toolchain.cmake)
+include(${root}/cmake/Layers.cmake)
+
+# With one target, these layers need only the headers of fmt and Highway, which are the same for every processor.
+foreach(package fmt hwy)
+  add_library(${package}::${package} INTERFACE IMPORTED)
+  target_include_directories(${package}::${package} INTERFACE "${root}/.env/libs/include")
+  file(TOUCH "${CMAKE_FIND_PACKAGE_REDIRECTS_DIR}/${package}-config.cmake")
+endforeach()
+add_compile_definitions(FMT_HEADER_ONLY)
+
+foreach(layer base portable graph plan backends/reference backends/cpu check)
+  add_subdirectory(${root}/src/${layer} ${layer})
+endforeach()
+add_executable(check_arm check_arm.cpp)
+target_link_libraries(check_arm PRIVATE skerry_check skerry_cpu -static-libstdc++ -static-libgcc)
