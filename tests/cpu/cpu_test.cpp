@@ -220,6 +220,25 @@ TEST_P(Cpu, SmallAndLargeActivationsShareABatch) {
   }
 }
 
+// The furthest codes against activations that fill only the first, or the second, pair of each four columns.
+TEST_P(Cpu, NarrowSumsDoNotOverflow) {
+  for (const Type type : {Type::Q4_K, Type::Q5_K, Type::Q6_K}) {
+    std::vector<uint8_t> bytes(byte_size(type, 256), type == Type::Q6_K ? 0 : 255);
+    // Their f16 units become 1, and every other scale of Q6_K becomes 60.
+    const auto fields = type == Type::Q6_K ? std::span(bytes).last(18) : std::span(bytes).first(4);
+    for (size_t i = 0; i < fields.size(); ++i) fields[i] = i % 2 * 0x3c;
+    const HostTensor weights = HostTensor::from(type, {1, 256}, std::move(bytes));
+    Floats x(256 * 256);
+    for (int i = 0; i < std::ssize(x); ++i) {
+      const int token = i / 256, level = token / 8 * 4 + 3;
+      x[i] = i % 256 == 0 ? 127 : i / 2 % 2 == token / 4 % 2 ? level : 0;
+    }
+    EXPECT_THAT(multiply(*one, weights, x),
+                testing::Pointwise(testing::FloatNear(16), multiply(*open_reference(), weights, x)))
+        << format_as(type);
+  }
+}
+
 TEST_P(Cpu, MappedWeightsGiveTheSameBitsAndAreNotCopied) {
   constexpr int64_t kExperts = 3, kRows = 150, kTokens = 30;
   for (const Type type : weight_formats()) {

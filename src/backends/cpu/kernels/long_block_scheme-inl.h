@@ -21,10 +21,11 @@ struct LongBlockScheme : QuantisedChunk<Form, Dots> {
   using Packed = PackedBlock<Form>;
   using Chunk::kColumns, Chunk::kGroups, Chunk::kGroupQuads, Chunk::kZero;
 
-  // A record is narrow if no weights could take a group's dot past 16 bits. With these forms nearly all are, since few
-  // of a block's activations come near its largest. Their totals are exact integers, so that narrow and other records
-  // may take different routes and still give the same bits.
+  // A record is narrow if no weights could take half of a group's dot past 16 bits. With these forms all or nearly all
+  // are, since few of a block's activations come near its largest. Their totals are exact integers, so that narrow and
+  // other records may take different routes and still give the same bits.
   static constexpr bool kUsuallyNarrow = Dots::kHasNarrow && (Form::kGroup << Chunk::kBits) <= 1024;
+  static constexpr bool kMayOverflow = kUsuallyNarrow && Form::kGroup / 2 * 127 * Form::kReach > INT16_MAX;
   static constexpr bool kStartsPairs = kUsuallyNarrow && kZero != 0;
   using Totals = std::conditional_t<kUsuallyNarrow, Ints, Floats>;
 
@@ -40,19 +41,21 @@ struct LongBlockScheme : QuantisedChunk<Form, Dots> {
   static void encode(const float* x, int, Record& record) {
     int furthest = 0;
     record.scale = Chunk::round_block(x, record.levels, [&](int i, Ints sums, Ints magnitudes) SKERRY_LAMBDA {
-      const int32_t both = hn::ReduceSum(di, sums + hn::ShiftLeft<16>(magnitudes));
-      const int sum = static_cast<int16_t>(both), magnitude = (both >> 16) + (sum < 0);
-      // Where no level of a weight is negative, only activations of one sign can add up.
-      furthest = std::max(furthest, kZero == 0 ? (magnitude + std::abs(sum)) / 2 : magnitude);
+      // A sum and a magnitude share a word. Narrow dots keep the first and second pairs of quads apart.
+      const Ints both = sums + hn::ShiftLeft<16>(magnitudes);
+      const uint32_t whole = hn::ReduceSum(di, both);
+      const int sum = static_cast<int16_t>(whole);  // a NaN's level may be any integer
       if constexpr (kZero != 0) record.starts[i] = -kZero * sum;
       if constexpr (Form::kHasMin) record.sums[0][i] = sum >> 7, record.sums[1][i] = sum & 127;
-      if constexpr (kStartsPairs) {
-        const Ints seconds = hn::IfThenElseZero(hn::TestBit(hn::Iota(di, 0), hn::Set(di, 2)), sums);
-        const int second = static_cast<int16_t>(hn::ReduceSum(di, seconds));  // a NaN's level may be any integer
-        record.pair_starts[i] = uint32_t{0x10000} * -kZero * second | (uint32_t{1} * -kZero * (sum - second) & 0xffff);
+      if constexpr (kStartsPairs || kMayOverflow) {
+        const uint32_t seconds =
+            hn::ReduceSum(di, hn::IfThenElseZero(hn::TestBit(hn::Iota(di, 0), hn::Set(di, 2)), both));
+        if constexpr (kMayOverflow) furthest = std::max({furthest, reach_of(whole - seconds), reach_of(seconds)});
+        const uint32_t starts = (-kZero * seconds << 16) | (-kZero * (whole - seconds) & 0xffff);
+        if constexpr (kStartsPairs) record.pair_starts[i] = starts;
       }
     });
-    record.narrow = kUsuallyNarrow && furthest * Form::kReach <= INT16_MAX;
+    record.narrow = furthest * Form::kReach <= INT16_MAX;
   }
 
   struct Factors {
@@ -88,7 +91,7 @@ struct LongBlockScheme : QuantisedChunk<Form, Dots> {
   static HWY_INLINE void multiply(const Weights& weights, int, const Record* x, float* sums, Prefetcher& prefetcher) {
     constexpr bool kNarrow = kUsuallyNarrow && kTokens > 1;
     bool fits = true;
-    SKERRY_UNROLL for (int t = 0; kNarrow && t < kTokens; ++t) fits &= x[t].narrow;
+    SKERRY_UNROLL for (int t = 0; kNarrow && kMayOverflow && t < kTokens; ++t) fits &= x[t].narrow;
     if (!fits) [[unlikely]] {
       return multiply_each(weights, x, kTokens, sums);
     }
@@ -96,6 +99,12 @@ struct LongBlockScheme : QuantisedChunk<Form, Dots> {
   }
 
  private:
+  // The most that some levels could give against weights of 1. Where no weight is negative, only one sign adds up.
+  static HWY_INLINE int reach_of(uint32_t sum_and_magnitude) {
+    const int sum = static_cast<int16_t>(sum_and_magnitude), magnitude = (sum_and_magnitude >> 16) + (sum < 0);
+    return kZero == 0 ? (magnitude + std::abs(sum)) / 2 : magnitude;
+  }
+
   struct NoPrefetcher {
     template <int>
     void advance() {}
