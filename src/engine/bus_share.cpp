@@ -22,7 +22,7 @@ constexpr double kFetchingEfficiency = 0.85;
 constexpr double kSlowingBesideBus = 1.2;
 
 // A smaller part is not worth involving a second device for.
-constexpr double kLeastShare = 1.0 / 8;
+constexpr double kLeastShare = 0.25;
 
 double reading_speed(int threads) {
   return std::clamp(kMemoryBytes, kBytesOfABusyThread * threads, kCopiedBytes * threads);

@@ -14,9 +14,9 @@ namespace {
 // Models of one family differ in the control and padding tokens at the end of their vocabularies.
 constexpr size_t kMostOtherTokens = 1024;
 
-// A head needs the last layer's result for every token of a prompt, and not just for the last. From so many layers on,
-// that and its own work cost under 3%.
-constexpr int kFewestLayersForHead = 48;
+// A head needs the last layer's result for every token of a prompt, and not just for the last. That and its own work
+// cost 3.4% with 32 layers, and under 2% with so many.
+constexpr int kFewestLayersForHead = 64;
 
 std::unique_ptr<Model> with_any_cheap_head(const ModelFile& file) {
   std::unique_ptr<Model> model = read_model(file);

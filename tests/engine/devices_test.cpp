@@ -150,7 +150,7 @@ struct StreamingDevice : WatchedDevice, WeightStreamer {
     return load(on_host);
   }
   bool is_pinned(const Buffer&) const override { return pins; }
-  double bus_speed() override { return 24e9; }
+  double bus_speed() override { return 12e9; }
 
   std::unique_ptr<Program> compile(const Schedule& schedule) override {
     for (const Step& step : schedule.steps) {
@@ -183,8 +183,8 @@ TEST(Devices, ExpertsThatTheHostSharesGiveTheSameLogits) {
     const auto device = std::make_shared<StreamingDevice>();
     device->pins = pins;
     EXPECT_THAT(logits({{device}, open_device("cpu", {.threads = 1})}), near_alone);
-    // For two tokens, two choices of each. For sixteen, seven of the experts, or all if the host cannot work meanwhile.
-    const std::set<std::pair<int64_t, int64_t>> shared{{2, 8}, {3, 7}}, unshared{{3, 8}};
+    // For two tokens, two choices of each. For sixteen, five of the experts, or all if the host cannot work meanwhile.
+    const std::set<std::pair<int64_t, int64_t>> shared{{2, 8}, {3, 5}}, unshared{{3, 8}};
     EXPECT_EQ(device->parts, pins ? shared : unshared);
   }
 }

@@ -322,13 +322,13 @@ TEST(Drafts, ByDefaultAHeadIsKeptOnlyByADeepModelThatFits) {
     };
     return bytes({.split = split}) > bytes({.split = split, .draft = "none"});
   };
-  EXPECT_TRUE(has_head(48, {}));
-  EXPECT_FALSE(has_head(46, {}));
-  EXPECT_FALSE(has_head(48, {.gpu_layers = 40}));
+  EXPECT_TRUE(has_head(64, {}));
+  EXPECT_FALSE(has_head(62, {}));
+  EXPECT_FALSE(has_head(64, {.gpu_layers = 40}));
 }
 
 TEST(Drafts, ByDefaultAHeadMustEarnThem) {
-  Engine engine = drafting_engine(model_with_head(48), "auto"), plain = drafting_engine(model_with_head(48), "none");
+  Engine engine = drafting_engine(model_with_head(64), "auto"), plain = drafting_engine(model_with_head(64), "none");
   Request request = seeded_request(random_tokens(5, 1), 40);
   request.sampling.temperature = 0.3f;
   int guesses = 0;
