@@ -188,6 +188,9 @@ void add_batches(Cases& cases) {
     padded.push_back({kPad, 2});
     add(cases, {.segments = padded, .size = 128, .group = 4, .runs = 2, .promised = true, .k_norm = true, .pairs = 64});
   }
+  // Many heads for each of a GPU's blocks.
+  for (const bool promised : {false, true})
+    add(cases, {.segments = batches.back(), .size = 32, .group = 1, .kv_heads = 17, .promised = promised});
   for (const std::vector<Segment>& segments : batches) {
     add(cases, {.segments = segments, .group = 3, .kv_heads = 1, .runs = 2});
     add(cases, {.segments = segments, .size = 128, .page_size = 64, .window = 48, .packed = true, .pairs = 64});

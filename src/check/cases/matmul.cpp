@@ -196,6 +196,23 @@ void add_matmul_cases(Cases& cases) {
   for (const int64_t tokens : {1, 2, 8, 16, 64, 129}) {
     add(cases, {{{Type::Q4_K, 512}, {Type::Q4_K, 128}, {Type::Q6_K, 128}}, 2048, tokens, Values::even, true});
   }
+  // Where every block of a GPU has rows, pairs of them share the work on the activations.
+  for (const int64_t tokens : {3, 4, 7, 11}) {
+    add(cases, {{{Type::Q8_0, 2124}}, 288, tokens, Values::mixed_rows, true});
+    add(cases, {{{Type::Q4_K, 1600}, {Type::Q4_K, 400}, {Type::Q6_K, 400}}, 5376, tokens, Values::outlier, true});
+  }
+  // Few tiles are cut into chunks from a length on.
+  for (const int64_t tokens : {1, 5}) {
+    for (const int64_t columns : {1408, 1536, 2816})
+      add(cases, {{{Type::F32, 128}}, columns, tokens, Values::even, true});
+  }
+  // The first of these leaves some pairs idle.
+  for (const int64_t tokens : {4, 8}) {
+    cases.add("matmul", fmt::format("tokens={} long rows into short ones", tokens), [=](Scene& s) {
+      const Tensor narrow = matmul(s.random_input({tokens, 14336}), s.random_weights(Type::Q4_0, {512, 14336}));
+      s.expect(matmul(narrow, s.random_weights(Type::Q4_0, {2112, 512})));
+    });
+  }
   // A GPU's blocks convert up to eight rows each, if those are short and hold whole vectors.
   for (const int64_t tokens : {132, 133, 265, 529, 1056, 1057}) {
     for (const int64_t columns : {510, 512, 2080})

@@ -34,14 +34,13 @@ class AttentionWorker {
  public:
   using Area = AttentionArea<kSize>;
 
-  SKERRY_DEVICE AttentionWorker(const ChainStep& step, Worker& worker, int slot)
+  SKERRY_DEVICE AttentionWorker(const ChainStep& step, Worker& worker)
       : step_(step),
         p_(step.attention),
         a_(p_.a),
         s_(ChainShared::get().stretch),
         area_(*reinterpret_cast<Area*>(ChainShared::area())),
-        worker_(worker),
-        slot_(slot) {}
+        worker_(worker) {}
 
   SKERRY_DEVICE void run() {
     if (s_.split < s_.splits) {
@@ -55,7 +54,7 @@ class AttentionWorker {
     // A mailbox is written whole each time.
     const Sender partials(p_.partials, worker_.runs);
     const int size = p_.max_splits > 1 ? p_.partial_heads * kPartialSize : 0;
-    for (int i = thread_; i < size; i += kWorkerThreads) partials.send(slot_ * size + i, 0.0f);
+    for (int i = thread_; i < size; i += kWorkerThreads) partials.send(partial(s_.split, 0) + i, 0.0f);
   }
 
  private:
@@ -245,7 +244,7 @@ class AttentionWorker {
   }
 
   SKERRY_DEVICE int partial(int split, int head) const {
-    return ((slot_ - s_.split + split) * p_.partial_heads + head) * kPartialSize;
+    return ((s_.first_partial + split) * p_.partial_heads + head) * kPartialSize;
   }
 
   SKERRY_DEVICE void join_workers() {
@@ -351,7 +350,6 @@ class AttentionWorker {
   const Stretch& s_;
   Area& area_;
   Worker& worker_;
-  const int slot_;
   const uint32_t thread_ = thread_index_here(), lane_ = thread_ % kWarpSize;
   float top_ = kNoScore, total_ = 0;  // of head g
   float4 sums_[kColumns / 16] = {};   // elements 16m + g and 16m + g + 8, of heads 2t and 2t + 1

@@ -61,6 +61,7 @@ class ChainBuilder {
     requires std::same_as<Kind, MatmulStep> || std::same_as<Kind, ExpertsStep>
   void describe(int index, const Kind& step) {
     Matvec& m = steps_[index].matvec = matvec_of(step, lowering_);
+    twins_ |= m.twins;
     if (m.chunks.value > 1) post_.assign(m.partials, size_t{1} * m.chunks.value * m.partial_size, index);
     area_bytes_ = std::max(area_bytes_, area_bytes(m.area, m.input.tokens));
     for (const Matvec::Part& part : m.parts)
@@ -101,6 +102,7 @@ class ChainBuilder {
     const int items = p.a.tokens * p.a.kv_heads * p.head_blocks * p.parts, blocks = lowering_.card().multiprocessors;
     p.max_splits = std::clamp(blocks / items, 1, kMaxSplits);
     p.slots = items * p.max_splits;
+    p.items = Divisor::of(items);
     if (p.max_splits > 1) post_.assign(p.partials, p.slots * p.partial_heads * (columns + 4), index);
 
     const auto geometry = [](const Attention& a) {
@@ -142,8 +144,12 @@ class ChainBuilder {
     for (size_t i = 1; i < steps_.size(); ++i) steps_[i].received = steps_[i - 1].sent;
     const Card& card = lowering_.card();
     uint32_t* counts = lowering_.table(std::vector<uint32_t>(2));
-    Chain chain{lowering_.table(steps_), counts, counts + 1, lowering_.step_times(),
-                static_cast<int32_t>(steps_.size())};
+    Chain chain{lowering_.table(steps_),
+                counts,
+                counts + 1,
+                lowering_.step_times(),
+                static_cast<int32_t>(steps_.size()),
+                twins_};
     chain.area_bytes = round_up(area_bytes_, 128);
     chain.ring_bytes = (card.shared_bytes - sizeof(ChainShared) - chain.area_bytes) / kWorkers / 128 * 128;
     require(chain.ring_bytes >= largest_piece_, "this GPU has too little shared memory: {} bytes a block",
@@ -152,7 +158,8 @@ class ChainBuilder {
     auto kernel = rich_ ? run_chain<1, true> : run_chain<1, false>;
     if (tokens_ > 1) kernel = rich_ ? run_chain<kGroupTokens, true> : run_chain<kGroupTokens, false>;
     if (tokens_ > kGroupTokens) kernel = rich_ ? run_chain<kChainTokens, true> : run_chain<kChainTokens, false>;
-    lowering_.launch(kernel, {dim3(card.multiprocessors), kChainThreads, card.shared_bytes, true}, chain);
+    lowering_.launch(kernel, {dim3(card.multiprocessors), kChainThreads, card.shared_bytes, true, 1 << chain.twins},
+                     chain);
   }
 
  private:
@@ -175,7 +182,7 @@ class ChainBuilder {
   Post post_;
   std::vector<ChainStep> steps_;
   const Attention* last_attention_ = nullptr;
-  int area_bytes_ = 0, largest_piece_ = 0;
+  int area_bytes_ = 0, largest_piece_ = 0, twins_ = 0;
   int tokens_ = 1;  // the most that a matvec has
   bool rich_ = false;
 };

@@ -21,13 +21,21 @@ inline MatvecArea area_of(const MatmulInput& input, int chunk_columns) {
 
 inline int area_bytes(const MatvecArea& area, int tokens) { return area.halves + tokens * area.token_bytes; }
 
+// A few long tiles, such as a router's, would each hold up one block for longer than it takes to join four.
+inline int least_chunks(const Matvec& m) {
+  constexpr int kChunks = 4, kLongTileBytes = 96 << 10;
+  const PackedMatrix& matrix = m.outputs.parts[0].weights;
+  const bool few = m.outputs.count == 1 && matrix.tiles() * kChunks <= m.experts.token_blocks.value;
+  return few && m.experts.kind == ChosenExperts::Kind::none && matrix.tile_bytes >= kLongTileBytes ? kChunks : 1;
+}
+
 // Activations get the shared memory that they need up to a share of it, and are otherwise taken in even chunks.
-inline int chunk_columns(const MatmulInput& input, const Card& card) {
+inline int chunk_columns(const MatmulInput& input, int least_chunks, const Card& card) {
   constexpr int kLeastRings = 72 << 10;  // two groups of tokens gain more from whole rows than from long rings
   const int percent = input.tokens <= 2 ? 17 : input.tokens <= 4 ? 20 : 36;
   const int budget = input.tokens > kGroupTokens ? card.shared_bytes - kLeastRings : card.shared_bytes * percent / 100;
   const int strips = divide_up(input.columns, MatvecArea::kStripColumns);
-  for (int chunks = 1;; ++chunks) {
+  for (int chunks = least_chunks;; ++chunks) {
     const int columns = divide_up(strips, chunks) * MatvecArea::kStripColumns;
     if (area_bytes(area_of(input, columns), input.tokens) <= budget) return columns;
   }
@@ -52,6 +60,17 @@ inline void deal_teams(Matvec& m, int parts, int teams) {
   }
 }
 
+// With fewer tokens, waiting for a twin costs what it saves. And one with no tiles would not take part.
+inline void deal_blocks(Matvec& m, int parts, const Card& card) {
+  constexpr int kLeastTwinTokens = 4;
+  const int blocks = m.experts.token_blocks.value, twinned_teams = blocks / 2 / m.chunks.value * 2;
+  if (card.code_version == 90 && m.input.tokens >= kLeastTwinTokens && blocks % 2 == 0 && twinned_teams >= parts) {
+    deal_teams(m, parts, twinned_teams);
+    m.twins = std::all_of(m.parts, m.parts + parts, [](const Matvec::Part& part) { return part.team_tiles > 0; });
+  }
+  if (m.twins == 0) deal_teams(m, parts, blocks / m.chunks.value);
+}
+
 // Copies that a whole warp must make cost more each, and so take more at once where the rings allow.
 inline int piece_bytes(const Card& card) {
   return card.code_version >= 90 ? 2900 : std::min(4700, card.shared_bytes / 32);
@@ -59,7 +78,7 @@ inline int piece_bytes(const Card& card) {
 
 // Its input, outputs and experts are set.
 inline void divide_work(Matvec& m, const Card& card) {
-  m.chunk_columns = chunk_columns(m.input, card);
+  m.chunk_columns = chunk_columns(m.input, least_chunks(m), card);
   m.chunks = Divisor::of(divide_up(m.input.columns, m.chunk_columns));
   m.area = area_of(m.input, m.chunk_columns);
   const bool gated = m.outputs.gate != Gate::none, mixed = m.experts.kind == ChosenExperts::Kind::mixed;
@@ -78,7 +97,7 @@ inline void divide_work(Matvec& m, const Card& card) {
     part.first_sent = std::exchange(sent, sent + m.input.tokens * matrix.rows);
     part.tiles_before = std::exchange(tiles, tiles + matrix.tiles());
   }
-  deal_teams(m, parts, m.experts.token_blocks.value / m.chunks.value);
+  deal_blocks(m, parts, card);
   m.partial_size = m.experts.tokens * tiles * (gated ? 2 : 1) * m.input.tokens * kTileRows + kTokenSlots;
 }
 

@@ -11,7 +11,7 @@ namespace skerry::cuda {
 template <bool kRich>
 SKERRY_DEVICE void attend_slots(const ChainStep& step, Worker& worker) {
   const TokenAttention& p = step.attention;
-  for (int slot = blockIdx.x; slot < p.slots; slot += gridDim.x) {
+  for (int slot = first_slot(); slot < p.slots; slot += gridDim.x) {
     if (!p.same_stretches) {
       const Stretch stretch = worker.index == 0 ? stretch_of(p, slot) : Stretch{};
       sync_first<kWorkerThreads>();
@@ -20,10 +20,9 @@ SKERRY_DEVICE void attend_slots(const ChainStep& step, Worker& worker) {
     }
     if (!kRich || p.plain) {
       visit_head_size<kRich ? 512 : kPartColumns>(
-          p.a.size, [&](auto size) SKERRY_INLINE { AttentionWorker<size(), true>(step, worker, slot).run(); });
+          p.a.size, [&](auto size) SKERRY_INLINE { AttentionWorker<size(), true>(step, worker).run(); });
     } else {
-      visit_head_size(p.a.size,
-                      [&](auto size) SKERRY_INLINE { AttentionWorker<size(), false>(step, worker, slot).run(); });
+      visit_head_size(p.a.size, [&](auto size) SKERRY_INLINE { AttentionWorker<size(), false>(step, worker).run(); });
     }
   }
 }
@@ -48,11 +47,12 @@ __global__ __launch_bounds__(kChainThreads, 1) void run_chain(const __grid_const
   if (threadIdx.x == 0)
     shared.steps_described = 0, shared.steps_routed = 0, shared.steps_under_way = 0, shared.steps_streamed = 0,
     shared.steps_finished_here = 0, shared.steps_finished_everywhere = 0;
+  if (kTokens > 1 && threadIdx.x == 0) shared.twin_ready.init(1), shared.twin_staged.init(1), shared.twins_parity = 0;
   fence_async_shared();
-  __syncthreads();
+  kTokens > 1 && chain.twins != 0 ? sync_cluster() : __syncthreads();
 
   const int warp = warp_index();
-  if (warp == kWorkers) return Streamer<kRich>(chain).run();
+  if (warp == kWorkers) return Streamer<kRich, (kTokens > 1)>(chain).run();
   if (warp > kWorkers) return Keeper(chain).run();
   Worker worker(chain, warp);
   follow_previous_kernel();

@@ -13,7 +13,7 @@ class MatvecWorker {
       : step_(step), m_(step.matvec), tokens_(kOneToken ? 1 : m_.input.tokens), worker_(worker) {}
 
   SKERRY_DEVICE void run() {
-    Batches<kRich> batches(m_);
+    Batches<kRich, !kOneToken> batches(m_);
     const Staging<kTokens, kRich> staging(m_, batches.chunk(), worker_);
     for (bool first = true; batches.any(); first = false) {
       const Batch batch = batches.next(m_);
@@ -24,6 +24,7 @@ class MatvecWorker {
       if (first) staging.fill(kRich && m_.experts.route.tokens > 0 ? Mailbox{} : step_.received, batches.token());
       if (!kOneToken) finisher.find_terms();
       worker_.get_under_way();
+      if (!kOneToken && first && threadIdx.x == 0) ChainShared::get().twins_parity ^= m_.twins;
 #pragma unroll 1
       for (int i = 0; i < (share.more_units > 0 ? 2 : 1); ++i)
         multiply(batch, i == 0 ? share.first : share.second(), finisher);

@@ -77,6 +77,8 @@ struct Matvec {
   } parts[MatmulStep::kMaxParts];
   Divisor chunks;
   int32_t chunk_columns, batch_tiles;
+  // On Hopper, adjacent blocks may be twins, which have the same chunk and each stage half of it for both.
+  int32_t twins;  // 1 if they are, else 0
   MatvecArea area;
   Mailbox partials;  // [chunk]: sums as [tile][matrix of a gate][token][row], and then each token's squares
   int32_t partial_size;
@@ -89,8 +91,10 @@ struct TokenAttention {
   static constexpr int kBlockHeads = 8;
 
   Attention a;
-  Mailbox partials;  // [slot][head][a part's columns + 4]: sums of values, the top score, the total weight and padding
+  Mailbox partials;  // [item][split][head][a part's columns + 4]: sums of values, the top score, the total weight and
+                     // padding
   int32_t slots, max_splits, head_blocks;
+  Divisor items;
   int32_t partial_heads, joined_heads, parts;
   int32_t piece_bytes[2];  // of one part of the keys, and of the values
   bool plain;
@@ -130,9 +134,14 @@ struct Chain {
   uint32_t* runs;        // so far
   uint64_t* step_times;  // or null
   int32_t count;
+  int32_t twins;  // 1 if any step has them
   int32_t area_bytes, ring_bytes;
   int32_t prefetch_cycles;  // that memory takes to deliver a block its kPrefetchBytes
 };
+
+// The blocks take slots from the last on, and first splits come first. So a short context falls to the blocks that
+// have the least of the next matvec, or none: they come to it late.
+SKERRY_DEVICE int first_slot() { return gridDim.x - 1 - blockIdx.x; }
 
 // A slot's positions. Those from `fresh` on are the batch's own, and not yet in the cache.
 struct __align__(16) Stretch {
@@ -141,6 +150,7 @@ struct __align__(16) Stretch {
   int32_t start, begin, end;  // `start` is `begin` rounded down to a whole piece
   int32_t split, splits;      // none to do if split >= splits
   int32_t part;
+  int32_t first_partial;  // of its item's splits
 };
 
 constexpr int kMaxSplits = 32;
@@ -151,6 +161,8 @@ constexpr int kPiecesAhead = 8, kStepsAhead = 8;
 struct __align__(128) ChainShared {
   ChainStep steps[kStepsAhead];
   Barrier landed[kWorkers][kPiecesAhead];
+  Barrier twin_ready, twin_staged;
+  uint32_t twins_parity;  // of those two. A block with no tiles in a step does not use them
   Stretch stretch;
   Chosen chosen[RouteStep::kMaxUsed];  // by the latest routing, for the block's token
   float shares[RouteStep::kMaxUsed];

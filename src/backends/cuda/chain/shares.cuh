@@ -20,15 +20,16 @@ struct Batch {
   SKERRY_DEVICE int worker_of(int unit) const { return ((unit + 1) * kWorkers - 1) / Divisor::of(units()); }
 };
 
-template <bool kRich>
+template <bool kRich, bool kMayHaveTwins>
 class Batches {
  public:
   SKERRY_DEVICE explicit Batches(const Matvec& m) {
     static_assert(MatmulStep::kMaxParts == 3);
     const ChosenExperts& e = m.experts;
     token_ = kRich ? static_cast<int>(blockIdx.x) / e.token_blocks : 0;
-    const int block = blockIdx.x - token_ * e.token_blocks.value, team = block / m.chunks;
-    chunk_ = block - team * m.chunks.value;
+    const int block = blockIdx.x - token_ * e.token_blocks.value, twins = kMayHaveTwins ? m.twins : 0;
+    const int teams_before = (block >> twins) / m.chunks, team = teams_before << twins | (block & twins);
+    chunk_ = (block >> twins) - teams_before * m.chunks.value;
     part_ = team < m.parts[0].end_team ? 0 : team < m.parts[1].end_team ? 1 : 2;
     const Matvec::Part& part = m.parts[part_];
     const int own = team - (part_ > 0 ? m.parts[part_ - 1].end_team : 0);
@@ -83,13 +84,14 @@ constexpr int piece_positions(int padded_size) { return padded_size > 128 ? 8 : 
 // A whole warp calls this.
 SKERRY_DEVICE Stretch stretch_of(const TokenAttention& p, int slot) {
   const Attention& a = p.a;
-  const int item = slot / p.max_splits >> (p.parts - 1), head_block = item % p.head_blocks,
-            in_group = head_block * TokenAttention::kBlockHeads;
+  const int split = p.max_splits > 1 ? slot / p.items : 0, item_part = slot - split * p.items.value;
+  const int item = item_part >> (p.parts - 1), in_group = item % p.head_blocks * TokenAttention::kBlockHeads;
   Stretch s{.token = item / p.head_blocks / a.kv_heads, .kv_head = item / p.head_blocks % a.kv_heads};
   s.first_head = s.kv_head * a.group + in_group;
   s.heads = min(TokenAttention::kBlockHeads, a.group - in_group);
-  s.split = slot % p.max_splits;
-  s.part = slot / p.max_splits & (p.parts - 1);
+  s.split = split;
+  s.part = item_part & (p.parts - 1);
+  s.first_partial = item_part * p.max_splits;
   s.position = a.positions[s.token];
   s.sequence = a.sequences[s.token];
   // Lane 0 looks at the next token, and the others ever further back.

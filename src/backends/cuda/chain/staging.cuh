@@ -20,7 +20,10 @@ class Staging {
     const uint32_t vectors = m_.input.columns / 4u,
                    first_strip = chunk_ * (m_.chunk_columns / static_cast<uint32_t>(kStripColumns));
     const uint32_t items = strips() * tokens_;
-    const uint32_t first = items * worker_.index / kWorkers, end = items * (worker_.index + 1) / kWorkers;
+    const uint32_t twins = kOneToken || !kHasBulkCopy ? 0 : m_.twins;
+    const uint32_t own = (blockIdx.x & twins) * kWorkers + worker_.index;
+    const uint32_t first = items * own / kWorkers >> twins, end = items * (own + 1) / kWorkers >> twins;
+    if (twins != 0 && threadIdx.x == 0) invite_twin(blockIdx.x % 2 == 0 ? items - items / 2 : items / 2);
     const ChosenExperts& e = m_.experts;
     const bool mixed = kRich && e.kind == ChosenExperts::Kind::mixed;
     const auto* x = reinterpret_cast<const float4*>(m_.input.x + experts_token * e.token_columns);
@@ -92,8 +95,8 @@ class Staging {
               const auto squares_in = [&](int span) {
                 return wanted_vector(strip, span) < vectors ? sum_of_squares(values[i][span]) : 0.0f;
               };
-              const float squares = warp_reduce(squares_in(0) + squares_in(1), Sum{});
-              if (i < count) ChainShared::floats(area_.squares)[token * area_.token_strips + strip] = squares;
+              const float sum = warp_reduce(squares_in(0) + squares_in(1), Sum{});
+              if (i < count) squares(token)[strip] = sum;
 #pragma unroll
               for (int half = 0; half < 2; ++half) {
                 values[i][half] = values[i][half] * (kOneToken || strip == item_strip ? weights[kOneToken ? i : 0][half]
@@ -114,19 +117,19 @@ class Staging {
           },
           !kOneToken);
     }
+    if (twins != 0) swap_with_twin(first, end);
   }
 
   // Undo each token's scaling in a strip.
   static SKERRY_DEVICE float* factors(uint32_t strip) { return ChainShared::floats(0) + strip * kTokenSlots; }
 
   SKERRY_DEVICE float squares_of(int token) const {
-    const auto* squares =
-        reinterpret_cast<const float4*>(ChainShared::floats(area_.squares) + token * area_.token_strips);
+    const auto* fours = reinterpret_cast<const float4*>(squares(token));
     const int count = strips();
     float4 sum{};
 #pragma unroll 4
     for (int i = 0; i < count; i += 4) {
-      const float4 four = squares[i / 4];
+      const float4 four = fours[i / 4];
       sum = sum +
             float4{four.x, i + 1 < count ? four.y : 0.0f, i + 2 < count ? four.z : 0.0f, i + 3 < count ? four.w : 0.0f};
     }
@@ -134,6 +137,35 @@ class Staging {
   }
 
  private:
+  SKERRY_DEVICE uint32_t floats_of_an_item() const { return m_.input.norm_weight != nullptr ? 2 : 1; }
+
+  // Tells the twin that this block's area is free for its items.
+  SKERRY_DEVICE void invite_twin(uint32_t items) const {
+    ChainShared::get().twin_staged.arrive_expecting(items * (2 * kStripColumns + floats_of_an_item() * sizeof(float)));
+    ChainShared::get().twin_ready.arrive_in_block_if(true, ~blockIdx.x & 1);
+  }
+
+  // A warp with nothing to give must not wait to be invited: the twin may be a step further already.
+  SKERRY_DEVICE void swap_with_twin(uint32_t first, uint32_t end) const {
+    ChainShared& shared = ChainShared::get();
+    if (first < end) shared.twin_ready.wait(shared.twins_parity);
+    __syncwarp();
+    uint32_t strip = static_cast<int>(first) / Divisor::of(tokens_), token = first - strip * tokens_;
+#pragma unroll 1
+    for (uint32_t item = first; item < end; ++item) {
+      unsigned char* halves = ChainShared::area() + area_.halves + token * area_.token_bytes;
+      shared.twin_staged.copy_to_twin(reinterpret_cast<uint4*>(halves + strip * (2 * kStripColumns)) + lane_);
+      if (lane_ < floats_of_an_item())
+        shared.twin_staged.copy_to_twin(lane_ == 0 ? factors(strip) + token : squares(token) + strip);
+      if (++token == tokens_) token = 0, ++strip;
+    }
+    shared.twin_staged.wait(shared.twins_parity);
+  }
+
+  SKERRY_DEVICE float* squares(uint32_t token) const {
+    return ChainShared::floats(area_.squares) + token * area_.token_strips;
+  }
+
   SKERRY_DEVICE uint32_t strips() const {
     return divide_up<uint32_t>(min(m_.chunk_columns, m_.input.columns - chunk_ * m_.chunk_columns), kStripColumns);
   }

@@ -1,7 +1,8 @@
 // The warp that streams a block's weights and cached positions. Lane w fills worker w's ring.
 //
 // While the workers wait for mail it keeps one piece in flight for each, since the mail would queue behind more. Once
-// they are under way it keeps two, which memory needs for its full speed.
+// they are under way it keeps two, which memory needs for its full speed. It keeps four of newly chosen experts, which
+// start from nothing, and one where the workers load the heads of one slot after another.
 #pragma once
 
 #include <utility>
@@ -11,7 +12,7 @@
 
 namespace skerry::cuda {
 
-template <bool kRich>
+template <bool kRich, bool kMayHaveTwins>
 class Streamer {
  public:
   SKERRY_DEVICE explicit Streamer(const Chain& chain) : chain_(chain) {}
@@ -42,7 +43,7 @@ class Streamer {
   };
 
   SKERRY_DEVICE void stream(const Matvec& m) {
-    for (Batches<false> batches(m); batches.any();) {
+    for (Batches<false, kMayHaveTwins> batches(m); batches.any();) {
       const Batch batch = batches.next(m);
       const Share share(batch, worker_);
       const int unit_bytes = m.parts[batch.part].unit_bytes;
@@ -52,7 +53,7 @@ class Streamer {
                      serves_ ? segment.units * unit_bytes : 0};
       };
       Range second = range(share.second());
-      send(range(share.first), unit_bytes * m.parts[batch.part].piece_units,
+      send(range(share.first), unit_bytes * m.parts[batch.part].piece_units, 2,
            [&] { return std::exchange(second, Range{}); });
     }
   }
@@ -81,7 +82,7 @@ class Streamer {
     const ChosenExperts& e = m.experts;
     const bool mixed = e.kind == ChosenExperts::Kind::mixed;
     const int unit_bytes = m.parts[0].unit_bytes;
-    Batches<true> batches(m);
+    Batches<true, false> batches(m);
     for (bool first = true; first || batches.any(); first = false) {
       // Memory stands idle from the logits to the first copy, so all that needs no choice is worked out before them.
       Batch batch{};
@@ -92,7 +93,7 @@ class Streamer {
         if (serves_) rest = share.first, second = share.second();
       }
       if (first) route(step);
-      send({}, unit_bytes * m.parts[0].piece_units, [&]() -> Range {
+      send({}, unit_bytes * m.parts[0].piece_units, mixed ? 2 : 4, [&]() -> Range {
         if (rest.units == 0) rest = std::exchange(second, Segment{});
         if (rest.units == 0) return {};
         int tile = batch.tile_of(rest.row) - batch.token * e.token_tiles, unit = batch.first_unit + rest.first_unit;
@@ -111,7 +112,7 @@ class Streamer {
     const Attention& a = p.a;
     const int piece = piece_positions(padded_head_size(a.size)), key_bytes = p.piece_bytes[0],
               value_bytes = p.piece_bytes[1];
-    for (int slot = blockIdx.x; slot < p.slots; slot += gridDim.x) {
+    for (int slot = first_slot(); slot < p.slots; slot += gridDim.x) {
       if (!p.same_stretches) {
         stretch_ = stretch_of(p, slot);
         first_page_ = page_if_wanted(a, stretch_.start + worker_ * piece);
@@ -119,7 +120,7 @@ class Streamer {
       int position = stretch_.start + worker_ * piece, page = first_page_;
       const unsigned char *keys = nullptr, *values = nullptr;
       int left = 0;  // pieces of these positions
-      send({}, max(key_bytes, value_bytes), [&]() -> Range {
+      send({}, max(key_bytes, value_bytes), p.slots > gridDim.x ? 1 : 2, [&]() -> Range {
         if (left > 0) return --left > 0 ? Range{keys + key_bytes, key_bytes} : Range{values, value_bytes};
         if (!serves_ || position >= stretch_.end) return {};
         keys = a.group_of(0, page, stretch_.kv_head, position);
@@ -138,14 +139,14 @@ class Streamer {
 
   // Sends each lane's range in pieces, and then those that `next` gives it, until that gives an empty one.
   template <class Next>
-  SKERRY_DEVICE void send(Range range, int piece_bytes, Next next) {
+  SKERRY_DEVICE void send(Range range, int piece_bytes, int in_flight, Next next) {
     constexpr int kSmallPiece = 2000;
     int prefetched = 0;  // bytes of the range
     uint32_t last_fetch = clock(), turn = 0;
     while (true) {
       if (range.bytes == 0) range = next(), prefetched = 0;
       const bool no_mail = ChainShared::get().steps_under_way > step_;
-      const uint32_t earlier = cursor_.pieces - (no_mail || piece_bytes < kSmallPiece ? 2 : 1);
+      const uint32_t earlier = cursor_.pieces - max(no_mail ? in_flight : 1, piece_bytes < kSmallPiece ? 2 : 1);
       const bool landed = RingCursor::barrier(worker_, earlier).passed(RingCursor::parity(earlier));
       if (!__any_sync(kAllLanes, range.bytes > 0)) return;
 

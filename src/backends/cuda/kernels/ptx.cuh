@@ -307,6 +307,25 @@ class Barrier {
 #endif
   }
 
+  // sm_90a: copies a float or a uint4 to the same place in the other block of a cluster of two, and counts its bytes at
+  // this barrier there.
+  template <class Value>
+  SKERRY_DEVICE void copy_to_twin([[maybe_unused]] const Value* shared) {
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+    uint32_t barrier;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(barrier) : "r"(shared_address(this)), "r"(~blockIdx.x & 1));
+    const uint32_t to = barrier + (shared_address(shared) - shared_address(this));
+    const Value v = *shared;
+    if constexpr (sizeof v == sizeof(float)) {
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(to), "r"(barrier),
+                   "f"(v));
+    } else {
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2,%3,%4,%5}, [%1];" ::"r"(to),
+                   "r"(barrier), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+    }
+#endif
+  }
+
   // One arrival, once this thread's copy_together calls have landed.
   SKERRY_DEVICE void arrive_after_copies() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
