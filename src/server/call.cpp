@@ -32,6 +32,8 @@ Json error_json(Protocol protocol, const HttpError& error) {
 
 HttpError as_http_error(const std::exception& error) {
   if (const auto* known = dynamic_cast<const HttpError*>(&error)) return *known;
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr)
+    return {503, "the server is out of memory; try again later"};
   return {dynamic_cast<const Error*>(&error) != nullptr ? 400 : 500, error.what()};
 }
 

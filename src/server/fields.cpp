@@ -10,6 +10,9 @@ namespace skerry::server {
 
 using Kind = Json::Kind;
 
+// Messages, tools and their like. Each is copied several times on its way through a template.
+constexpr size_t kMaxObjects = 1 << 16;
+
 Fields::Fields(const Json& json, std::string path) : json_(&json), path_(std::move(path)) {
   require(json.is_object() || json.is_null(), "{}: expected an object, got a JSON {}",
           path_.empty() ? "the body" : path_, json.kind_name());
@@ -82,6 +85,7 @@ const Json& Fields::array(std::string_view key) { return take(key, Kind::array, 
 Fields Fields::object(std::string_view key) { return Fields(take(key), path_to(key)); }
 
 std::vector<Fields> Fields::objects(std::string_view key) {
+  if (array(key).size() > kMaxObjects) refuse(key, fmt::format("the limit is {} items", kMaxObjects));
   std::vector<Fields> objects;
   for (const Json& item : array(key).items())
     objects.emplace_back(item, fmt::format("{}[{}]", path_to(key), objects.size()));

@@ -88,7 +88,9 @@ class Generation {
 
   void prepare() {
     Request& request = task_.request;
-    for (const Json& prompt : task_.prompts) reply_.prompts.push_back(prompt_tokens(tokenizer_, prompt));
+    for (const Json& prompt : task_.prompts) {
+      submission_.check_length(reply_.prompts.emplace_back(submission_.runner().encode(prompt)));
+    }
     if (task_.prompts.empty()) prepare_chat();
     for (const std::string& spelling : task_.shown) {
       if (const std::optional<Token> token = tokenizer_.find(spelling)) request.shown.push_back(*token);
@@ -98,20 +100,20 @@ class Generation {
   }
 
   void prepare_chat() {
-    const Prompter& prompter = submission_.runner().prompter();
+    const Runner& runner = submission_.runner();
     tools_ = task_.conversation.tools;
-    const ChatPrompt prompt = prompter.render(std::move(task_.conversation));
-    const std::vector<Token> tokens = prompter.encode(prompt);
-    std::vector<Token>& all = reply_.prompts.emplace_back(prompt_tokens(tokenizer_, task_.context));
+    const ChatPrompt prompt = runner.render(std::move(task_.conversation));
+    const std::vector<Token> tokens = runner.encode(prompt);
+    std::vector<Token>& all = reply_.prompts.emplace_back(runner.encode(task_.context));
     const bool repeats_bos = !all.empty() && tokenizer_.adds_bos();
     all.insert(all.end(), tokens.begin() + (repeats_bos ? 1 : 0), tokens.end());
-    format_ = prompter.format();
+    format_ = runner.prompter().format();
     reasoning_ = prompt.reasoning;
 
     Request& request = task_.request;
     if (!task_.sounds.empty()) {
       request.prompt = std::move(all);
-      submission_.runner().ears().insert(submission_.hear(task_.sounds), request);
+      runner.ears().insert(submission_.hear(task_.sounds), request);
       all = request.prompt;
     }
     request.starts_text = !prompt.continues;
@@ -213,23 +215,6 @@ std::string Writer::fail(const Reply&, const Json& error) { return event(error);
 
 std::string event(const Json& data) { return "data: " + data.dump() + "\n\n"; }
 std::string named_event(const Json& data) { return "event: " + data["type"].text() + "\n" + event(data); }
-
-std::vector<Token> prompt_tokens(const Tokenizer& tokenizer, const Json& prompt, bool parse_control) {
-  std::vector<Token> tokens;
-  const std::span<const Json> items = prompt.is_array() ? prompt.items() : std::span(&prompt, 1);
-  for (const Json& item : items) {
-    if (item.is_string()) {
-      const std::vector<Token> more = tokenizer.encode(item.text(), {&item == items.data(), parse_control});
-      tokens.insert(tokens.end(), more.begin(), more.end());
-      continue;
-    }
-    const int64_t token = item.integer().value_or(-1);
-    require(token >= 0 && token <= INT32_MAX, "expected a text or a token, got {:.100}", item.dump());
-    tokens.push_back(static_cast<Token>(token));
-  }
-  if (tokens.empty() && prompt.is_string() && tokenizer.bos()) tokens.push_back(*tokenizer.bos());
-  return tokens;
-}
 
 HttpResponse generate(Call& call, Task task, std::shared_ptr<Writer> writer) {
   call.body.finish();

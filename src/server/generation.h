@@ -23,8 +23,6 @@ class Writer {
 std::string event(const Json& data);
 std::string named_event(const Json& data);
 
-std::vector<Token> prompt_tokens(const Tokenizer& tokenizer, const Json& prompt, bool parse_control = true);
-
 // It first refuses any option in the call's body that has not been read.
 HttpResponse generate(Call& call, Task task, std::shared_ptr<Writer> writer);
 

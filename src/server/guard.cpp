@@ -67,7 +67,7 @@ void check_key(const Access& access, const HttpRequest& request) {
       known |= given.size() == key.size() && CRYPTO_memcmp(given.data(), key.data(), key.size()) == 0;
     }
   }
-  if (!known) throw HttpError(401, "the API key is missing or wrong");
+  if (!known) throw HttpError(401, "the API key is missing or wrong; send it as Authorization: Bearer KEY");
 }
 
 }  // namespace skerry::server

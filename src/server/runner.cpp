@@ -1,12 +1,16 @@
 #include "server/runner.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <future>
+#include <utility>
 
 #include "base/error.h"
 #include "engine/drafting_model.h"
 #include "engine/fit.h"
 #include "files/encoders.h"
+#include "server/long_text.h"
 #include "text/grammar/grammar.h"
 
 namespace skerry::server {
@@ -93,6 +97,45 @@ void Runner::load(LoadStep until, const Progress& progress, Metrics& metrics) {
   for_hearing_ = {};
   if (has_audio_encoder(engine_->file())) ears_.emplace(*engine_, engine_->file()).load();
   worker_.emplace(*engine_, metrics);
+}
+
+ChatPrompt Runner::render(Conversation conversation) const {
+  std::string said;
+  for (const Message& message : conversation.messages) said += message.content;
+  refuse_far_too_long(engine_->tokenizer(), std::exchange(said, {}), plan_.sizes.context);
+  return prompter().render(std::move(conversation));
+}
+
+std::vector<Token> Runner::encode(const ChatPrompt& prompt) const {
+  refuse_far_too_long(engine_->tokenizer(), text_of(prompt), plan_.sizes.context);
+  return prompter().encode(prompt);
+}
+
+std::vector<Token> Runner::encode(const Json& prompt, bool parse_control) const {
+  const Tokenizer& tokenizer = engine_->tokenizer();
+  std::vector<Token> tokens;
+  const std::span<const Json> items = prompt.is_array() ? prompt.items() : std::span(&prompt, 1);
+  for (const Json& item : items) {
+    if (item.is_string()) {
+      refuse_far_too_long(tokenizer, item.text(), plan_.sizes.context);
+      if (std::ssize(tokens) > Json::kMaxValues + plan_.sizes.context)
+        prompt_too_long(std::ssize(tokens), plan_.sizes.context, true);
+      const std::vector<Token> more = tokenizer.encode(item.text(), {&item == items.data(), parse_control});
+      tokens.insert(tokens.end(), more.begin(), more.end());
+      continue;
+    }
+    const int64_t token = item.integer().value_or(-1);
+    if (token < 0 || token > INT32_MAX) fail("expected a text or a token, got {:.100}", item.dump());
+    tokens.push_back(static_cast<Token>(token));
+  }
+  if (tokens.empty() && prompt.is_string() && tokenizer.bos()) tokens.push_back(*tokenizer.bos());
+  return tokens;
+}
+
+std::string text_of(const ChatPrompt& prompt) {
+  std::string text;
+  for (const TextPiece& piece : prompt.pieces) text += piece.text;
+  return text;
 }
 
 const AudioEncoder& Runner::ears() const {

@@ -25,6 +25,8 @@ struct MemoryPlan {
   std::string device_names() const;
 };
 
+std::string text_of(const ChatPrompt& prompt);
+
 class Runner {
  public:
   // Fits the model, and allocates nothing.
@@ -42,6 +44,12 @@ class Runner {
   bool can_chat() const { return prompter_.has_value(); }
   const Prompter& prompter() const;  // an Error if it cannot
   const AudioEncoder& ears() const;  // an Error for a model that has none
+
+  // For a prompt that is far too long, these three give an HttpError before most of the work.
+  ChatPrompt render(Conversation conversation) const;
+  std::vector<Token> encode(const ChatPrompt& prompt) const;
+  // A text, in which `parse_control` reads control tokens, or an array of texts and tokens.
+  std::vector<Token> encode(const Json& prompt, bool parse_control = true) const;
 
  private:
   std::optional<std::string> chat_template_;

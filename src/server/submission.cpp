@@ -1,10 +1,9 @@
 #include "server/submission.h"
 
-#include <fmt/format.h>
-
 #include <future>
 
 #include "files/audio.h"
+#include "server/long_text.h"
 
 namespace skerry::server {
 namespace {
@@ -45,14 +44,13 @@ std::vector<AudioEncoder::Rows> Submission::hear(std::span<const std::string> fi
   return clips;
 }
 
-void Submission::check(const Request& request) const {
+void Submission::check_length(std::span<const Token> prompt) const {
   const int context = runner_->plan().sizes.context;
-  const int64_t tokens = std::ssize(request.prompt);
-  if (tokens > context) {
-    // Agents look for these words, and then shorten their conversation.
-    throw HttpError(400, fmt::format("prompt is too long: {} tokens > {} maximum context length", tokens, context),
-                    {{"code", "context_length_exceeded"}, {"n_prompt_tokens", tokens}, {"n_ctx", context}});
-  }
+  if (std::ssize(prompt) > context) prompt_too_long(std::ssize(prompt), context);
+}
+
+void Submission::check(const Request& request) const {
+  check_length(request.prompt);
   runner_->engine().check(request);
 }
 

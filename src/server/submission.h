@@ -18,6 +18,7 @@ class Submission {
 
   // Throws now what the engine would have against the request.
   void check(const Request& request) const;
+  void check_length(std::span<const Token> prompt) const;
 
   void submit(int index, Request request, bool logprobs = false);
   void cancel(int index);

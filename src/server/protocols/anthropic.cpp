@@ -164,8 +164,7 @@ HttpResponse count_tokens(Call& call) {
   call.body.skip({"max_tokens"});
   call.body.finish();
   const Models::Lease runner = call.acquire();
-  const Prompter& prompter = runner->prompter();
-  return json_response({{"input_tokens", prompter.encode(prompter.render(std::move(task.conversation))).size()}});
+  return json_response({{"input_tokens", runner->encode(runner->render(std::move(task.conversation))).size()}});
 }
 
 const Routes routes(Protocol::anthropic, {{"POST", "/v1/messages", Route::work, messages},

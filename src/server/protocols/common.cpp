@@ -54,8 +54,6 @@ std::string read_base64(Fields fields, std::string_view key) {
   return bytes;
 }
 
-double rate(int tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
-
 }  // namespace
 
 void read_sampling(Fields& fields, Task& task) {

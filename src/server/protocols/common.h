@@ -36,6 +36,8 @@ void read_format(Fields format, Task& task);
 // The whole of a request to /v1/chat/completions.
 Task read_chat(Call& call);
 
+inline double rate(double tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
+
 Json bytes_json(std::string_view bytes);
 Json logprobs_json(const std::vector<ScoredToken>& tokens, bool with_ids = false);
 Json timings_json(const Usage& usage);

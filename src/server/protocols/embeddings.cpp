@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "engine/embedding.h"
+#include "server/long_text.h"
 #include "server/protocols/ollama.h"
 #include "server/submission.h"
 
@@ -39,6 +40,11 @@ Results<Result> run_all(Submission& submission, size_t count, const Make& make) 
   return std::move(*results);
 }
 
+std::string_view worth_reading(const Engine& engine, std::string_view text, bool truncate) {
+  if (!truncate) refuse_far_too_long(engine.tokenizer(), text, engine.options().context);
+  return at_most_enough(engine.tokenizer(), text, engine.options().context);
+}
+
 void shorten(Vector& embedding, size_t dimensions) {
   require(dimensions <= embedding.size(), "dimensions: the model has only {}, not {}", embedding.size(), dimensions);
   embedding.resize(dimensions);
@@ -57,10 +63,12 @@ Results<Vector> embed(Call& call, std::span<const Json> inputs, EmbeddingOptions
   const Engine& engine = submission.runner().engine();
   Results<Vector> results = run_all<Vector>(submission, inputs.size(), [&](size_t index, const auto& on_result) {
     const Json& input = inputs[index];
-    return embedding_request(engine,
-                             input.is_string() ? embedding_tokens(engine, input.text(), options.truncate)
-                                               : prompt_tokens(engine.tokenizer(), input, false),
-                             options, on_result);
+    return embedding_request(
+        engine,
+        input.is_string()
+            ? embedding_tokens(engine, worth_reading(engine, input.text(), options.truncate), options.truncate)
+            : submission.runner().encode(input, false),
+        options, on_result);
   });
   for (Vector& embedding : results.values) {
     if (dimensions) shorten(embedding, *dimensions);
@@ -126,8 +134,10 @@ HttpResponse rerank(Call& call) {
              echoes = body.boolean("return_documents").value_or(false);
   body.finish();
   Submission submission(call, call.acquire());
+  const Engine& engine = submission.runner().engine();
+  const std::string_view asked = worth_reading(engine, query, truncate);
   const Results<float> scores = run_all<float>(submission, documents.size(), [&](size_t index, const auto& on_result) {
-    return ranking_request(submission.runner().engine(), query, documents[index], truncate, on_result);
+    return ranking_request(engine, asked, worth_reading(engine, documents[index], truncate), truncate, on_result);
   });
   std::vector<size_t> order(documents.size());
   std::iota(order.begin(), order.end(), 0);

@@ -1,6 +1,7 @@
 // llama-server's own routes for text.
 #include <algorithm>
 
+#include "server/long_text.h"
 #include "server/protocols/common.h"
 #include "text/tokenizer/utf8.h"
 
@@ -64,8 +65,9 @@ HttpResponse tokenize(Call& call) {
   const Models::Lease runner = call.acquire();
   body.finish();
   const Tokenizer& tokenizer = runner->engine().tokenizer();
-  const std::vector<Token> encoded = tokenizer.encode(content, options);
-  require(encoded.size() <= Json::kMaxValues, "{} tokens are past the limit of {}", encoded.size(), Json::kMaxValues);
+  const int limit = Json::kMaxValues / (with_pieces ? 8 : 1);
+  const std::vector<Token> encoded = tokenizer.encode(at_most_enough(tokenizer, content, limit), options);
+  require(std::ssize(encoded) <= limit, "the text is past the limit of {} tokens", limit);
   Json tokens = Json::array();
   for (const Token token : encoded) {
     const std::string_view piece = tokenizer.bytes(token);
@@ -82,16 +84,13 @@ HttpResponse detokenize(Call& call) {
   call.body.finish();
   const Tokenizer& tokenizer = runner->engine().tokenizer();
   if (!std::ranges::all_of(tokens.items(), &Json::is_number)) call.body.refuse("tokens", "expected numbers");
-  return json_response({{"content", tokens.is_null() ? "" : tokenizer.decode(prompt_tokens(tokenizer, tokens), true)}});
+  return json_response({{"content", tokens.is_null() ? "" : tokenizer.decode(runner->encode(tokens), true)}});
 }
 
 HttpResponse apply_template(Call& call) {
   Task task = read_chat(call);
   call.body.finish();
-  std::string prompt;
-  const ChatPrompt rendered = call.acquire()->prompter().render(std::move(task.conversation));
-  for (const TextPiece& piece : rendered.pieces) prompt += piece.text;
-  return json_response({{"prompt", prompt}});
+  return json_response({{"prompt", text_of(call.acquire()->render(std::move(task.conversation)))}});
 }
 
 const Routes routes(Protocol::llama, {{"POST", "/completion", Route::work, completion},

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "server/protocols/catalogue.h"
+#include "server/protocols/common.h"
 
 namespace skerry::server {
 namespace {
@@ -111,7 +112,6 @@ HttpResponse metrics(Call& call) {
     text += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n{0} {3}\n", name, help,
                         name.ends_with("_total") ? "counter" : "gauge", value);
   };
-  const auto rate = [](double tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; };
   add("llamacpp:prompt_tokens_total", "Tokens of prompts that were computed.", counts.prompt_tokens);
   add("llamacpp:prompt_seconds_total", "Time until first tokens, summed over requests.", counts.prompt_seconds);
   add("llamacpp:prompt_tokens_seconds", "Their quotient.", rate(counts.prompt_tokens, counts.prompt_seconds));
