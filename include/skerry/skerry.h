@@ -163,6 +163,7 @@ typedef struct {
   int ignore_eos;
   const char* const* stop;
   size_t stop_count;
+  const char *json_schema, *grammar; /* the answer obeys the one that is not NULL. The grammar is GBNF */
 } skerry_generate_options;
 
 skerry_generate_options skerry_default_generate_options(void);

@@ -68,7 +68,9 @@ GenerateOptions convert(const skerry_generate_options* given) {
                                        .ignore_eos = given->ignore_eos != 0}};
   if (given->max_tokens >= 0) options.max_tokens = given->max_tokens;
   const char* const* stop = given->stop;
-  for (const char* stop_string : ARRAY(stop, given->stop_count)) options.stop.emplace_back(PRESENT(stop_string));
+  options.stop = copy_texts(ARRAY(stop, given->stop_count));
+  options.json_schema = or_empty(given->json_schema);
+  options.grammar = or_empty(given->grammar);
   return options;
 }
 

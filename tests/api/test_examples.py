@@ -38,10 +38,11 @@ def test_another_language_chats_through_the_c_api(build_dir, smollm, oracle):
     class Options(c.Structure):
         _fields_ = [("limits", c.c_int * 2), ("temperature", c.c_float), ("others", c.c_float * 3)]
         _fields_ += [("seed", c.c_int64), ("ignore_eos", c.c_int), ("stop", pointer), ("stop_count", size)]
+        _fields_ += [("json_schema", c.c_char_p), ("grammar", c.c_char_p)]
 
     class Generation(c.Structure):
         _fields_ = [("reason", c.c_char_p), ("text", c.c_char_p), ("bytes", size), ("tokens", c.POINTER(c.c_int32))]
-        _fields_ += [("count", size), ("prompt", c.c_int * 2)]
+        _fields_ += [("count", size), ("prompt", c.c_int * 2), ("drafts", c.c_int * 2)]
 
     library = c.CDLL(next((build_dir / "lib").glob("libskerry.*")))
     library.skerry_default_generate_options.restype = Options
@@ -56,6 +57,11 @@ def test_another_language_chats_through_the_c_api(build_dir, smollm, oracle):
     assert library.skerry_detokenize(model, answer.tokens, size(answer.count), c.byref(text), c.byref(size())) == 0
     assert text.value.decode() == answer.text.decode() == oracle["chat"]["text"]
     library.skerry_free(text)
+    for options.json_schema, options.grammar in (b'{"const": 42}', None), (None, b'root ::= "42"'):
+        library.skerry_stream_free(stream)
+        assert library.skerry_stream_chat(model, messages, None, None, c.byref(options), c.byref(stream)) == 0
+        assert library.skerry_stream_finish(stream, c.byref(answer)) == 0
+        assert json.loads(answer.text) == 42
     library.skerry_model_free(model)
     library.skerry_stream_free(stream)
 
