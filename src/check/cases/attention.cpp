@@ -287,6 +287,7 @@ void add_options(Cases& cases) {
       {.group = 3, .keys = Type::Q8_0, .values = Type::Q4_0, .mask_block = 32, .shown = 0.15f},
   };
   for (const Layout& layout : options) add_each_path(cases, layout);
+  add_each_path(cases, {.mask_block = 4, .shown = 0});  // every row is wholly masked
   size_t turn = 0;
   for (int i = 0; i < 12; ++i) add_specials(cases, {}, turn);
   for (const Layout& layout : options) add_specials(cases, layout, turn);
