@@ -21,7 +21,7 @@ struct LoadOptions {
   int threads = 0;              // for the CPU; 0 for one on each core
   EngineOptions engine;
   std::optional<std::string> chat_template;  // Jinja, in place of the model's
-  Progress progress;                         // of a download
+  Progress progress;                         // of a download, and then of reading the weights
 };
 
 struct Prompt {

@@ -58,6 +58,9 @@ struct LanguageModel::State {
         std::unique_lock lock(turn);
         for (; next < count && std::ssize(mine) < engine->options().max_sequences; ++next) {
           Request request = make(next, [results, next](Result result) { (*results)[next] = std::move(result); });
+          require(std::ssize(request.prompt) <= engine->options().context,
+                  "text {} has {} tokens, but the context holds only {}; split it, or ask to truncate it", next + 1,
+                  request.prompt.size(), engine->options().context);
           const auto added = std::make_shared<Pending>();
           request.on_finish = [added](const Completion&) { added->finished = true; };
           added->id = naming_file("text " + std::to_string(next + 1), [&] { return engine->add(std::move(request)); });

@@ -20,7 +20,9 @@ std::unique_ptr<Engine> load_engine(std::string_view model, const LoadOptions& o
   DeviceList devices = open_devices(options.device, options.threads, options.engine.split, [&] {
     return total_bytes(read_drafting_model(file(), options.engine.draft)->spec().weights);
   });
-  return std::make_unique<Engine>(std::move(file()), std::move(devices), options.engine);
+  auto engine = std::make_unique<Engine>(std::move(file()), std::move(devices), options.engine, LoadStep::fit);
+  engine->load(LoadStep::commit, options.progress);
+  return engine;
 }
 
 Tokenizer open_tokenizer(std::string_view model, const Progress& progress) {

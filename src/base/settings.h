@@ -23,7 +23,6 @@ namespace skerry {
   X(hf_endpoint, "HF_ENDPOINT")                            \
   X(hf_token, "HF_TOKEN")                                  \
   X(ollama_models, "OLLAMA_MODELS")                        \
-  X(xdg_state_home, "XDG_STATE_HOME")                      \
   X(home, "HOME")                                          \
   X(xdg_cache_home, "XDG_CACHE_HOME")
 

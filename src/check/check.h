@@ -19,6 +19,7 @@ struct Outcome {
   std::string op, name;
   std::string failure;  // a few lines on what went wrong; empty if the case passed
   double worst = 0;     // the largest error, as a share of its bound
+  size_t selected = 0;  // how many cases there are in all
 };
 
 // Calls `report` after each case, and gives the number that failed. An Error in a case is a failure of that case.

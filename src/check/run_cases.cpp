@@ -82,7 +82,8 @@ int run_cases(Device& device, const Selection& selection, const std::function<vo
     std::vector<Prepared> batch(std::min<size_t>(rest.size(), pool.size() * kCasesPerThread));
     pool.for_each(std::ssize(batch), [&](int64_t i, int) { prepare(rest[i], rounding, batch[i]); });
     for (size_t i = 0; i < batch.size(); ++i) {
-      const Outcome outcome = judge(rest[i], batch[i], device);
+      Outcome outcome = judge(rest[i], batch[i], device);
+      outcome.selected = selected.size();
       batch[i] = {};
       failed += outcome.failure.empty() ? 0 : 1;
       report(outcome);

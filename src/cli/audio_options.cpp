@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cli/model_options.h"
 #include "files/audio.h"
 #include "files/encoders.h"
 #include "files/file_checks.h"
@@ -24,6 +23,11 @@ void AudioChoice::declare(Options& options) {
   options.add("--audio", files, "A WAV, FLAC, MP3 or Ogg file for the model to hear; may be repeated")
       .value_name("FILE");
   projector.declare(options);
+}
+
+void AudioChoice::set_aside(ModelChoice& choice) const {
+  if (files.empty()) return;
+  choice.engine.bytes_set_aside = audio_footprint(projector.open(open_model(choice.model)), {}).total();
 }
 
 void AudioChoice::insert(const Engine& engine, Request& request) const {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/command.h"
+#include "cli/model_options.h"
 #include "engine/audio_encoder.h"
 
 namespace skerry::cli {
@@ -24,6 +24,8 @@ struct AudioChoice {
   ProjectorChoice projector;
 
   void declare(Options& options);
+  // Keeps room for the encoder, which a context that is fitted to the memory would take.
+  void set_aside(ModelChoice& choice) const;
   // Puts the files' sounds in the place of the prompt's placeholders. A plain text that has none follows them.
   void insert(const Engine& engine, Request& request) const;
 };

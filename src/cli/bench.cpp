@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/model_options.h"
+#include "cli/progress.h"
 #include "cli/table.h"
 #include "engine/benchmark.h"
 
@@ -114,7 +115,9 @@ class Bench : public Command {
     const DeviceInfo device = engine->device().info();
     Benchmark benchmark(*engine, sampling_);
     std::vector<Result> results;
+    const Progress progress = progress_bar(ProgressUnit::items, {});
     for (const BenchCase& test : tests) {
+      if (!json_) progress("tests", std::ssize(results), std::ssize(tests));
       Result& result = results.emplace_back(Result{test, benchmark.measure(test, repetitions_)});
       result.drafts = benchmark.drafts();
       if (test.decode && result.drafts.drafted == 0) {
@@ -124,7 +127,9 @@ class Bench : public Command {
       if (profile_) result.profile = benchmark.profile_last_step(repetitions_);
       if (json_) print_json(as_json(result, device.name));
     }
-    if (!json_) print_table(results, device);
+    if (json_) return;
+    progress("tests", std::ssize(tests), std::ssize(tests));
+    print_table(results, device);
   }
 
  private:

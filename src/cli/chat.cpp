@@ -41,9 +41,7 @@ class InterruptHandler {
 };
 
 std::filesystem::path history_file() {
-  if (settings().xdg_state_home) return std::filesystem::path(settings().xdg_state_home.text) / "skerry/history";
-  if (settings().home) return std::filesystem::path(settings().home.text) / ".local/state/skerry/history";
-  return {};
+  return settings().home ? std::filesystem::path(settings().home.text) / ".local/state/skerry/history" : "";
 }
 
 void say(std::string_view note) { fmt::println(stderr, "{}", note); }

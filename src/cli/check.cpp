@@ -10,6 +10,7 @@
 #include "backends/cpu/cpu.h"
 #include "base/settings.h"
 #include "cli/model_options.h"
+#include "cli/progress.h"
 #include "cli/table.h"
 
 namespace skerry::cli {
@@ -56,9 +57,10 @@ class Check final : public Command {
   void check_ops(Device& device) const {
     std::map<std::string, Tally> tallies;
     int total = 0;
+    const Progress progress = progress_bar(ProgressUnit::items);
     const int failed = check::run_cases(device, selection_, [&](const check::Outcome& outcome) {
       Tally& tally = tallies[outcome.op];
-      ++total;
+      progress("cases", ++total, static_cast<int64_t>(outcome.selected));
       ++(outcome.failure.empty() ? tally.passed : tally.failed);
       tally.worst = std::max(tally.worst, outcome.worst);
       if (!outcome.failure.empty()) print_failure(outcome);

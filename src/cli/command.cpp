@@ -9,6 +9,7 @@
 #include <cstring>
 #include <map>
 #include <new>
+#include <set>
 
 #include "base/overloaded.h"
 #include "cli/outline.h"
@@ -35,6 +36,43 @@ std::map<std::string, Entry>& commands() {
   return by_name;
 }
 
+// CLI11 cannot have llama.cpp's -ctk beside -c. So it knows that as --ctk, and these names are shown with one dash.
+std::set<std::string>& abbreviations() {
+  static std::set<std::string> names;
+  return names;
+}
+
+// Abbreviations go last, so that errors use a name that the help shows.
+std::string declared_names(const std::string& names) {
+  std::vector<std::string> declared, abbreviated;
+  for (const std::string& name : CLI::detail::split(names, ',')) {
+    const bool is_abbreviation = name.size() > 2 && name[0] == '-' && name[1] != '-';
+    is_abbreviation ? abbreviated.push_back('-' + name) : declared.push_back(name);
+  }
+  abbreviations().insert(abbreviated.begin(), abbreviated.end());
+  declared.insert(declared.end(), abbreviated.begin(), abbreviated.end());
+  return CLI::detail::join(declared, ",");
+}
+
+std::vector<std::string> shown_names(const CLI::Option& option) {
+  std::vector<std::string> names;
+  for (const std::string& name : option.get_snames()) names.push_back("-" + name);
+  for (const std::string& name : option.get_lnames()) {
+    const std::string full = "--" + name;
+    names.push_back(abbreviations().contains(full) ? full.substr(1) : full);
+  }
+  return names;
+}
+
+class HelpFormatter : public CLI::Formatter {
+ public:
+  HelpFormatter() { enable_footer_formatting(false); }
+
+  std::string make_option_name(const CLI::Option* option, bool is_positional) const override {
+    return is_positional ? Formatter::make_option_name(option, true) : CLI::detail::join(shown_names(*option), ",");
+  }
+};
+
 int report(std::string_view message, int status) {
   std::fflush(stdout);
   fmt::print(stderr, "skerry: {}\n", message);
@@ -47,13 +85,20 @@ int report_usage(const CLI::App& app, std::string_view message) {
   return report(fmt::format("{}\nSee 'skerry {}--help'.", message, command), kUsageFailure);
 }
 
+std::string describe_extras(const CLI::App& app) {
+  const std::vector<std::string> extras = app.remaining(true);
+  const auto option = std::ranges::find_if(extras, [](const std::string& word) { return word.starts_with('-'); });
+  if (app.get_subcommands().empty() && option != extras.begin()) return "there is no command " + extras[0];
+  if (option != extras.end()) return "there is no option " + *option;
+  return fmt::format("unexpected argument: {}; a text with spaces needs quotes", CLI::detail::join(extras, " "));
+}
+
 void declare_commands(CLI::App& app) {
   app.set_version_flag("--version", "skerry " SKERRY_VERSION);
   app.require_subcommand(0, 1);
-  app.get_formatter()->enable_footer_formatting(false);
+  app.formatter(std::make_shared<HelpFormatter>());
   for (auto& [name, entry] : commands()) {
     CLI::App* command = app.add_subcommand(name, entry.info.summary)->group("COMMANDS");
-    command->allow_non_standard_option_names();  // for llama.cpp's -ub and its like
     command->footer("EXAMPLE:\n  " + CLI::detail::find_and_replace(entry.info.example, "\n", "\n  "));
     Options options(*command);
     entry.command->declare(options);
@@ -61,8 +106,7 @@ void declare_commands(CLI::App& app) {
   app.footer("EXAMPLE:\n  skerry run HuggingFaceTB/SmolLM2-135M-Instruct \"What is a skerry?\"");
 }
 
-// CLI11 cannot have llama.cpp's -ctk beside -c. So that is declared as --ctk, and any long name may have one dash.
-// The arguments come back last first, as CLI11 takes them.
+// Any long name may have one dash. The arguments come back last first, as CLI11 takes them.
 std::vector<std::string> with_long_names(const CLI::App& app, std::vector<std::string> arguments) {
   const CLI::App* command = arguments.empty() ? nullptr : app.get_subcommand_no_throw(arguments.front());
   for (size_t i = 1; command != nullptr && i < arguments.size() && arguments[i] != "--"; ++i) {
@@ -81,10 +125,10 @@ CommandOutline outline_of(const CLI::App& command) {
   for (const CLI::Option* option : command.get_options()) {
     const std::string type = option->get_type_name();  // such as TEXT:{mean,cls}
     OptionOutline& one = outline.options.emplace_back();
-    for (const std::string& name : option->get_snames()) one.names.push_back("-" + name);
-    for (const std::string& name : option->get_lnames()) one.names.push_back("--" + name);
+    one.names = shown_names(*option);
+    one.is_positional = option->get_positional();
     one.takes_value = option->get_items_expected_min() > 0;
-    one.value_name = one.names.empty() ? option->get_name() : type;
+    one.value_name = one.is_positional ? option->get_name(true) : type;
     if (const size_t open = type.find(":{"); open != std::string::npos) {
       one.choices = CLI::detail::split(type.substr(open + 2, type.rfind('}') - open - 2), ',');
     }
@@ -105,12 +149,13 @@ Option Option::range(double lowest, double highest) const {
 }
 
 Option Option::choices(const std::vector<std::string>& allowed) const {
-  return Option(*option_->check(CLI::IsMember(allowed)));
+  return Option(*option_->transform(CLI::IsMember(allowed, CLI::ignore_case)));
 }
 
 Option Option::value_name(const std::string& name) const { return Option(*option_->type_name(name)); }
 
-Option Options::add_target(const std::string& names, Target target, const std::string& help) {
+Option Options::add_target(const std::string& spellings, Target target, const std::string& help) {
+  const std::string names = declared_names(spellings);
   const Overloaded add{
       [&](bool* flag) { return app_->add_flag(names, *flag, help); },
       [&](std::vector<int>* list) {
@@ -123,10 +168,12 @@ Option Options::add_target(const std::string& names, Target target, const std::s
       [&]<class T>(std::optional<T>* value) { return app_->add_option(names, *value, help); },
       [&](auto* value) { return app_->add_option(names, *value, help)->capture_default_str(); },
   };
-  CLI::Option* option = std::visit(add, target);
+  CLI::Option* option = std::visit(add, target)->group(heading_);
   if (std::visit([](auto* value) { return kHoldsNumbers<std::remove_pointer_t<decltype(value)>>; }, target)) {
     // CLI11 would read an empty value, as from an unset shell variable, as 0.
     option->check([](const std::string& text) { return text.empty() ? "expected a number, got nothing" : ""; });
+    // So that a later number overrides one in an alias or a script.
+    if (!std::holds_alternative<std::vector<int>*>(target)) option->take_last();
   }
   return Option(*option);
 }
@@ -161,13 +208,13 @@ int run_program(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ExtrasError&) {
-    return report_usage(app, fmt::format("unexpected argument: {}", CLI::detail::join(app.remaining(true), " ")));
+    return report_usage(app, describe_extras(app));
   } catch (const CLI::ParseError& error) {
     return report_usage(app, error.what());
   } catch (const UsageError& error) {
     return report_usage(app, error.what());
   } catch (const std::bad_alloc&) {
-    return report("out of memory", kFailure);
+    return report("out of memory; a smaller model, -c or -b needs less", kFailure);
   } catch (const std::exception& error) {
     return report(error.what(), kFailure);
   }

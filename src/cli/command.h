@@ -27,6 +27,10 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+inline void require_usage(bool condition, const std::string& message) {
+  if (!condition) throw UsageError(message);
+}
+
 // Constrains one declared option.
 class Option {
  public:
@@ -49,7 +53,10 @@ class Options {
       std::variant<bool*, int*, int64_t*, float*, std::string*, std::optional<int>*, std::optional<int64_t>*,
                    std::optional<float>*, std::optional<std::string>*, std::vector<int>*, std::vector<std::string>*>;
 
-  explicit Options(CLI::App& app) : app_(&app) {}
+  explicit Options(CLI::App& app, const char* heading = "OPTIONS") : app_(&app), heading_(heading) {}
+
+  // Declares options that the help lists apart, under this heading.
+  Options under(const char* heading) const { return Options(*app_, heading); }
 
   // `names` is like "-n,--n-predict" or "-ub,--ubatch-size", or "MODEL" for a positional argument. The value that
   // `target` holds now is the default.
@@ -59,9 +66,10 @@ class Options {
   }
 
  private:
-  Option add_target(const std::string& names, Target target, const std::string& help);
+  Option add_target(const std::string& spellings, Target target, const std::string& help);
 
   CLI::App* app_;
+  const char* heading_;
 };
 
 class Command {

@@ -59,14 +59,14 @@ Words candidates(const CommandOutline& command, const Words& before, bool wants_
   int positionals = 0;
   for (size_t i = 0; i < before.size(); ++i) {
     const OptionOutline* option = option_named(command, before[i]);
-    if (option == nullptr) ++positionals;
+    if (option == nullptr || option->is_positional) ++positionals;
     if (option != nullptr && option->takes_value && ++i == before.size()) return values_of(*option);
   }
   Words names;
   for (const OptionOutline& option : command.options) {
     if (wants_option) {
       names.insert(names.end(), option.names.begin(), option.names.end());
-    } else if (option.names.empty() && positionals-- == 0) {
+    } else if (option.is_positional && positionals-- == 0) {
       return values_of(option);
     }
   }

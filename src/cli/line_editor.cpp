@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -76,6 +77,9 @@ class LineEditor::State {
     el_set(editor, EL_SIGNAL, 1);
     // Line ends must arrive as they were sent, or a pasted CRLF would count twice.
     el_set(editor, EL_SETTY, "-d", "-icrnl", "-inlcr", nullptr);
+    // Ctrl-C comes as a key, since libedit misses a signal unless it is waiting for one.
+    el_set(editor, EL_SETTY, "-d", "intr=", nullptr);
+    el_wset(editor, EL_ADDFN, L"discard-line", L"Give up the line", discard_line);
     el_set(editor, EL_HIST, ::history, history_.get());
     el_wset(editor, EL_ADDFN, L"insert-pasted", L"Insert pasted text", insert_pasted);
     el_wset(editor, EL_ADDFN, L"insert-line-end", L"Start a new line", insert_line_end);
@@ -85,6 +89,7 @@ class LineEditor::State {
                                         {L"\x1b[3~", L"ed-delete-next-char"},
                                         {L"\x1b[1;5C", L"em-next-word"},
                                         {L"\x1b[1;5D", L"ed-prev-word"},
+                                        {L"^C", L"discard-line"},
                                         {L"^I", L"ed-insert"},
                                         {L"^R", L"em-inc-search-prev"},
                                         {L"^W", L"ed-delete-prev-word"}}) {
@@ -122,10 +127,17 @@ class LineEditor::State {
     if (fenced && input.kind == Input::message) text.resize(text.size() - kFence.size());
   }
 
-  static const char* prompt(EditLine* editor) {
+  static State& of(EditLine* editor) {
     void* state = nullptr;
     el_get(editor, EL_CLIENTDATA, &state);
-    return static_cast<State*>(state)->prompt_;
+    return *static_cast<State*>(state);
+  }
+
+  static const char* prompt(EditLine* editor) { return of(editor).prompt_; }
+
+  static unsigned char discard_line(EditLine* editor, wint_t /*key*/) {
+    of(editor).discarded_ = true;
+    return CC_EOF;
   }
 
   template <class... Arguments>
@@ -142,7 +154,7 @@ class LineEditor::State {
     std::fputs(isatty(STDIN_FILENO) != 0 ? kPasteModeOn : prompt, stderr);
     int count = 0;
     const wchar_t* line = el_wgets(editor_.get(), &count);
-    const bool interrupted = count < 0 && errno == EINTR;
+    const bool interrupted = std::exchange(discarded_, false) || (count < 0 && errno == EINTR);
     std::fputs(kPasteModeOff, stderr);
     if (line == nullptr) return {interrupted ? Input::interrupted : Input::ended, {}};
     std::string text;
@@ -178,6 +190,7 @@ class LineEditor::State {
 
   fs::path history_file_;
   const char* prompt_ = "";
+  bool discarded_ = false;
   std::unique_ptr<History, void (*)(History*)> history_{history_init(), history_end};
   std::unique_ptr<EditLine, void (*)(EditLine*)> editor_{el_init("skerry", stdin, stderr, stderr), el_end};
 };

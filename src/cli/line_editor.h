@@ -21,7 +21,7 @@ class LineEditor {
   explicit LineEditor(std::filesystem::path history_file);
   ~LineEditor();
 
-  // Ctrl-C gives `interrupted` provided that SIGINT has a handler, and Ctrl-D gives `ended`.
+  // Ctrl-C gives `interrupted`, as does a SIGINT that has a handler. Ctrl-D gives `ended`.
   Input read();
 
  private:

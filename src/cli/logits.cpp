@@ -25,14 +25,15 @@ class Logits : public Command {
 
   void run() override {
     if (lengths_.empty()) lengths_ = {static_cast<int>(ids_.size())};
-    require(std::ranges::min(lengths_) > 0 &&
-                std::accumulate(lengths_.begin(), lengths_.end(), int64_t{0}) == std::ssize(ids_),
-            "--lengths should be positive, and add up to the {} tokens", ids_.size());
+    require_usage(std::ranges::min(lengths_) > 0 &&
+                      std::accumulate(lengths_.begin(), lengths_.end(), int64_t{0}) == std::ssize(ids_),
+                  "--lengths should be positive, and add up to the " + std::to_string(ids_.size()) + " tokens");
     if (model_.engine.context == 0 && audio_.files.empty()) model_.engine.context = std::ranges::max(lengths_);
     if (lengths_.size() > 1) {
       model_.engine.cache_tokens =
           std::max<int>(ids_.size() + 2 * kPageTokens * lengths_.size(), model_.engine.context);
     }
+    audio_.set_aside(model_);
     const std::unique_ptr<Engine> engine = model_.load();
     OutputFile file(output_);
     std::vector<std::vector<float>> held(lengths_.size());  // all sequences but the first wait for their turn

@@ -20,19 +20,20 @@ void DeviceChoice::declare(Options& options) {
 
 std::shared_ptr<Device> DeviceChoice::open() const { return open_device(name, {.threads = threads}); }
 
-void SplitChoice::declare(Options& options) {
+void SplitChoice::declare(Options& all) {
+  Options options = all.under("DIVIDING A MODEL");
   constexpr int kMaxInt = std::numeric_limits<int>::max();
-  options.add("--ngl,--gpu-layers,--n-gpu-layers", gpu_layers_, "Layers that stay off the CPU: a number, all or auto")
+  options.add("-ngl,--gpu-layers,--n-gpu-layers", gpu_layers_, "Layers that stay off the CPU: a number, all or auto")
       .value_name("N");
-  options.add("--ncmoe,--n-cpu-moe", cpu_expert_layers_, "Keep the experts of the first so many layers on the CPU")
+  options.add("-ncmoe,--n-cpu-moe", cpu_expert_layers_, "Keep the experts of the first so many layers on the CPU")
       .range(0, kMaxInt);
-  options.add("--cmoe,--cpu-moe", all_experts_, "Keep all experts on the CPU");
+  options.add("-cmoe,--cpu-moe", all_experts_, "Keep all experts on the CPU");
   options.add("--gpu-memory", mebibytes_, "The most MiB to take of each GPU; 0 for all that is free").range(0, 1e9);
   options.add("--bus-speed", bus_speed_, "GB/s at which a GPU reads the CPU's weights; 0 for never [measured]")
       .range(0, 1e6);
-  options.add("--sm,--split-mode", mode_, "How several devices divide a model")
+  options.add("-sm,--split-mode", mode_, "How several devices divide a model")
       .choices({"none", "layer", "tensor", "row"});
-  options.add("--ts,--tensor-split", shares_, "Each device's share, as in 3,1 [its free memory]").value_name("N,N");
+  options.add("-ts,--tensor-split", shares_, "Each device's share, as in 3,1 [its free memory]").value_name("N,N");
 }
 
 SplitOptions SplitChoice::options() const {
@@ -70,7 +71,9 @@ SplitOptions SplitChoice::options() const {
 ModelFile open_model(const std::string& model) { return open_model_file(resolve_model(model, progress_bar())); }
 
 void ModelChoice::declare(Options& options, const std::string& context_help) {
-  options.add("MODEL", model, "A GGUF file, a folder of safetensors, a hub's owner/repo[:quant], or Ollama's name:tag")
+  options
+      .add("MODEL,-m,--model", model,
+           "A GGUF file, a folder of safetensors, a hub's owner/repo[:quant], or Ollama's name:tag")
       .required();
   device.declare(options);
   split.declare(options);
@@ -82,20 +85,24 @@ void ModelChoice::declare(Options& options, const std::string& context_help) {
   declare_cache_types(options, engine);
 }
 
-void declare_cache_types(Options& options, EngineOptions& engine) {
+void declare_cache_types(Options& all, EngineOptions& engine) {
+  Options options = all.under("CACHE");
   std::vector<std::string> types;
   types.reserve(std::size(kCacheTypes));
   for (const Type type : kCacheTypes) types.push_back(info(type).name);
-  options.add("--ctk,--cache-type-k", engine.cache_type_k, "How the cache holds keys").choices(types);
-  options.add("--ctv,--cache-type-v", engine.cache_type_v, "How it holds values").choices(types);
-  options.add("--snapshot-bytes", engine.snapshot_bytes,
-              "Room for the snapshots from which recurrent and windowed models reuse a prefix [fitted to the memory]");
+  options.add("-ctk,--cache-type-k", engine.cache_type_k, "How the cache holds keys").choices(types);
+  options.add("-ctv,--cache-type-v", engine.cache_type_v, "How it holds values").choices(types);
+  options
+      .add("--snapshot-bytes", engine.snapshot_bytes,
+           "Room for the snapshots from which recurrent and windowed models reuse a prefix [fitted to the memory]")
+      .range(0, 1e18);
 }
 
-void declare_draft(Options& options, EngineOptions& engine, const std::string& usual) {
+void declare_draft(Options& all, EngineOptions& engine, const std::string& usual) {
+  Options options = all.under("SPECULATION");
   engine.draft = usual;
   options
-      .add("--draft,--md,--model-draft", engine.draft,
+      .add("--draft,-md,--model-draft", engine.draft,
            "What guesses tokens ahead: auto, none, ngram (the context), mtp (the file's head) or a smaller model")
       .value_name("KIND|MODEL");
   options.add("--draft-tokens", engine.draft_tokens, "The length of every draft; 0 follows acceptance and load")
@@ -110,7 +117,14 @@ LoadOptions ModelChoice::load_options() const {
 
 std::unique_ptr<Engine> ModelChoice::load() const { return load_engine(model, load_options()); }
 
-void declare_sampling(Options& options, SamplingOptions& sampling) {
+Json template_variables(const std::string& text) {
+  Json variables = Json::try_parse(text).value_or(Json());
+  require_usage(variables.is_object(), R"(--chat-template-kwargs: expected a JSON object, as in {"name": "value"})");
+  return variables;
+}
+
+void declare_sampling(Options& all, SamplingOptions& sampling) {
+  Options options = all.under("SAMPLING");
   constexpr int kMaxInt = std::numeric_limits<int>::max();
   options.add("--temp", sampling.temperature, "Temperature; 0 picks the likeliest token [the file's, or 0.8]")
       .range(0, 1000);

@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "engine/engine.h"
+#include "text/json.h"
 
 namespace skerry {
 struct LoadOptions;
@@ -57,6 +58,9 @@ void declare_cache_types(Options& options, EngineOptions& engine);
 
 // --draft, whose default is `usual`, and --draft-tokens.
 void declare_draft(Options& options, EngineOptions& engine, const std::string& usual);
+
+// The value of --chat-template-kwargs.
+Json template_variables(const std::string& text);
 
 // --temp, --top-k, --top-p, --min-p, --seed, the penalties and --ignore-eos.
 void declare_sampling(Options& options, SamplingOptions& sampling);

@@ -7,8 +7,8 @@
 namespace skerry::cli {
 
 struct OptionOutline {
-  std::vector<std::string> names;  // with their dashes; none for a positional argument
-  bool takes_value;
+  std::vector<std::string> names;  // with their dashes. A positional argument may have none
+  bool is_positional, takes_value;
   std::string value_name;  // a positional argument's own name
   std::vector<std::string> choices;
 };

@@ -67,7 +67,7 @@ class Perplexity : public Command {
   void declare(Options& options) override {
     model_.engine.context = 512;
     model_.declare(options, "The tokens in a chunk");
-    options.add("-f,--file", file_, "The text").value_name("TEXT").required();
+    options.add("-f,--file", file_, "The text").value_name("FILE").required();
     options.add("--chunks", chunks_, "Stop after this many chunks").range(1, 1e9);
     options.add("--against", against_, "Also give the KL divergence from this model").value_name("MODEL2");
     add_json_flag(options, json_);
@@ -80,7 +80,8 @@ class Perplexity : public Command {
     engine_ = model_.load();
     const Tokenizer& tokenizer = engine_->tokenizer();
     const std::vector<Token> tokens = tokenizer.encode(text, {.add_special = true});
-    require(std::ssize(tokens) >= context, "{}: a chunk needs {} tokens, but the text has only {}", file_, context,
+    require(std::ssize(tokens) >= context,
+            "{}: a chunk needs {} tokens, but the text has only {}; -c sets a chunk's size", shown_path(file_), context,
             tokens.size());
     if (against_) load_baseline(text, tokens);
 
@@ -102,13 +103,14 @@ class Perplexity : public Command {
   void score_chunks(const std::vector<Token>& tokens, int64_t chunks) {
     const Tokenizer& tokenizer = engine_->tokenizer();
     const int64_t context = model_.engine.context;
-    const Progress progress = progress_bar(ProgressUnit::items);
+    const Progress progress = progress_bar(ProgressUnit::items, {});
     for (int64_t i = 0; i < chunks; ++i) {
       std::vector<Token> chunk(tokens.begin() + i * context, tokens.begin() + (i + 1) * context);
       if (tokenizer.adds_bos()) chunk[0] = tokenizer.bos().value_or(chunk[0]);
+      progress("chunks", i, chunks);
       score(chunk);
-      if (progress) progress("chunks", i + 1, chunks);
     }
+    progress("chunks", chunks, chunks);
   }
 
   void score(const std::vector<Token>& chunk) {

@@ -15,13 +15,18 @@ namespace {
 
 class TerminalBar {
  public:
-  explicit TerminalBar(ProgressUnit unit) : unit_(unit) {}
+  TerminalBar(ProgressUnit unit, std::chrono::milliseconds delay) : unit_(unit), delay_(delay) {}
   ~TerminalBar() { finish(); }
 
   void update(std::string_view label, int64_t done, int64_t total) {
     using namespace std::chrono_literals;
-    if (!bar_ || label != label_) start(label);
     const auto now = std::chrono::steady_clock::now();
+    if (!due_) due_ = now + delay_;
+    if (now < *due_) return;
+    if (!bar_ || label != label_) {
+      if (done >= total) return;
+      start(label);
+    }
     if (bar_->is_completed() || (done < total && now - drawn_ < 100ms)) return;
     drawn_ = now;
     bar_->set_option(indicators::option::PostfixText(fmt::format("{} of {}", amount(done), amount(total))));
@@ -47,6 +52,8 @@ class TerminalBar {
   }
 
   ProgressUnit unit_;
+  std::chrono::milliseconds delay_;
+  std::optional<std::chrono::steady_clock::time_point> due_;
   std::string label_;
   std::optional<indicators::ProgressBar> bar_;
   std::chrono::steady_clock::time_point drawn_;
@@ -54,9 +61,9 @@ class TerminalBar {
 
 }  // namespace
 
-Progress progress_bar(ProgressUnit unit) {
+Progress progress_bar(ProgressUnit unit, std::chrono::milliseconds delay) {
   if (isatty(STDERR_FILENO) == 0) return [](std::string_view, int64_t, int64_t) {};
-  return std::bind_front(&TerminalBar::update, std::make_shared<TerminalBar>(unit));
+  return std::bind_front(&TerminalBar::update, std::make_shared<TerminalBar>(unit, delay));
 }
 
 }  // namespace skerry::cli

@@ -1,7 +1,6 @@
 #include "cli/responder.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -13,6 +12,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "cli/progress.h"
+#include "text/json.h"
 #include "text/visible.h"
 
 namespace skerry::cli {
@@ -77,13 +78,22 @@ Answer Responder::answer(std::vector<Token> prompt, const std::atomic<bool>& int
   request.prompt = std::move(prompt);
   request.starts_text = has_template();
   options_.audio.insert(engine_, request);
+  // The engine reports nothing before the first token, so a prompt's progress is counted in whole batches.
+  const int64_t prompt_tokens = std::ssize(request.prompt);
+  int64_t read = 0;
+  const auto advance = [&, progress = progress_bar(ProgressUnit::items)](int64_t tokens) {
+    if (read < prompt_tokens) progress("prompt", read = std::min(read + tokens, prompt_tokens), prompt_tokens);
+  };
+  request.on_token = [&](Token) { advance(prompt_tokens); };
   request.on_text = [&](std::string_view text) {
     answer.text += text;
     writer.write(on_terminal ? with_visible_controls(text) : text);
   };
   request.on_finish = [&](const Completion& completion) { answer.completion = completion; };
   const RequestId id = engine_.add(std::move(request));
+  advance(0);
   while (engine_.step()) {
+    advance(engine_.options().batch_tokens);
     if (interrupted) engine_.cancel(id);
   }
   writer.finish();
@@ -101,11 +111,11 @@ Answer Responder::answer(std::vector<Token> prompt, const std::atomic<bool>& int
 }
 
 std::string Responder::statistics() const {
-  return fmt::format(R"({{"prompt_tokens": {}, "reused_tokens": {}, "generated_tokens": {}, "drafted_tokens": {}, )"
-                     R"("accepted_tokens": {}, "prompt_seconds": {}, "generation_seconds": {}, "weight_bytes": [{}]}})",
-                     total_.prompt_tokens, total_.reused_tokens, total_.tokens.size(), total_.drafted_tokens,
-                     total_.accepted_tokens, total_.prompt_seconds, total_.generation_seconds,
-                     fmt::join(engine_.weight_bytes(), ", "));
+  const Json counts{{"prompt_tokens", total_.prompt_tokens},           {"reused_tokens", total_.reused_tokens},
+                    {"generated_tokens", total_.tokens.size()},        {"drafted_tokens", total_.drafted_tokens},
+                    {"accepted_tokens", total_.accepted_tokens},       {"prompt_seconds", total_.prompt_seconds},
+                    {"generation_seconds", total_.generation_seconds}, {"weight_bytes", engine_.weight_bytes()}};
+  return counts.dump();
 }
 
 void show_speeds(const Completion& completion) {

@@ -1,6 +1,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <cstring>
 #include <fstream>
 #include <limits>
 
@@ -10,6 +12,8 @@
 #include "cli/model_options.h"
 #include "cli/responder.h"
 #include "cli/text_file.h"
+#include "files/file_checks.h"
+#include "models/model.h"
 #include "ranks/job.h"
 #include "text/grammar/grammar.h"
 
@@ -29,7 +33,8 @@ class Run : public Command {
                 "What to answer. Without it, read standard input, or chat on a terminal");
     options.add("-f,--file", file_, "Read the prompt from this file (- for standard input), before any PROMPT")
         .value_name("FILE");
-    options.add("--system,--system-prompt", answers_.system, "The system message");
+    options.add("--system,-sys,--system-prompt", answers_.system, "The system message");
+    options.add("-sysf,--system-prompt-file", system_file_, "The same, from a file").value_name("FILE");
     answers_.audio.declare(options);
     options.add("--raw", answers_.raw, "Use no chat template: continue the prompt, reading control tokens in it");
     options.add("--chat-template-file", template_file_, "A Jinja template in place of the model's").value_name("FILE");
@@ -51,28 +56,43 @@ class Run : public Command {
   }
 
   void run() override {
-    if (answers_.raw && (answers_.system || template_file_ || !answers_.template_variables.empty())) {
-      throw UsageError("--raw uses no chat template, so it takes no --system or --chat-template options");
-    }
-    if (max_tokens_ >= 0) answers_.request.max_tokens = max_tokens_;
-    if (template_file_) answers_.template_source = read_saved_text(*template_file_);
-    for (const auto& [file, text] : {std::pair{schema_file_, &schema_}, {grammar_file_, &grammar_}}) {
-      if (file) require(!(*text = read_saved_text(*file)).empty(), "{} is empty", *file);
-    }
+    settle_answers();
     const std::optional<std::string> prompt = read_prompt();
-    if (!prompt && !answers_.audio.files.empty())
-      throw UsageError("--audio needs a PROMPT, such as \"Transcribe this.\"");
+    require_usage(prompt || answers_.audio.files.empty(), R"(--audio needs a PROMPT, such as "Transcribe this.")");
     // Appending finds a bad path before the work is done, and spares an old file if the run fails.
     if (statistics_file_) write_statistics("", std::ios::app);
 
+    answers_.audio.set_aside(model_);
     const std::unique_ptr<Engine> engine = model_.load();
-    if (!schema_.empty() || !grammar_.empty()) answers_.request.grammar = engine->grammars().get(schema_, grammar_);
+    require(!engine->spec().bidirectional, "{} is an encoder, which writes no text; `skerry embed` runs it",
+            model_.model);
+    if (schema_ || grammar_) {
+      answers_.request.grammar = engine->grammars().get(schema_.value_or(""), grammar_.value_or(""));
+    }
     Responder responder(*engine, answers_);
     prompt ? answer_once(responder, *prompt) : chat(responder);
     if (statistics_file_) write_statistics(responder.statistics() + "\n", std::ios::trunc);
   }
 
  private:
+  // Before the model loads, which may take minutes.
+  void settle_answers() {
+    read_option_file("--system-prompt", system_file_, answers_.system);
+    read_option_file("--chat-template", template_file_, answers_.template_source);
+    read_option_file("--json-schema", schema_file_, schema_);
+    read_option_file("--grammar", grammar_file_, grammar_);
+    const std::string& variables = answers_.template_variables;
+    require_usage(!answers_.raw || (!answers_.system && !template_file_ && variables.empty()),
+                  "--raw uses no chat template, so it takes no --system or --chat-template options");
+    require_usage(!schema_ || !grammar_, "give a schema or a grammar, not both");
+    require_usage(grammar_ != "", "--grammar is empty");
+    if (schema_file_) naming_file(*schema_file_, [&] { return Json::parse(*schema_); });
+    require_usage(!schema_ || Json::try_parse(*schema_),
+                  "--json-schema: expected JSON; --json-schema-file takes a path");
+    if (!variables.empty()) template_variables(variables);
+    if (max_tokens_ >= 0) answers_.request.max_tokens = max_tokens_;
+  }
+
   // Nothing means a chat. Beside PROMPT, standard input is read only on request: a script's may never end.
   std::optional<std::string> read_prompt() const {
     if (!file_ && (prompt_ || isatty(STDIN_FILENO) != 0 || ranks::job_reads_a_terminal())) return prompt_;
@@ -80,7 +100,7 @@ class Run : public Command {
     // Blank lines at the end are an accident of saving, except in a raw prompt, which they may be meant to end.
     if (!answers_.raw) text.erase(text.find_last_not_of(" \t\n") + 1);
     if (prompt_) return text + "\n\n" + *prompt_;
-    if (text.empty()) throw UsageError((file_.value_or("-") == "-" ? "standard input" : *file_) + " holds no prompt");
+    require_usage(!text.empty(), shown_path(file_.value_or("-")) + " holds no prompt");
     return text;
   }
 
@@ -88,7 +108,11 @@ class Run : public Command {
     if (!file_ && input_is_waiting())
       log(LogLevel::warn, "standard input is not read beside PROMPT; add -f - to read it");
     const ChatMessage message{"user", prompt, static_cast<int>(answers_.audio.files.size())};
-    const Completion completion = responder.answer(responder.prompt({&message, 1})).completion;
+    std::vector<Token> tokens = responder.prompt({&message, 1});
+    require(std::ssize(tokens) <= responder.context(),
+            "the prompt has {} tokens, but the context holds only {}; shorten it, or give a larger -c", tokens.size(),
+            responder.context());
+    const Completion completion = responder.answer(std::move(tokens)).completion;
     if (completion.reason == FinishReason::context_full) {
       log(LogLevel::warn, "the context is full at {} tokens, so the answer ends here; -c sets its size",
           responder.context());
@@ -98,13 +122,13 @@ class Run : public Command {
 
   void write_statistics(const std::string& text, std::ios::openmode mode) const {
     std::ofstream file(*statistics_file_, mode);
-    require((file << text).flush().good(), "{}: cannot be written", *statistics_file_);
+    if (!(file << text).flush()) fail("{}: cannot be written: {}", *statistics_file_, std::strerror(errno));
   }
 
   ModelChoice model_;
   Responder::Options answers_;
-  std::optional<std::string> prompt_, file_, template_file_, statistics_file_, schema_file_, grammar_file_;
-  std::string schema_, grammar_;
+  std::optional<std::string> prompt_, file_, system_file_, template_file_, statistics_file_;
+  std::optional<std::string> schema_, schema_file_, grammar_, grammar_file_;
   int max_tokens_ = -1;
 };
 

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "cli/audio_options.h"
 #include "cli/model_options.h"
+#include "cli/progress.h"
 #include "cli/text_file.h"
 #include "engine/drafting_model.h"
 #include "files/encoders.h"
@@ -19,14 +20,10 @@ constexpr const char* kChatMl =
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
-void usage(bool condition, const std::string& message) {
-  if (!condition) throw UsageError(message);
-}
-
 // A file is known by its name without the folder, the extension or a shard's number.
 std::string name_of(const std::string& source) {
-  std::filesystem::path path = std::filesystem::path(source).lexically_normal();
-  if (path.extension() != ".gguf" && !std::filesystem::exists(path)) return source;
+  if (!source.ends_with(".gguf") && !std::filesystem::exists(source)) return source;
+  std::filesystem::path path = std::filesystem::absolute(source).lexically_normal();
   if (!path.has_filename()) path = path.parent_path();
   const std::string name = path.extension() == ".gguf" ? path.stem() : path.filename();
   return name.substr(0, name.rfind("-00001-of-"));
@@ -35,8 +32,8 @@ std::string name_of(const std::string& source) {
 class Serve : public Command {
  public:
   void declare(Options& options) override {
-    declare_models(options);
     declare_access(options);
+    declare_models(options);
     declare_answers(options);
     declare_inherited(options);
   }
@@ -53,7 +50,7 @@ class Serve : public Command {
     EngineOptions& engine = server_.models.runner.engine;
     options.add("MODEL", sources_,
                 "GGUF files, folders of safetensors, or names on the hub or in Ollama. Several load on demand");
-    options.add("-m,--model,--hf,--hf-repo", flagged_sources_, "The same as MODEL").value_name("MODEL");
+    options.add("-m,--model,-hf,--hf-repo", flagged_sources_, "The same as MODEL").value_name("MODEL");
     options.add("-a,--alias", aliases_, "What clients call each model, in order [its file's name]").value_name("NAME");
     projector_.declare(options);
     device_.declare(options);
@@ -62,15 +59,15 @@ class Serve : public Command {
         .add("-c,--ctx-size", context_,
              "Tokens in the cache, which all requests share; 0 for the largest context that fits")
         .range(0, EngineOptions::kMaxContext);
-    options.add("--np,--parallel", parallel_, "The most requests that run at once; -1 for 256")
+    options.add("-np,--parallel", parallel_, "The most requests that run at once; -1 for 256")
         .range(-1, EngineOptions::kMaxSequences);
     options
         .add("-b,--batch-size", engine.batch_tokens,
              "The most tokens in one step; 0 for 512 on the CPU and 2048 on a GPU")
         .range(0, EngineOptions::kMaxBatchTokens);
-    options.add("--ub,--ubatch-size", micro_batch_, "The same; the smaller of the two counts")
+    options.add("-ub,--ubatch-size", micro_batch_, "The same; the smaller of the two counts")
         .range(0, EngineOptions::kMaxBatchTokens);
-    options.add("--mg,--main-gpu", main_gpu_, "The same as --device cuda:N").range(0, 1024);
+    options.add("-mg,--main-gpu", main_gpu_, "The same as --device cuda:N").range(0, 1024);
     declare_cache_types(options, engine);
     declare_draft(options, engine, "auto");
     options.add("--pooling", pooling_, "How embeddings pool a text [the file's]")
@@ -83,7 +80,8 @@ class Serve : public Command {
         .range(0.001, 1e6);
   }
 
-  void declare_access(Options& options) {
+  void declare_access(Options& all) {
+    Options options = all.under("ACCESS");
     server::Access& access = server_.access;
     options.add("--host", access.host, "The address to listen on");
     options.add("--port", server_.port, "The port; 0 for any that is free").range(0, 65535);
@@ -98,7 +96,8 @@ class Serve : public Command {
     options.add("--no-webui,--no-ui", no_page_, "Serve no chat page");
   }
 
-  void declare_answers(Options& options) {
+  void declare_answers(Options& all) {
+    Options options = all.under("ANSWERS");
     options.add("--chat-template", server_.models.runner.chat_template,
                 "Jinja in place of the model's template, or chatml");
     options.add("--chat-template-file", template_file_, "The same, from a file").value_name("FILE");
@@ -116,13 +115,14 @@ class Serve : public Command {
   }
 
   // Scripts and Ollama pass these to llama-server. They are taken at the values that describe what is done anyway.
-  void declare_inherited(Options& options) {
+  void declare_inherited(Options& all) {
+    Options options = all.under("FOR SCRIPTS THAT START LLAMA-SERVER");
     options.add(
-        "--jinja,--metrics,--embedding,--embeddings,--rerank,--reranking,--cb,--cont-batching,--no-context-shift,"
+        "--jinja,--metrics,--embedding,--embeddings,--rerank,--reranking,-cb,--cont-batching,--no-context-shift,"
         "--no-log-prefix,--no-log-timestamps,--cache-prompt",
         always_, "Always so");
     options.add("--no-jinja", no_jinja_, "Taken beside --chat-template chatml");
-    options.add("--fa,--flash-attn", unused_[0], "Always on").choices({"on", "auto"});
+    options.add("-fa,--flash-attn", unused_[0], "Always on").choices({"on", "auto"});
     options.add("--reasoning-format", unused_[1], "Reasoning always comes apart from the answer")
         .choices({"auto", "deepseek"});
     options.add("--log-verbosity", unused_[2], "SKERRY_LOG sets the level").value_name("N");
@@ -130,7 +130,9 @@ class Serve : public Command {
     options.add("--context-shift", context_shift_, "Declined with a warning: an answer ends where the context does");
   }
 
+  // A server outlives a load that fails, so a mistyped name is caught here.
   void require_at_hand(const std::string& source) const {
+    if (!server_.models.lazy && !is_hub_name(source)) resolve_model(source);
     require(!offline_ || std::filesystem::exists(source) ||
                 std::ranges::count(cached_models(), source, &CachedModel::name) > 0,
             "--offline: {} is not on this machine", source);
@@ -138,16 +140,18 @@ class Serve : public Command {
 
   void settle_models() {
     sources_.insert(sources_.end(), flagged_sources_.begin(), flagged_sources_.end());
-    usage(!sources_.empty(), "MODEL is required");
-    usage(aliases_.size() <= sources_.size(), "--alias is given more often than there are models");
-    usage(!projector_.name || sources_.size() == 1, "--mmproj goes with a single model");
+    require_usage(!sources_.empty(), "MODEL is required");
+    require_usage(aliases_.size() <= sources_.size(), "--alias is given more often than there are models");
+    require_usage(!projector_.name || sources_.size() == 1, "--mmproj goes with a single model");
     server_.models.add_encoders = [this](ModelFile& file) {
       if (!has_audio_encoder(file)) add_audio_encoder(projector_.open(file), file);
     };
+    if (projector_.name) require_at_hand(*projector_.name);
+    server_.models.watch_download = [] { return progress_bar(); };
     std::set<std::string> names;
     for (size_t i = 0; i < sources_.size(); ++i) {
       const std::string &source = sources_[i], name = i < aliases_.size() ? aliases_[i] : name_of(source);
-      usage(names.insert(name).second, "two models are named " + name + "; --alias tells them apart");
+      require_usage(names.insert(name).second, "two models are named " + name + "; --alias tells them apart");
       require_at_hand(source);
       server_.models.sources.push_back({name, source});
     }
@@ -158,7 +162,7 @@ class Serve : public Command {
     EngineOptions& engine = runner.engine;
     engine.split = split_.options();
     if (names_draft_model(engine.draft)) {
-      usage(sources_.size() == 1, "a draft model goes with a single model");
+      require_usage(sources_.size() == 1, "a draft model goes with a single model");
       require_at_hand(engine.draft);
     }
     if (parallel_ > 0) engine.max_sequences = parallel_;
@@ -181,9 +185,9 @@ class Serve : public Command {
       for (std::string line; std::getline(lines, line);) {
         if (!trimmed(line).empty()) access.keys.emplace_back(trimmed(line));
       }
-      usage(access.keys.size() > before, "an API key is empty");
+      require_usage(access.keys.size() > before, "an API key is empty");
     }
-    usage(
+    require_usage(
         server::is_loopback(access.host) || !access.keys.empty() || keyless_,
         "anyone who can reach " + access.host + " could use the server: give --api-key, or --no-api-key to allow that");
     server_.page = !no_page_;
@@ -191,13 +195,12 @@ class Serve : public Command {
 
   void settle_answers() {
     std::optional<std::string>& source = server_.models.runner.chat_template;
-    usage(!no_jinja_ || source == "chatml", "--no-jinja is supported only beside --chat-template chatml");
+    require_usage(!no_jinja_ || source == "chatml", "--no-jinja is supported only beside --chat-template chatml");
     if (source == "chatml") source = kChatMl;
-    usage(!source || source->find('{') != std::string::npos, "--chat-template: expected Jinja or chatml");
-    if (template_file_) source = read_saved_text(*template_file_);
+    require_usage(!source || source->find('{') != std::string::npos, "--chat-template: expected Jinja or chatml");
+    read_option_file("--chat-template", template_file_, source);
     server::Task& defaults = server_.defaults;
-    Json& variables = defaults.conversation.variables = Json::try_parse(variables_).value_or(Json());
-    usage(variables.is_object(), "--chat-template-kwargs: expected a JSON object");
+    Json& variables = defaults.conversation.variables = template_variables(variables_);
     if (reasoning_ != "auto" || budget_ == 0) variables.set("enable_thinking", reasoning_ == "on" && budget_ != 0);
     if (budget_ >= 0) defaults.reasoning_budget = budget_;
     if (max_tokens_ >= 0) defaults.request.max_tokens = max_tokens_;

@@ -1,29 +1,20 @@
 #include <fmt/base.h>
 
-#include <filesystem>
-#include <fstream>
-#include <iterator>
-
 #include "cli/command.h"
 #include "cli/progress.h"
-#include "files/file_checks.h"
+#include "cli/text_file.h"
 #include "skerry/language_model.h"
 
 namespace skerry::cli {
 namespace {
 
-// A stream, so that a pipe will do too.
-std::string read_text(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  require(file && !std::filesystem::is_directory(path), "{}: cannot be read as a file", path);
-  return std::string(without_byte_order_mark(std::string(std::istreambuf_iterator(file), {})));
-}
-
 class Tokenize : public Command {
  public:
   void declare(Options& options) override {
-    options.add("MODEL", model_, "A model, a vocabulary-only GGUF file, or a folder with a tokenizer.json").required();
-    options.add("-f,--file", files_, "A text to tokenize; repeat it for a line of output each").value_name("TEXT");
+    options.add("MODEL,-m,--model", model_, "A model, a vocabulary-only GGUF file, or a folder with a tokenizer.json")
+        .required();
+    options.add("-f,--file", files_, "A text, or - for standard input; repeat it for a line of output each")
+        .value_name("FILE");
     options.add("-p,--prompt", prompt_, "The text itself, in place of a file").value_name("TEXT");
     options.add("--add-special", add_special_, "Add the BOS and EOS that the model asks for");
     options.add("--no-parse-special", plain_, "Read the spellings of control tokens as plain text");
@@ -33,7 +24,7 @@ class Tokenize : public Command {
     if (files_.empty() == !prompt_) throw UsageError("give either --file or --prompt");
     const Tokenizer tokenizer = open_tokenizer(model_, progress_bar());
     if (prompt_) print(tokenizer, *prompt_);
-    for (const std::string& file : files_) print(tokenizer, read_text(file));
+    for (const std::string& file : files_) print(tokenizer, read_saved_bytes(file));
   }
 
  private:

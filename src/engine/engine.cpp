@@ -229,14 +229,14 @@ void Engine::State::report_finished() {
 
 Engine::Engine(ModelFile file, DeviceList devices, const EngineOptions& options, LoadStep until)
     : state_(std::make_unique<State>(std::move(file), std::move(devices), options)) {
-  // Weights that are read at once need no room held for them.
-  until == LoadStep::commit ? state_->commit({}) : load(until);
+  load(until);
 }
 
 Engine::~Engine() = default;
 
 void Engine::load(LoadStep until, const Progress& progress) {
-  if (until >= LoadStep::alloc && state_->loaded < LoadStep::alloc) state_->alloc();
+  // Weights that are read at once need no room held for them.
+  if (until == LoadStep::alloc && state_->loaded < LoadStep::alloc) state_->alloc();
   if (until == LoadStep::commit && state_->loaded < LoadStep::commit) state_->commit(progress);
 }
 

@@ -79,6 +79,12 @@ fs::path pull(const HubName& name, const Progress& progress) {
 
 }  // namespace
 
+// A mistyped path such as models/small.gguf is not worth a question to the hub.
+bool is_hub_name(std::string_view name) {
+  const std::optional<HubName> parts = parse_name(name);
+  return parts && !(parts->quant.empty() && name.ends_with(".gguf"));
+}
+
 fs::path resolve_model(std::string_view name, const Progress& progress) {
   std::error_code fault;
   if (fs::exists(name, fault)) return name;
@@ -87,9 +93,8 @@ fs::path resolve_model(std::string_view name, const Progress& progress) {
   require(parts || name.find(':') == std::string_view::npos,
           "{}: there is no such file or folder, and no such model in Ollama's store; `skerry list` shows those there",
           name);
-  // A mistyped path such as models/small.gguf is not worth a question to the hub.
-  require(parts && !(parts->quant.empty() && name.ends_with(".gguf")), "{}: {}", name,
-          fault ? fault.message() : "there is no such file or folder");
+  require(is_hub_name(name), "{}: {}", name,
+          fault ? fault.message() : "there is no such file or folder; `skerry list` shows the models that are stored");
   if (const auto revision = hub::CachedRepository(parts->id).main()) {
     if (const auto cached = find_cached(*parts, *revision)) return cached->path;
   }

@@ -14,7 +14,10 @@ namespace skerry {
 // downloaded there.
 std::filesystem::path resolve_model(std::string_view name, const Progress& progress = {});
 
-// The same for a hub name, but it always asks the hub for the newest revision.
+// Whether resolve_model() may ask the hub for it.
+bool is_hub_name(std::string_view name);
+
+// As resolve_model() for a hub name, but it always asks the hub for the newest revision.
 std::filesystem::path pull_model(std::string_view name, const Progress& progress = {});
 
 struct CachedModel {

@@ -41,7 +41,8 @@ const std::string& Models::find(std::string_view name, bool strictly) const {
     if (name.empty() || name == each.name || name == each.name + ":latest" || name == each.source) return each.name;
   }
   if (options_.sources.size() == 1 && !strictly) return options_.sources[0].name;
-  throw HttpError(404, fmt::format("model '{:.200}' not found", name), {{"code", "model_not_found"}});
+  throw HttpError(404, fmt::format("model '{:.200}' not found; /v1/models lists those served", name),
+                  {{"code", "model_not_found"}});
 }
 
 Models::Entry& Models::entry(const std::string& name) {
@@ -135,8 +136,10 @@ ModelStatus Models::drive(const std::string& name, std::optional<LoadStep> step,
 }
 
 std::shared_ptr<const ModelFile> Models::open(Entry& entry) {
-  const Progress stoppable = [&](std::string_view, int64_t, int64_t) {
+  const Progress watcher = options_.watch_download ? options_.watch_download() : Progress();
+  const Progress stoppable = [&](std::string_view label, int64_t done, int64_t total) {
     require(!interrupted_, "the server is stopping");
+    if (watcher) watcher(label, done, total);
   };
   const auto file = std::make_shared<ModelFile>(open_model_file(resolve_model(entry.status.source, stoppable)));
   if (options_.add_encoders) options_.add_encoders(*file);

@@ -37,8 +37,9 @@ class Models {
     std::vector<ModelSource> sources;
     RunnerOptions runner;
     std::function<void(ModelFile& file)> add_encoders;  // from a projector file
-    int max_loaded = 0;                                 // 0 for as many as fit
-    bool lazy = false;                                  // even a single model waits to be asked for
+    std::function<Progress()> watch_download;
+    int max_loaded = 0;  // 0 for as many as fit
+    bool lazy = false;   // even a single model waits to be asked for
   };
 
   Models(Options options, Metrics& metrics);

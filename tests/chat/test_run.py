@@ -92,6 +92,9 @@ def test_prompt_from_a_saved_file_or_a_pipe(run, tmp_path):
     assert json.dumps(QUESTION) in run(*echo, "-f", saved, status=1).stderr
     assert json.dumps(QUESTION) in run(*echo, input=QUESTION + "\n", status=1).stderr
     assert json.dumps("text\n\nSum up.") in run(*echo, "-f", "-", "Sum up.", input="text\n", status=1).stderr
+    assert json.dumps(QUESTION + "\n\n") in run(*echo, "Hi", "--system-prompt-file", saved, status=1).stderr
+    saved.write_text(QUESTION, encoding="utf-8", newline="\r")
+    assert json.dumps(QUESTION) in run(*echo, "-f", saved, status=1).stderr
     saved.write_text(QUESTION, encoding="utf-16")
     assert "my prompt.txt: line 1 is not UTF-8" in run("-f", saved, status=1).stderr
 

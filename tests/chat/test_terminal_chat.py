@@ -10,8 +10,6 @@ import select
 import struct
 import subprocess
 import termios
-import time
-from pathlib import Path
 
 import pytest
 
@@ -135,13 +133,11 @@ def test_ctrl_c_stops_the_answer_and_keeps_the_chat(start):
         return counts(output)
 
     prompt, _, answer = interrupted_answer()
-    chat.type("dropped")
-    chat.expect("dropped")
-    # libedit notices a signal only while it waits for a key, which on a busy machine is not at once after its echo.
-    while Path(f"/proc/{chat.process.pid}/stat").read_text().split()[2] == "R":
-        time.sleep(0.01)
-    chat.type(CTRL_C)
-    assert "Ctrl-D or /exit" in chat.expect(PROMPT)
+    for _ in range(20):  # it comes while the editor is still echoing
+        chat.type("dropped " * 20)
+        chat.expect("dropped")
+        chat.type(CTRL_C)
+        assert "Ctrl-D or /exit" in chat.expect(PROMPT)
     assert interrupted_answer()[0] > prompt + answer
 
 

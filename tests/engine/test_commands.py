@@ -1,7 +1,10 @@
 """The command line as scripts rely on it."""
 
 import json
+import os
+import pty
 import re
+import subprocess
 
 import gguf
 import numpy as np
@@ -46,6 +49,47 @@ def test_other_failures_exit_1_with_one_line_and_keep_the_old_output(skerry, mod
     result = skerry("logits", model, "-o", out, *arguments.split(), status=1)
     assert message in result.stderr and result.stderr.count("\n") == 1
     assert out.read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("chat", "there is no command chat"),
+        ("run m --colour red", "there is no option --colour"),
+        ("run m two words", "needs quotes"),
+        ("run m x -j schema.json", "--json-schema-file takes a path"),
+        ("run m x -j {} --grammar g", "not both"),
+        ("run m x --grammar g --grammar-file f", "not both"),
+        ("run m x --chat-template-kwargs []", "expected a JSON object"),
+        ("run m x --snapshot-bytes -1", "expected a number from 0"),
+        ("logits m -o x --ids 1,2 --lengths 3", "add up to the 2 tokens"),
+        ("embed m text --documents d", "takes no TEXT"),
+    ],
+)
+def test_a_usage_error_is_named_before_a_model_is_looked_for(skerry, arguments, message):
+    assert message in skerry(*arguments.split(), status=2).stderr
+
+
+def test_the_spellings_of_llama_cpp(skerry, model):
+    for command in ("run", "serve"):
+        shown = set(re.findall(r"(?<![\w-])-[\w-]+", skerry(command, "--help").stdout))
+        assert {"-ngl", "-ctk", "-ub", "-sm"} <= shown and not {"--ngl", "--ctk", "--ub", "--sm"} & shown
+    plan = json.loads(
+        skerry("plan", "-m", model, "-c", 8, "-c", 64, "-ctk", "BF16", "-ctv", "bf16", "-ub", 8, "--json").stdout
+    )
+    assert plan["cache_bytes"] == 64 * CACHE_BYTES_PER_TOKEN
+
+
+def test_long_work_shows_progress_on_a_terminal(skerry, model, tmp_path):
+    (tmp_path / "text").write_text("rock " * 10)
+    for arguments, bar in [
+        (["perplexity", model, "-f", tmp_path / "text", "-c", 16], "chunks .* 3 of 3"),
+        (["bench", model, "-p", 4, "-n", 2, "-r", 1], "tests .* 2 of 2"),
+    ]:
+        ours, theirs = pty.openpty()
+        skerry(*arguments, capture_output=False, stdout=subprocess.DEVNULL, stderr=theirs)
+        assert re.search(bar, os.read(ours, 1 << 16).decode())
+        os.close(ours), os.close(theirs)
 
 
 def test_an_empty_number_is_not_zero(skerry, model, tmp_path):

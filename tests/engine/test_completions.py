@@ -26,9 +26,9 @@ def test_every_option_in_the_help_or_an_example_is_offered(skerry, offered):
     for command in commands:
         options, examples = skerry(command, "--help").stdout.split("OPTIONS:")[1].split("EXAMPLE:")
         names = set(offered(f"skerry {command} -"))
-        assert set(re.findall(r"^ {2,10}(?:-\w+, +)?(--[\w-]+)", options, re.M)) <= names
+        assert set(re.findall(r"^ {2,10}(?:-\w+, +)*(--[\w-]+)", options, re.M)) <= names
         for line in re.findall(rf"skerry {command} [^|\n]*", examples):
-            assert all({name, "-" + name} & names for name in re.findall(r" (--?[a-z][\w-]*)", line)), line
+            assert all(name in names for name in re.findall(r" (--?[a-z][\w-]*)", line)), line
 
 
 @pytest.mark.parametrize(
@@ -41,6 +41,9 @@ def test_every_option_in_the_help_or_an_example_is_offered(skerry, offered):
         ("skerry run --device cp", ["cpu"]),
         ("skerry run -n 5 --raw ", ["tiny:1b"]),
         ("skerry run tiny:1b ", []),
+        ("skerry run -m ", ["tiny:1b"]),
+        ("skerry run -m tiny:1b ", []),
+        ("skerry run -ng", ["-ngl"]),
         ("skerry tokenize tiny:1b --file ", []),
         ("skerry nonsense ", []),
     ],

@@ -59,9 +59,31 @@ def test_real_embeddings(minilm, oracle, embed, skerry, peer_logits, relative_er
 
 
 def test_a_long_text_is_refused_or_cut(minilm, oracle, embed, skerry, relative_error):
-    assert "text 2: the prompt has" in skerry("embed", minilm, "-c", 32, "Hi", TEXTS[3], status=1).stderr
+    assert "text 2 has 177 tokens" in skerry("embed", minilm, "-c", 32, "Hi", TEXTS[3], status=1).stderr
     expected = hidden_states(*oracle, TEXTS[3], truncation=True, max_length=32).mean(0, keepdims=True)
     assert relative_error(embed(minilm, "-c", 32, "--truncate", TEXTS[3]), unit(expected)) < 5e-3
+
+
+def test_a_folder_is_cut_into_passages(minilm, reranker, oracle, skerry, device, relative_error, tmp_path):
+    folder = tmp_path / "mes notes 日本"
+    documents = {"a.md": "\n\n".join(TEXTS), "empty": "", "sub/寿司.txt": "寿司" * 70}
+    for name, text in (documents | {".git/config": "hidden", "image.png": "\0"}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8-sig", newline="\r\n")
+    result = skerry("embed", minilm, "--documents", folder, "-c", 48, "--device", device)
+    passages = [json.loads(line) for line in result.stdout.splitlines()]
+    assert "left out" in result.stderr and "image.png" in result.stderr
+    assert {each["path"] for each in passages} == {str(folder / name) for name, text in documents.items() if text}
+    for name, text in documents.items():
+        own = [each for each in passages if each["path"] == str(folder / name)]
+        assert "".join("".join(each["text"].split()) for each in own) == "".join(text.split())
+        assert all(each["text"].split("\n")[0] in text.split("\n")[each["line"] - 1] for each in own)
+    assert all(each["text"][-1] in ".!i" for each in passages if each["path"].endswith(".md"))
+    expected = unit(np.array([hidden_states(*oracle, each["text"]).mean(0) for each in passages]))
+    assert relative_error(np.array([each["embedding"] for each in passages]), expected) < 5e-3
+
+    lines = skerry("embed", reranker, "--documents", folder, "-c", 48, "--query", QUERY).stdout.splitlines()
+    assert max(map(json.loads, lines), key=lambda each: each["score"])["text"].startswith(TEXTS[0])
 
 
 @pytest.mark.parametrize("context", [512, 24])

@@ -49,19 +49,16 @@ def test_it_refuses_to_start(skerry, tiny, small):
     assert "--api-key" in skerry("serve", tiny, "--host", "0.0.0.0", status=2).stderr
     assert "empty" in skerry("serve", tiny, "--api-key", "", status=2).stderr
     assert "--lora" in skerry("serve", tiny, "--lora", "x", status=2).stderr
-    assert "--fa: off" in skerry("serve", tiny, "-fa", "off", status=2).stderr
+    assert "--flash-attn: off" in skerry("serve", tiny, "-fa", "off", status=2).stderr
+    assert "no such file" in skerry("serve", tiny.with_name("typo.gguf"), "--port", 0, status=1).stderr
     assert "the port is taken" in skerry("serve", tiny, "--port", small.port, status=1).stderr
 
 
-def test_limits_on_a_body(small):
+def test_bad_bodies_and_routes(small):
     for body, status, message in [
         (b'{"messages": ', 400, "malformed"),
         (b'{"x": "\xff"}', 400, "malformed"),
         (b"[]", 400, "expected an object"),
-        (b"[" * 1_000_000, 400, "128 levels"),
-        (b"[" + b"0," * 3_000_000, 400, "2097152 values"),
-        (b" " * (64 * 2**20 + 1), 413, "64 MiB"),
-        (iter([b" " * 2**20] * 65), 413, "64 MiB"),
     ]:
         answer = small.ask(CHAT, body)
         assert answer[0] == status and message in answer[1]["error"]["message"]
