@@ -21,7 +21,7 @@ def test_python(skerry, minilm, reranker):
     np.testing.assert_allclose(model.embed(TEXTS), printed(skerry, minilm, *TEXTS), atol=1e-4)
     expected = printed(skerry, minilm, "--pooling", "cls", "--no-normalize", *TEXTS)
     np.testing.assert_allclose(model.embed(TEXTS, pooling="cls", normalize=False), expected, atol=1e-3)
-    with pytest.raises(package.Error, match="text 2: the prompt has 602 tokens"):
+    with pytest.raises(package.Error, match="text 2 has 602 tokens"):
         model.embed(["Hi", "word " * 600])
     assert np.shape(model.embed(["word " * 600], truncate=True)) == (1, 384)
     assert model.embed([]) == []
