@@ -2,6 +2,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/bytes.h"
 #include "bindings.h"
 
 namespace skerry::python {
@@ -78,7 +79,7 @@ NumpyArray to_numpy(Type type, const Shape& shape, std::span<const std::byte> by
   if (type == Type::BF16) {
     unpack(type, bytes.data(), {values, count});
   } else {
-    std::ranges::copy(bytes, reinterpret_cast<std::byte*>(values));
+    copy_bytes(bytes, values);
   }
   const std::vector<size_t> sizes(shape.begin(), shape.end());
   const auto dtype = type == Type::I32 ? nb::dtype<int32_t>() : type == Type::F16 ? kHalf : nb::dtype<float>();

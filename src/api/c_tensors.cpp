@@ -5,6 +5,7 @@
 
 #include "api/c_boundary.h"
 #include "api/named_ops.h"
+#include "base/bytes.h"
 #include "skerry/tensors.h"
 
 using namespace skerry;
@@ -53,7 +54,7 @@ Value value_of(const skerry_argument& argument, const Graph& graph) {
 void copy_exactly(std::span<const std::byte> from, std::span<std::byte> to, const Tensor& tensor) {
   require(from.size() == to.size(), "cannot copy {} bytes into {}, for a tensor of {} {}", from.size(), to.size(),
           tensor.type(), tensor.shape());
-  std::ranges::copy(from, to.begin());
+  copy_bytes(from, to.data());
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <numeric>
 
+#include "base/bytes.h"
 #include "base/error.h"
 
 namespace skerry {
@@ -31,7 +32,7 @@ struct Source {
   }
   static sf_count_t read(void* out, sf_count_t wanted, void* self) {
     const auto part = of(self).bytes.subspan(tell(self), std::clamp<sf_count_t>(wanted, 0, size(self) - tell(self)));
-    std::ranges::copy(part, static_cast<std::byte*>(out));
+    copy_bytes(part, out);
     of(self).at += std::ssize(part);
     return std::ssize(part);
   }

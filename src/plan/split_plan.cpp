@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 
+#include "base/bytes.h"
 #include "base/log.h"
 #include "graph/relay.h"
 #include "plan/describe.h"
@@ -89,8 +90,7 @@ void SplitPlan::connect() {
 }
 
 void SplitPlan::copy_into(size_t index) {
-  // GCC's ranges::copy would take const bytes one at a time.
-  for (const auto& [from, to] : host_copies_[index]) std::copy(from.begin(), from.end(), to);
+  for (const auto& [from, to] : host_copies_[index]) copy_bytes(from, to);
 }
 
 void SplitPlan::run_split(size_t index) {

@@ -8,6 +8,7 @@
 
 #include "backends/cpu/launch.h"
 #include "backends/cpu/packing.h"
+#include "base/bytes.h"
 #include "base/settings.h"
 #include "base/system.h"
 #include "graph/mapping.h"
@@ -159,7 +160,7 @@ class CpuDevice : public Device, public WeightMapper, public RegionBorrower {
     const HostTensor source = read_source(variable);
     if (lies_in_file(source) && variable.use == Use::plain) return shared(source);
     Bytes bytes = allocate(byte_size(variable.type, variable.shape.elements()));
-    std::ranges::copy(source.bytes, bytes.get());
+    copy_bytes(source.bytes, bytes.get());
     return bytes;
   }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "base/math.h"
 
 namespace skerry::metal {
@@ -29,7 +30,7 @@ VariableBuffer::VariableBuffer(std::shared_ptr<Context> home, const Variable& va
                                          variable.name);
   } else {
     allocation = context->allocator.allocate(byte_size(variable.type, variable.shape.elements()), variable.name);
-    std::ranges::copy(source.bytes, allocation.memory->contents());
+    copy_bytes(source.bytes, allocation.memory->contents());
   }
 }
 

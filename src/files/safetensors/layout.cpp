@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/bytes.h"
 #include "files/derived_tensors.h"
 #include "files/file_checks.h"
 
@@ -63,7 +64,7 @@ float softplus(float x) { return std::max(x, 0.0f) + std::log1p(std::exp(-std::a
 // Early writers did not pad the header, so their data can start at any byte.
 HostTensor aligned(const HostTensor& tensor) {
   if (reinterpret_cast<uintptr_t>(tensor.bytes.data()) % info(tensor.type).block_bytes == 0) return tensor;
-  return copy_of(tensor, tensor.shape, [&](std::byte* out) { std::ranges::copy(tensor.bytes, out); });
+  return copy_of(tensor, tensor.shape, [&](std::byte* out) { copy_bytes(tensor.bytes, out); });
 }
 
 }  // namespace
