@@ -65,7 +65,7 @@ SUITES = {
         *main_tests("llama-8b"),
         *(Test("llama-8b", "q4_k_m", depth=512, parallel=parallel) for parallel in (4, 8, 32, 64)),
         *(Test("llama-8b", mix, prompt) for mix in ("q8_0", "f16") for prompt in (0, 4096)),
-        *(Test("llama-1b", "q4_k_m", prompt) for prompt in (0, 512, 4096)),
+        *(Test("llama-1b", "q4_k_m", prompt) for prompt in (0, 512, 4096, 12800, 128000)),
         *(test for shape in ("qwen3-30b-a3b", "qwen35-27b", "gemma4-26b-a4b") for test in main_tests(shape)),
         *(Test("qwen3-30b-a3b", "q4_k_m", depth=512, parallel=parallel) for parallel in (8, 32, 64)),
     ],
