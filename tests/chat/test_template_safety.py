@@ -86,8 +86,10 @@ RUNAWAYS = {
 
 @pytest.fixture
 def confined(renderer_program):
-    """A renderer with 20 s of processor time and 1 MiB of stack."""
-    with Renderer(["sh", "-c", 'ulimit -t 20; ulimit -s 1024; exec "$0"', renderer_program]) as renderer:
+    """A renderer with 20 s of processor time, 1 GiB of memory and 1 MiB of stack."""
+    with Renderer(
+        ["sh", "-c", 'ulimit -t 20; ulimit -v 1048576; ulimit -s 1024; exec "$0"', renderer_program]
+    ) as renderer:
         yield renderer
 
 
@@ -101,6 +103,26 @@ def test_long_chains_below_the_limits_render(confined):
     assert confined(repeat("none", "namespace(next=ns.x)") + "done").text == "done"
     assert confined("{{ 1" + " + 1" * 50000 + " }}").text == "50001"
     assert confined("{% if 0 %}" + "{% elif 0 %}" * 20000 + "{% else %}last{% endif %}").text == "last"
+
+
+@pytest.mark.parametrize("ending", ["", "{% break %}"])
+def test_loops_that_hold_earlier_loops_are_freed(confined, ending):
+    link = "{% for v in [ns, ns] | map(attribute='x') %}{% set ns.y = loop %}" + ending + "{% endfor %}"
+    chain = "{% for i in range(20000) %}" + link + "{{ '' if ns.y.last }}{% set ns.x = ns.y %}{% endfor %}"
+    assert confined("{% set ns = namespace(x=0) %}" + chain + "done").text == "done"
+
+
+def test_unique_keeps_no_generators(confined):
+    link = "{% set g = [ns] | map(attribute='x') | unique %}{{ '' if g | first }}{% set ns.x = (g,) %}"
+    template = "{% set ns = namespace(x=0) %}{% for i in range(20000) %}" + link + "{% endfor %}"
+    assert "expected plain data" in confined(template).error
+
+
+@pytest.mark.parametrize(
+    "source", ["{{.}}" * 800_000, "{{print" + " 1" * 990_000 + "}}", "a{{/**/}}" * 450_000], ids=lambda s: s[:7]
+)
+def test_a_dense_go_template_is_refused(confined, source):
+    assert "the limit of 256 MiB" in confined("", go=source).error
 
 
 @pytest.mark.parametrize(

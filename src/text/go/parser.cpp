@@ -11,6 +11,9 @@ namespace {
 using jinja::Text;
 constexpr std::string_view kSpace = " \t\r\n";
 
+// Of each node that may be held: a vector has room to spare, and a template of one turn is kept twice.
+constexpr size_t kCopies = 3;
+
 class Parser {
  public:
   explicit Parser(std::string_view source) : source_(source), rest_(source) {}
@@ -64,6 +67,7 @@ class Parser {
   std::string_view statements(Body& body) {
     const jinja::Nesting nesting;
     while (true) {
+      memory_.grow(kCopies * 2 * sizeof(Statement));
       std::string_view text = take(rest_.find("{{"));
       const bool opens = skip("{{");
       if (is_space(rest_, 1) && skip("-")) text = text.substr(0, text.find_last_not_of(kSpace) + 1);
@@ -160,7 +164,7 @@ class Parser {
   }
 
   Expression operand() {
-    jinja::spend_steps(10);
+    memory_.grow(kCopies * sizeof(Expression));
     skip_space();
     Expression result;
     if (skip("(")) {
@@ -176,6 +180,7 @@ class Parser {
     while (skip(".")) {
       const std::string_view field = word();
       if (field.empty()) break;
+      memory_.grow(kCopies * sizeof(std::string));
       result.fields.emplace_back(field);
     }
     return result;
@@ -229,6 +234,7 @@ class Parser {
 
   std::string_view source_, rest_;
   int loops_ = 0;
+  jinja::Reservation memory_;
 };
 
 }  // namespace

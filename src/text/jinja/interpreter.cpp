@@ -179,7 +179,7 @@ class Interpreter {
     const Nesting nesting;
     spend_steps(4);
     const auto state = std::make_shared<Loop>(items, level);
-    const std::unique_ptr<Loop, void (*)(Loop*)> unhook(state.get(), [](Loop* ended) { ended->hooks = {}; });
+    const std::unique_ptr<Loop, void (*)(Loop*)> ender(state.get(), [](Loop* ended) { ended->end(); });
     const Expression& target = statement.expressions[0];
     if (statement.expressions.size() > 2) {
       state->hooks.filter = [&](const Value& item) {

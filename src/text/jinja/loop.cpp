@@ -10,6 +10,7 @@ namespace skerry::jinja {
 Loop::Loop(const Value& items, int level) : items_(items), source_(iterate(items)), level_(level) { holds(items); }
 
 bool Loop::read_ahead() {
+  if (!source_) return false;
   while (auto item = source_()) {
     if (hooks.filter && !hooks.filter(*item)) continue;
     if (next_ahead_ == ahead_.size()) {
@@ -31,6 +32,14 @@ bool Loop::advance() {
   previous_ = std::exchange(current_, std::move(ahead_[next_ahead_++]));
   ++index_;
   return true;
+}
+
+void Loop::end() noexcept {
+  hooks = {};
+  source_ = nullptr;
+  previous_ = current_ = Value();
+  ahead_.clear();
+  next_ahead_ = 0;
 }
 
 int64_t Loop::count() {

@@ -13,7 +13,7 @@ namespace skerry::jinja {
 // the body has done so far.
 class Loop : public Object, public std::enable_shared_from_this<Loop> {
  public:
-  // These refer to the interpreter's stack, so they must be cleared when the loop ends.
+  // These refer to the interpreter's stack.
   struct Hooks {
     std::function<bool(const Value& item)> filter;
     std::function<Value(const Value& items)> recurse;
@@ -24,6 +24,8 @@ class Loop : public Object, public std::enable_shared_from_this<Loop> {
   // Moves to the next item; false at the end.
   bool advance();
   const Value& current() const { return current_; }
+  // Drops the hooks and the items. A template may keep the loop, and those could lead back to it or to earlier loops.
+  void end() noexcept;
 
   std::string_view type_name() const override { return "loop"; }
   Value attribute(const Value& name) override;

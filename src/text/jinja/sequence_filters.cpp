@@ -83,11 +83,18 @@ Value select(const Value& self, const Arguments& arguments) {
   });
 }
 
+// A generator that kept objects could come to hold itself, or a chain of others that is too long to free.
+void require_plain(const Value& key) {
+  spend_steps(1);
+  if (key.is(Kind::object) || key.is(Kind::dict)) key.reject("plain data to compare");
+  for (int64_t i = 0; key.is(Kind::list) && i < key.list().size(); ++i) require_plain(key.list()[i]);
+}
+
 Value unique(const Value& self, const Arguments& arguments) {
   const auto bound = arguments.bind({{"case_sensitive", false}, {"attribute", kNone}});
   return transform(self, arguments, [bound, seen = Dict()](const Value& item) mutable -> std::optional<Value> {
     const Value key = sort_key(item, bound[1], bound[0]);
-    if (key.is(Kind::object)) key.reject("plain data to compare");
+    require_plain(key);
     if (seen.find(key) != nullptr) return std::nullopt;
     seen.set(key, true);
     return item;

@@ -128,8 +128,10 @@ const std::vector<uint32_t>& String::offsets() const {
       return;
     }
     reservation_.grow(bytes.size() * sizeof(uint32_t));
-    text_.for_each_character([&](const Character& c) { offsets_.push_back(c.bytes.data() - bytes.data()); });
-    offsets_.push_back(bytes.size());
+    std::vector<uint32_t> found;
+    text_.for_each_character([&](const Character& c) { found.push_back(c.bytes.data() - bytes.data()); });
+    found.push_back(bytes.size());
+    offsets_ = std::move(found);
   });
   return offsets_;
 }
