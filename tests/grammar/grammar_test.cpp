@@ -128,6 +128,57 @@ TEST(Schema, RefusesWhatItCannotEnforce) {
   expect_refusal(R"({"type": "integer", "minimum": 1.2, "maximum": 1.8})", "no text can satisfy");
 }
 
+TEST(Schema, HoldsConstantsToAPattern) {
+  expect_language(R"({"enum": ["ab", "1", "1a", 2], "pattern": "^[a-z]"})", {R"("ab")", "2"}, {R"("1")", R"("1a")"});
+  expect_language(R"({"enum": ["ab", "1", "1a2"], "pattern": "a"})", {R"("ab")", R"("1a2")"}, {R"("1")"});
+}
+
+// Each is `before`, a number and `after`.
+std::string numbered(int count, const std::string& before, const std::string& after) {
+  std::string all;
+  for (int i = 0; i < count; ++i) all.append(i > 0 ? "," : "").append(before).append(std::to_string(i)).append(after);
+  return all;
+}
+
+TEST(GrammarLimits, OfASource) {
+  GrammarCache cache{Tokenizer(byte_level_metadata())};
+  EXPECT_THAT([&] { cache.get("", "root ::= \"a\"" + std::string(4 << 20, ' ')); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("4 MiB")));
+  expect_refusal("root ::= \"a\"" + std::string(1 << 19, '?'), "524288 expressions");
+  expect_refusal("{" + numbered(257, "\"k", "\": 0") + "}", "256 keywords");
+  expect_refusal(R"({"a": [)" + numbered(4097, R"({"const": )", "}") + R"(], "anyOf": [)" +
+                     numbered(4097, R"({"$ref": "#/a/)", "\"}") + "]}",
+                 "4096 different references");
+}
+
+TEST(GrammarLimits, LongTextCountsEachTimeThatABranchRepeatsIt) {
+  const std::string word(100'000, 'a'), branches = numbered(300, R"({"title": )", "}");
+  for (const std::string& shared : {R"("properties": {")" + word + R"(": {}})", R"("required": [")" + word + "\"]",
+                                    R"("pattern": ")" + word + "\"", R"("minimum": 0.)" + std::string(100'000, '1')}) {
+    expect_refusal(std::string("{").append(shared).append(R"(, "anyOf": [)").append(branches).append("]}"),
+                   "steps of work");
+  }
+}
+
+TEST(GrammarLimits, OfStates) {
+  Automaton automaton(rules_of(R"x(root ::= "(" root ")" | "x")x"));
+  const auto descend = [&] {
+    for (grammar::State state = Automaton::kStart; state != Automaton::kDead; automaton.renew_work()) {
+      state = automaton.next(state, '(');
+    }
+  };
+  EXPECT_THAT(descend, testing::ThrowsMessage<Error>(testing::HasSubstr("256 MiB")));
+}
+
+TEST(GrammarLimits, OfTheCache) {
+  GrammarCache cache{Tokenizer(byte_level_metadata())};
+  const auto get = [&](int number) { return cache.get(Json({{"const", number}}).dump(), ""); };
+  const std::shared_ptr<Grammar> first = get(0), second = get(1);
+  for (int number = 2; number <= 64; ++number) get(number);
+  EXPECT_EQ(get(1), second);
+  EXPECT_NE(get(0), first);
+}
+
 // The oracle tries each token by itself.
 TEST(Grammar, MasksAreTheTokensThatCanFollow) {
   Metadata metadata = byte_level_metadata();

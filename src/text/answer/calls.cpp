@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "text/grammar/schema.h"
+#include "text/grammar/keywords.h"
+#include "text/grammar/spelling.h"
 
 namespace skerry {
 namespace {

@@ -18,6 +18,11 @@ struct NumberRange {
   bool whole = false;
 
   auto operator<=>(const NumberRange&) const = default;
+
+  bool bounds_allow(double x) const {
+    return (!least || x > least->value || (x == least->value && !least->exclusive)) &&
+           (!most || x < most->value || (x == most->value && !most->exclusive));
+  }
 };
 
 // JSON's numbers within the range. They have at most 18 digits before the point, and if bounded at most 9 after it.

@@ -1,14 +1,14 @@
 #include "text/grammar/schema.h"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "text/grammar/automaton.h"
+#include "text/grammar/keywords.h"
 #include "text/grammar/notations.h"
-#include "text/grammar/numbers.h"
 
 namespace skerry::grammar {
 namespace {
@@ -32,25 +32,8 @@ constexpr std::string_view kUnsupported[] = {"not",
                                              "unevaluatedItems",
                                              "$recursiveRef"};
 
-// Other formats only annotate, as the standard has it.
-std::string format_pattern(std::string_view format) {
-  std::string date =
-      R"(([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|)"
-      R"(([1-9]\d(0[48]|[2468][048]|[13579][26])|2000)-02-29))";
-  std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
-  const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))", host = R"([a-zA-Z0-9]+([.-][a-zA-Z0-9]+)*)";
-  if (format == "date") return date;
-  if (format == "time") return time;
-  if (format == "date-time") return date + "T" + time;
-  if (format == "uuid") return "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}";
-  if (format == "ipv4") return octet + R"((\.)" + octet + "){3}";
-  if (format == "email") return R"([\w+-]+(\.[\w+-]+)*@)" + host + R"(\.[a-zA-Z]{2,24})";
-  return "";
-}
-
-// Schemas that one value must all obey.
 struct Demands {
-  std::vector<const Json*> schemas;
+  Schemas schemas;
   std::vector<const Json*> decided;  // the anyOf and oneOf lists of which `schemas` holds a branch already
   Style style = Style::json;
 
@@ -73,8 +56,6 @@ class Translator {
   }
 
  private:
-  using Schemas = std::vector<const Json*>;
-
   void spend(size_t work) {
     require((work_ += static_cast<int64_t>(work)) <= kMaxWork, "it is past the limit of {} steps of work", kMaxWork);
   }
@@ -101,6 +82,7 @@ class Translator {
       spend(10 + schema.size());
       require(schema.is_object() || schema.is_boolean(), "expected a schema, got a JSON {}", schema.kind_name());
       require(schema.size() <= kMaxKeywords, "one object is past the limit of {} keywords", kMaxKeywords);
+      for (const Json& member : schema.items()) spend(member.is_number() ? member.text().size() : 0);
       if (schema.is_true() || !seen.insert(&schema).second) continue;
       const Json* reference = schema.find("$ref");
       if (reference == nullptr || schema.size() > 1) demands.schemas.push_back(&schema);
@@ -110,6 +92,7 @@ class Translator {
   }
 
   const Json* resolved(const std::string& reference) {
+    spend(reference.size() / 8);
     const Json*& target = references_[reference];
     if (target != nullptr) return target;
     require(references_.size() <= kMaxReferences, "it is past the limit of {} different references", kMaxReferences);
@@ -180,26 +163,50 @@ class Translator {
         ++lists;
       }
     }
-    std::vector<Id> choices;
+    const NumberRange range = number_range(demands.schemas, false);
+    const auto [shortest, longest] = counts(demands.schemas, "minLength", "maxLength");
+    std::vector<const Json*> allowed;
     for (const Json& each : listed) {
-      if (votes[each.dump()] == lists && admits(demands, each.integer() ? "integer" : each.kind_name()) &&
-          within_bounds(demands.schemas, each)) {
-        choices.push_back(spelling_.constant(demands.style, each));
+      const auto length = std::ranges::count_if(each.text(), [](char byte) { return (byte & 0xC0) != 0x80; });
+      if (each.is_string() && (length < shortest || length > longest)) continue;
+      if (each.is_number() && !range.bounds_allow(each.number())) continue;
+      if (votes[each.dump()] == lists && admits(demands, each.integer() ? "integer" : each.kind_name())) {
+        allowed.push_back(&each);
       }
     }
+    for (const std::string& pattern : patterns_of(demands.schemas)) keep_matching(pattern, allowed);
+    std::vector<Id> choices;
+    choices.reserve(allowed.size());
+    for (const Json* each : allowed) choices.push_back(spelling_.constant(demands.style, *each));
     return rules_.choice(std::move(choices));
   }
 
-  static bool within_bounds(const Schemas& schemas, const Json& constant) {
-    if (constant.is_string()) {
-      const auto [least, most] = counts(schemas, "minLength", "maxLength");
-      const auto length = std::ranges::count_if(constant.text(), [](char byte) { return (byte & 0xC0) != 0x80; });
-      return length >= least && length <= most;
+  std::set<std::string> patterns_of(const Schemas& schemas) {
+    std::set<std::string> patterns;
+    for (const Json* schema : schemas) {
+      const Json& pattern = (*schema)["pattern"];
+      spend(10 * pattern.text().size());
+      if (pattern.is_string()) patterns.insert(pattern.text());
     }
-    const auto [least, most, whole] = number_range(schemas, false);
-    const double x = constant.number();
-    return !constant.is_number() || ((!least || x > least->value || (x == least->value && !least->exclusive)) &&
-                                     (!most || x < most->value || (x == most->value && !most->exclusive)));
+    return patterns;
+  }
+
+  void keep_matching(const std::string& pattern, std::vector<const Json*>& constants) {
+    if (!strict_) return;
+    Rules own;
+    const auto spell = [&](const Characters& characters) { return own.character(characters); };
+    const auto margin = [&](char anchor) {
+      return pattern.find(anchor) == std::string::npos ? own.repeat(spell(Characters().complement())) : Rules::kEmpty;
+    };
+    own.root = own.sequence({margin('^'), add_pattern(own, pattern, spell), margin('$')});
+    Automaton automaton(std::move(own));
+    std::erase_if(constants, [&](const Json* constant) {
+      spend(constant->text().size());
+      State state = Automaton::kStart;
+      for (const uint8_t byte : constant->text()) state = automaton.next(state, byte);
+      return constant->is_string() && !automaton.accepts(state);
+    });
+    spend(automaton.bytes());
   }
 
   Id of_type(const Demands& demands, std::string_view type) {
@@ -216,40 +223,12 @@ class Translator {
     }());
   }
 
-  static NumberRange number_range(const Schemas& schemas, bool whole) {
-    NumberRange range{.whole = whole};
-    const auto narrow = [&](std::optional<NumberRange::Bound>& bound, int inwards, const Json& inclusive,
-                            const Json& exclusive) {
-      for (const Json* given : {&inclusive, &exclusive}) {
-        if (!given->is_number()) continue;
-        const NumberRange::Bound next{given->number(), given == &exclusive || exclusive.is_true()};  // as in draft 4
-        const double gain = bound ? (next.value - bound->value) * inwards : 1;
-        if (gain > 0 || (gain == 0 && next.exclusive)) bound = next;
-      }
-    };
-    for (const Json* schema : schemas) {
-      narrow(range.least, 1, (*schema)["minimum"], (*schema)["exclusiveMinimum"]);
-      narrow(range.most, -1, (*schema)["maximum"], (*schema)["exclusiveMaximum"]);
-    }
-    return range;
-  }
-
-  static std::pair<int, int> counts(const Schemas& schemas, std::string_view least_key, std::string_view most_key) {
-    double least = 0, most = kUnlimited;
-    for (const Json* schema : schemas) {
-      least = std::max(least, (*schema)[least_key].number());
-      if ((*schema)[most_key].is_number()) most = std::min(most, (*schema)[most_key].number());
-    }
-    return {std::min<double>(least, kUnlimited - 1), std::max(most, -1.0)};
-  }
-
   Id string(const Schemas& schemas, Style style) {
     const auto [least, most] = counts(schemas, "minLength", "maxLength");
     const bool counted = least > 0 || most < kUnlimited;
-    std::set<std::string> patterns;
+    std::set<std::string> patterns = patterns_of(schemas);
     std::string format;
     for (const Json* schema : schemas) {
-      if ((*schema)["pattern"].is_string()) patterns.insert((*schema)["pattern"].text());
       if (format.empty()) format = format_pattern((*schema)["format"].text());
     }
     if (patterns.size() + (counted ? 1 : 0) > 1) unsupported("a pattern beside a length or another pattern");
@@ -306,6 +285,7 @@ class Translator {
     for (const Json* schema : schemas) {
       listed |= schema->find("properties") != nullptr && ((*schema)["properties"].size() > 0 || style != Style::json);
       for (const std::string& name : (*schema)["properties"].keys()) {
+        spend(1 + name.size());
         if (is_required.try_emplace(name).second) names.push_back(name);
       }
       const Json& key_rule = (*schema)["propertyNames"];
@@ -314,6 +294,7 @@ class Translator {
     }
     for (const Json* schema : schemas) {
       for (const Json& name : (*schema)["required"].items()) {
+        spend(1 + name.text().size());
         if (!is_required.contains(name.text())) names.push_back(name.text());
         is_required[name.text()] = true;
       }
@@ -358,36 +339,7 @@ class Translator {
   std::map<Style, Id> strings_;
 };
 
-// Undoes the escapes of a URI's fragment, and then those of a JSON Pointer.
-std::string unescaped(std::string_view step) {
-  std::string name;
-  for (size_t i = 0; i < step.size(); ++i) {
-    uint8_t byte = step[i];
-    if (byte == '%' && i + 2 < step.size()) {
-      std::from_chars(&step[i + 1], &step[i + 1] + 2, byte, 16);
-      i += 2;
-    } else if (byte == '~' && i + 1 < step.size()) {
-      byte = step[++i] == '1' ? '/' : '~';
-    }
-    name += static_cast<char>(byte);
-  }
-  return name;
-}
-
 }  // namespace
-
-const Json* resolve_reference(const Json& root, std::string_view reference) {
-  if (reference != "#" && !reference.starts_with("#/")) return nullptr;
-  const Json* at = &root;
-  for (size_t start = 1, end = 0; at != nullptr && start < reference.size(); start = end) {
-    end = std::min(reference.find('/', start + 1), reference.size());
-    const std::string step = unescaped(reference.substr(start + 1, end - start - 1));
-    size_t index = at->size();
-    std::from_chars(step.data(), step.data() + step.size(), index);
-    at = at->is_array() && index < at->size() ? &at->items()[index] : at->find(step);
-  }
-  return at;
-}
 
 Id add_schema(Rules& rules, const Json& schema, const SchemaOptions& options) {
   static const Json kObject = {{"type", "object"}};

@@ -13,7 +13,4 @@ struct SchemaOptions {
 // Values that obey a JSON Schema. Properties come in the schema's order, and where it lists any there are no others.
 Id add_schema(Rules& rules, const Json& schema, const SchemaOptions& options = {});
 
-// What a $ref names within `root`, or null.
-const Json* resolve_reference(const Json& root, std::string_view reference);
-
 }  // namespace skerry::grammar
