@@ -36,5 +36,25 @@ TEST(Quantise, EverySimdTargetFitsEquallyWell) {
   }
 }
 
+TEST(Quantise, EverySimdTargetRoundsToF16Alike) {
+  std::vector<float> values;  // each finite f16, and the tie above it
+  for (uint16_t bits = 0; bits < 0x7BFF; ++bits) {
+    values.push_back(-portable::from_f16(bits));
+    values.push_back((portable::from_f16(bits) + portable::from_f16(bits + 1)) / 2);
+  }
+  std::vector<uint16_t> expected;
+  for (uint16_t bits = 0; bits < 0x7BFF; ++bits) {
+    expected.push_back(bits | 0x8000);
+    expected.push_back(bits + bits % 2);
+  }
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    std::vector<uint16_t> found(values.size());
+    quantise(Type::F16, values, {}, reinterpret_cast<std::byte*>(found.data()));
+    EXPECT_TRUE(found == expected) << hwy::TargetName(target);
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
 }  // namespace
 }  // namespace skerry

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <vector>
 
+#include "files/convert/float_loops.h"
 #include "files/convert/scale_search.h"
 
 namespace skerry {
@@ -50,7 +51,7 @@ void pack_scales(const BlockFit& fit, auto& block) { pack_header(fit, block.head
 
 void pack_scales(const BlockFit& fit, Q5_1::Block& block) {
   block.unit = fit.unit;
-  block.offset = to_f16(-from_f16(fit.min_unit));
+  block.offset = fit.min_unit ^ 0x8000;  // negated
 }
 
 // Each is the inverse of its format's code(), on a block that starts as zeros.
@@ -62,7 +63,11 @@ template <class Block>
   requires std::same_as<Block, Q5_0::Block> || std::same_as<Block, Q5_1::Block>
 void pack_codes(const uint8_t* codes, Block& block) {
   pack_nibbles<16>(codes, block.nibbles);
-  for (int i = 0; i < 32; ++i) block.top_bits[i / 8] |= codes[i] >> 4 << (i % 8);
+  for (int i = 0; i < 4; ++i) {
+    uint64_t eight = 0;
+    std::memcpy(&eight, codes + 8 * i, sizeof eight);
+    block.top_bits[i] = (eight >> 4 & 0x0101010101010101) * 0x0102040810204080 >> 56;  // gathers a bit of each byte
+  }
 }
 
 void pack_codes(const uint8_t* codes, Q5_K::Block& block) {
@@ -91,11 +96,8 @@ constexpr Grid grid_of() {
   return {Form::kGroup, kGroups, 1 << Form::kBits, Form::kZero, largest_scale, Form::kHasMin};
 }
 
-// Throws unless every magnitude is below `limit`, which neither infinity nor NaN is.
 void require_below(float limit, std::span<const float> values, Type type) {
-  int outside = 0;
-  for (const float value : values) outside |= !(std::abs(value) < limit);
-  if (outside == 0) return;
+  if (all_below(limit, values)) return;
   const float value = *std::ranges::find_if_not(values, [&](float x) { return std::abs(x) < limit; });
   fail("{} cannot hold the value {}", type, value);
 }
@@ -118,7 +120,7 @@ void quantise_blocks(Type type, std::span<const float> rows, std::span<const flo
     fit_tile(kGrid, count < kTile ? last_tile : &rows[start], &repeated[start % importance.size()], fit);
     for (size_t group = 0; group * kGrid.group < count; group += kGrid.groups_per_block) {
       typename Format::Block block{};
-      pack_scales({to_f16(fit.unit[group]), to_f16(fit.min_unit[group]), fit.scale + group, fit.min + group}, block);
+      pack_scales({fit.stored_unit[group], fit.stored_min_unit[group], fit.scale + group, fit.min + group}, block);
       pack_codes(fit.codes + group * kGrid.group, block);
       std::memcpy(out, &block, sizeof block);
       out += sizeof block;
@@ -126,10 +128,9 @@ void quantise_blocks(Type type, std::span<const float> rows, std::span<const flo
   }
 }
 
-template <auto kNarrow>
-void narrow(std::span<const float> values, std::byte* out) {
+void narrow_to_bf16(std::span<const float> values, std::byte* out) {
   for (size_t i = 0; i < values.size(); ++i) {
-    const auto narrowed = kNarrow(values[i]);
+    const uint16_t narrowed = to_bf16(values[i]);
     std::memcpy(out + i * sizeof narrowed, &narrowed, sizeof narrowed);
   }
 }
@@ -142,10 +143,10 @@ void quantise(Type type, std::span<const float> rows, std::span<const float> imp
       quantise_blocks<Format>(type, rows, importance, out);
     } else if constexpr (std::is_same_v<Format, F16>) {
       require_below(65520, rows, type);
-      narrow<to_f16>(rows, out);
+      narrow_to_f16(rows, out);
     } else if constexpr (std::is_same_v<Format, BF16>) {
       require_below(0x1.ffp127f, rows, type);
-      narrow<to_bf16>(rows, out);
+      narrow_to_bf16(rows, out);
     } else {
       require(type == Type::F32, "weights cannot be converted to {}", type);
       std::memcpy(out, rows.data(), rows.size_bytes());

@@ -10,11 +10,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "files/convert/simd_targets.h"
 #include "portable/half.h"
 
-// Vectors of unknown size cannot be members, and the other targets add build time but nothing for floats.
-#define HWY_DISABLED_TARGETS \
-  (HWY_ALL_SVE | HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "files/convert/scale_search.cpp"
 #include <hwy/foreach_target.h>
@@ -191,10 +189,10 @@ HWY_INLINE void search_multiples(const Groups& groups, int lane, TileFit& fit) {
   hn::Store(best.offset, d, fit.min + lane);
 }
 
-float nearest_f16(float value) { return portable::from_f16(portable::to_f16(value)); }
+HWY_INLINE V nearest_f16(V x) { return hn::PromoteTo(d, hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), x)); }
 
-// Rounds the block that starts at group `first`, and stretches its units as stage 3 says.
-void finish_block(const Grid& grid, int first, const float* values, const float* importance, TileFit& fit) {
+// Rounds the block that starts at group `first`, and gives the stretch that stage 3 asks for.
+HWY_INLINE float round_block(const Grid& grid, int first, const float* values, const float* importance, TileFit& fit) {
   const hn::Rebind<uint8_t, Floats> bytes;
   V wanted = all(0), kept = all(0);
   for (int group = first; group < first + grid.groups_per_block; ++group) {
@@ -208,10 +206,14 @@ void finish_block(const Grid& grid, int first, const float* values, const float*
       kept = hn::MulAdd(weighted, hn::MulSub(step, code, offset), kept);
     }
   }
-  const float stretch = hn::ReduceSum(d, wanted) / hn::ReduceSum(d, kept);
-  if (!(std::abs(stretch - 1) < 0.05f)) return;  // the block is zeros, or too small for f16
-  fit.unit[first] = nearest_f16(fit.unit[first] * stretch);
-  fit.min_unit[first] = nearest_f16(fit.min_unit[first] * stretch);
+  return hn::ReduceSum(d, wanted) / hn::ReduceSum(d, kept);
+}
+
+// The stretch is far from 1 where a block is zeros, or too small for f16.
+HWY_INLINE void store_stretched(V unit, V stretch, uint16_t* out) {
+  const V stretched = hn::IfThenElse(hn::Abs(stretch - all(1)) < all(0.05f), unit * stretch, unit);
+  const hn::Rebind<uint16_t, Floats> bits;
+  hn::StoreU(hn::BitCast(bits, hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), stretched)), bits, out);
 }
 
 void fit_tile(const Grid& grid, const float* values, const float* importance, TileFit& fit) {
@@ -226,10 +228,11 @@ void fit_tile(const Grid& grid, const float* values, const float* importance, Ti
     hn::Store(best.offset, d, fit.min + lane);
   }
   if (grid.largest_scale == 1) {
-    for (int group = 0; group < kTileGroups; ++group) {
-      fit.unit[group] = nearest_f16(fit.scale[group]);
-      fit.min_unit[group] = nearest_f16(fit.min[group]);
-      fit.scale[group] = fit.min[group] = 1;
+    for (int lane = 0; lane < kTileGroups; lane += lanes) {
+      hn::Store(nearest_f16(hn::Load(d, fit.scale + lane)), d, fit.unit + lane);
+      hn::Store(nearest_f16(hn::Load(d, fit.min + lane)), d, fit.min_unit + lane);
+      hn::Store(all(1), d, fit.scale + lane);
+      hn::Store(all(1), d, fit.min + lane);
     }
   } else {
     choose_units(grid, fit.scale, fit.unit);
@@ -238,8 +241,13 @@ void fit_tile(const Grid& grid, const float* values, const float* importance, Ti
       search_multiples({grid, tile + lane, tile_importance + lane}, lane, fit);
     }
   }
+  HWY_ALIGN float stretches[kTileGroups] = {};
   for (int first = 0; first < kTileGroups; first += grid.groups_per_block) {
-    finish_block(grid, first, values, importance, fit);
+    stretches[first] = round_block(grid, first, values, importance, fit);
+  }
+  for (int lane = 0; lane < kTileGroups; lane += lanes) {
+    store_stretched(hn::Load(d, fit.unit + lane), hn::Load(d, stretches + lane), fit.stored_unit + lane);
+    store_stretched(hn::Load(d, fit.min_unit + lane), hn::Load(d, stretches + lane), fit.stored_min_unit + lane);
   }
 }
 

@@ -25,6 +25,7 @@ inline constexpr int kMaxTileWeights = 32 * kTileGroups;
 struct TileFit {
   alignas(64) float unit[kTileGroups], scale[kTileGroups], min_unit[kTileGroups], min[kTileGroups];
   alignas(64) uint8_t codes[kMaxTileWeights];
+  uint16_t stored_unit[kTileGroups], stored_min_unit[kTileGroups];  // stretched, in f16, at each block's first group
 };
 
 // Makes the sum of importance * error^2 small. `values` are finite, and `importance` is positive.
