@@ -151,7 +151,11 @@ ThreadPool::ThreadPool(int threads) : state_(std::make_unique<State>()) {
           kMaxThreads, threads);
   if (threads == 0) threads = usable_cores();
   for (int thread = 1; thread < threads; ++thread) {
-    state_->workers.emplace_back(&State::serve, state_.get(), thread);
+    try {
+      state_->workers.emplace_back(&State::serve, state_.get(), thread);
+    } catch (const std::system_error&) {
+      fail("cannot start {} threads: memory, or the limit on processes, has run out; ask for fewer", threads);
+    }
   }
 }
 

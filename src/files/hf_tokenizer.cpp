@@ -32,7 +32,7 @@ void interpret(const fs::path& path, const Work& work) {
   });
 }
 
-json read_if_present(const fs::path& path) { return fs::exists(path) ? read_json_object(path) : json::object(); }
+JsonTree read_if_present(const fs::path& path) { return fs::exists(path) ? read_json_object(path) : parse_json("{}"); }
 
 // The vocabulary as tokenizer.json spells it, and what is known of each token.
 class TokenList {
@@ -44,7 +44,7 @@ class TokenList {
             kMaxVocabularySize);
     grow(size);
     for (const auto& [spelling, value] : vocabulary.get_ref<const json::object_t&>()) {
-      const auto id = value.get<int64_t>();
+      const int64_t id = json_integer(value);
       if (id < 0 || id >= limit_) fail("the token {} has id {}, but the model has {}", in_quotes(spelling), id, limit_);
       put(id, spelling, TokenKind::normal);
     }
@@ -161,7 +161,7 @@ void add_numbered_roles(const json& config, const TokenList& tokens, Metadata& m
   std::vector<int32_t> enders;
   for (const auto& [name, key] : {std::pair("bos_token_id", keys::kBos), std::pair("eos_token_id", keys::kEos)}) {
     for (const json& value : json_member(config, name)) {  // null, one id or a list
-      if (!tokens.has(value.get<int64_t>())) continue;
+      if (!tokens.has(json_integer(value))) continue;
       if (!metadata.contains(key)) metadata.set(key, value.get<uint32_t>());
       if (std::string_view(key) == keys::kEos) enders.push_back(value.get<int32_t>());
     }
@@ -231,8 +231,8 @@ void add_chat_templates(const fs::path& folder, const json& config, Metadata& me
 
 // Names outrank numbers, and generation_config.json outranks config.json.
 void add_configured_roles(const fs::path& folder, const json& config, const TokenList& tokens, Metadata& metadata) {
-  const json special_tokens = read_if_present(folder / "special_tokens_map.json");
-  interpret(folder / "special_tokens_map.json", [&] { add_named_roles(special_tokens, tokens, metadata); });
+  const JsonTree special_tokens = read_if_present(folder / "special_tokens_map.json");
+  interpret(folder / "special_tokens_map.json", [&] { add_named_roles(*special_tokens, tokens, metadata); });
   interpret(folder / "tokenizer_config.json", [&] {
     add_named_roles(config, tokens, metadata);
     metadata.set(keys::kAddBos, json_member(config, "add_bos_token") == true);
@@ -240,8 +240,8 @@ void add_configured_roles(const fs::path& folder, const json& config, const Toke
   });
 
   for (const char* name : {"generation_config.json", "config.json"}) {
-    const json numbered = read_if_present(folder / name);
-    interpret(folder / name, [&] { add_numbered_roles(numbered, tokens, metadata); });
+    const JsonTree numbered = read_if_present(folder / name);
+    interpret(folder / name, [&] { add_numbered_roles(*numbered, tokens, metadata); });
   }
 }
 
@@ -258,19 +258,20 @@ void add_tokenizer_metadata(const fs::path& folder, int64_t vocabulary_size, Met
     }
     return;
   }
-  const json tokenizer = read_json_object(path);
-  const json config = read_if_present(folder / "tokenizer_config.json");
+  const JsonTree tokenizer_file = read_json_object(path),
+                 config_file = read_if_present(folder / "tokenizer_config.json");
+  const json &tokenizer = *tokenizer_file, &config = *config_file;
 
   TokenizerFamily family{};
   std::optional<TokenList> tokens;
   interpret(path, [&] {
     family = add_pipeline_metadata(tokenizer, metadata);
     tokens.emplace(tokenizer.at("model").at("vocab"), vocabulary_size);
-    for (const json& added : json_member(tokenizer, "added_tokens")) tokens->add(added.at("id").get<int64_t>(), added);
+    for (const json& added : json_member(tokenizer, "added_tokens")) tokens->add(json_integer(added.at("id")), added);
   });
   interpret(folder / "tokenizer_config.json", [&] {
     for (const auto& entry : json_member(config, "added_tokens_decoder").items()) {
-      const auto id = parse_json(entry.key()).get<int64_t>();
+      const int64_t id = json_integer(*parse_json(entry.key()));
       if (!tokens->has(id)) tokens->add(id, entry.value());
     }
     add_chat_templates(folder, config, metadata);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "files/json.h"
 #include "files/pre_tokenizers.h"
 #include "files/tokenizer_keys.h"
 
@@ -127,7 +128,7 @@ void add_wordpiece(const json& model, const json& normalizer, const json& pre_to
                         flag(normalizer, "handle_chinese_chars", true),
                     "normalizer", normalizer);
   require_supported(is(pre_tokenizer, "type", "BertPreTokenizer"), "pre-tokenizer", pre_tokenizer);
-  require(is(model, "continuing_subword_prefix", "##") && model.value("max_input_chars_per_word", 0) == 100,
+  require(is(model, "continuing_subword_prefix", "##") && json_member(model, "max_input_chars_per_word") == 100,
           "WordPiece is supported only with the prefix ## and 100 characters to a word");
   const bool lowercase = flag(normalizer, "lowercase", true);
   metadata.set(keys::kModel, std::string("bert"));
@@ -137,12 +138,6 @@ void add_wordpiece(const json& model, const json& normalizer, const json& pre_to
 }
 
 }  // namespace
-
-const json& json_member(const json& object, std::string_view key) {
-  static const json null;
-  const auto member = object.find(key);
-  return member == object.end() ? null : *member;
-}
 
 Steps pipeline_steps(const json& stage, std::string_view list_key) {
   if (stage.is_null()) return {};

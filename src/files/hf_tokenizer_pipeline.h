@@ -14,9 +14,6 @@ enum class TokenizerFamily { byte_level, sentencepiece, wordpiece };
 // arrangement that the keys cannot describe is an Error.
 TokenizerFamily add_pipeline_metadata(const nlohmann::json& tokenizer, Metadata& metadata);
 
-// The member of an object, or null.
-const nlohmann::json& json_member(const nlohmann::json& object, std::string_view key);
-
 // The steps of a stage, out of any Sequence, which lists them under `list_key`.
 std::vector<const nlohmann::json*> pipeline_steps(const nlohmann::json& stage, std::string_view list_key);
 

@@ -14,12 +14,14 @@ const FileTensor* ModelFile::find(std::string_view name) const {
   return tensor == tensors.end() ? nullptr : &*tensor;
 }
 
-ModelFile open_model_file(const std::filesystem::path& path) {
+ModelFile open_model_file(const std::filesystem::path& path) try {
   if (std::filesystem::is_directory(path)) return safetensors::open_checkpoint(path);
   if (ollama::is_manifest(path)) return ollama::open_manifest(path);
   ModelFile model = gguf::open(path);
   ollama::translate_dialect(model);
   return model;
+} catch (const std::filesystem::filesystem_error& error) {
+  fail("cannot read {}: {}", error.path1().empty() ? path.string() : error.path1().string(), error.code().message());
 }
 
 }  // namespace skerry

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "files/config.h"
 #include "files/file_checks.h"
 #include "files/json.h"
-#include "files/safetensors/reader.h"
 
 namespace skerry {
 namespace {
@@ -14,7 +14,7 @@ std::string pooling_key(const Metadata& metadata) {
 }
 
 // Older versions have a flag for each mode, and newer ones its name.
-TextPooling read_mode(const safetensors::Config& config) {
+TextPooling read_mode(const Config& config) {
   constexpr std::string_view kFlag = "pooling_mode_";
   std::string mode = config.find<std::string>("pooling_mode").value_or("");
   for (const auto& [key, value] : config.entries()) {
@@ -24,11 +24,6 @@ TextPooling read_mode(const safetensors::Config& config) {
   if (mode == "cls" || mode == "cls_token") return TextPooling::first;
   require(mode == "lasttoken", "the pooling mode {} is not supported", in_quotes(mode));
   return TextPooling::last;
-}
-
-std::string text_of(const nlohmann::json& module, const char* key) {
-  require(module.contains(key) && module[key].is_string(), "each module should have a {}", key);
-  return module[key].get<std::string>();
 }
 
 }  // namespace
@@ -57,10 +52,11 @@ void add_pooling_metadata(const std::filesystem::path& folder, Metadata& metadat
   if (!std::filesystem::exists(path)) return;
   const MappedFile file(path);
   naming_file(path, [&] {
-    for (const nlohmann::json& module : parse_json(without_byte_order_mark(file.text()))) {
-      const std::string type = text_of(module, "type");
+    const JsonTree modules = parse_json(file.text());
+    for (const nlohmann::json& module : *modules) {
+      const std::string type = json_text(module, "type");
       if (type.ends_with(".Pooling")) {
-        set_pooling(metadata, read_mode(safetensors::read_config(folder / text_of(module, "path") / "config.json")));
+        set_pooling(metadata, read_mode(read_config(folder / json_text(module, "path") / "config.json")));
       } else {
         require(type.ends_with(".Transformer") || type.ends_with(".Normalize"), "the module {} is not supported",
                 in_quotes(type));

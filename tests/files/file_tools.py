@@ -1,8 +1,10 @@
 """Small files for the tests of this folder, written by the `gguf` package."""
 
+import bisect
 import json
 import resource
 import signal
+import subprocess
 
 import gguf
 import numpy as np
@@ -46,14 +48,35 @@ def inspect(skerry, model, **options):
     return json.loads(skerry("inspect", model, "--json", **options).stdout)
 
 
-def refusal(skerry, model):
+def refusal(skerry, model, seconds=1):
     """The message for a bad model, which must come quickly and within 1 GiB of memory."""
 
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-        resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
 
     return skerry("inspect", model, status=1, preexec_fn=limit).stderr
+
+
+def under_memory_caps(program, *arguments, step, **options):
+    """Raises the cap by `step` bytes until the command succeeds, and yields the message of each failure."""
+
+    def run(size, words):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_AS, (size, size))
+
+        command = [program, *map(str, words)]
+        return subprocess.run(command, preexec_fn=limit, capture_output=True, text=True, timeout=120, **options)
+
+    sizes = range(step, 1 << 32, step)
+    least = bisect.bisect_left(sizes, True, key=lambda size: run(size, ["--version"]).returncode == 0)
+    for size in sizes[least + 1 :]:
+        result = run(size, arguments)
+        if result.returncode == 0:
+            return
+        assert result.returncode == 1, (size, result.stderr)
+        yield result.stderr
+    raise AssertionError("no cap was enough")
 
 
 def limit_file_size(size):

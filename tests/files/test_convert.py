@@ -10,7 +10,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from file_tools import limit_file_size, read_gguf, write_gguf
+from file_tools import limit_file_size, read_gguf, under_memory_caps, write_gguf
 
 PEER = Path(sys.executable).parent
 QUANTISED = ["q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0"]
@@ -155,6 +155,31 @@ def test_a_full_disk_keeps_the_old_file(skerry, source, tmp_path):
     result = skerry("convert", source, "-o", output, status=1, preexec_fn=limit_file_size(100_000))
     assert f"cannot write {output}" in result.stderr
     assert list(tmp_path.iterdir()) == [output] and output.read_text() == "old"
+
+
+def test_too_little_memory_keeps_the_old_file(program, source, tmp_path):
+    output = tmp_path / "m.gguf"
+    output.write_text("old")
+    messages = set()
+    for message in under_memory_caps(program, "convert", source, "-o", output, "-t", 3, step=1 << 19):
+        assert list(tmp_path.iterdir()) == [output] and output.read_text() == "old"
+        messages.add(message)
+    assert messages and all("memory" in message for message in messages), messages
+
+
+def test_loading_with_too_little_memory_says_so(program, smollm):
+    messages = set(under_memory_caps(program, "tokenize", smollm, "-p", "a", step=1 << 21))
+    messages |= set(
+        under_memory_caps(program, "run", smollm, "a", "-n", 1, "-c", 64, "-t", 2, "--device", "cpu", step=1 << 25)
+    )
+    assert messages and all("memory" in message for message in messages), messages
+
+
+def test_a_tensor_beside_its_own_shards_is_refused(skerry, tmp_path):
+    source = write_gguf(
+        tmp_path / "a.gguf", dict.fromkeys(["w.weight", "w.shard_0.weight"], np.ones((1, 32), np.float32))
+    )
+    assert '"w.weight" appears twice' in skerry("convert", source, "-o", tmp_path / "b.gguf", status=1).stderr
 
 
 def test_the_source_is_never_replaced(skerry, source, tmp_path):

@@ -4,13 +4,14 @@ import json
 import os
 import random
 import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
 
 import huggingface_hub
 import pytest
-from file_tools import inspect, limit_file_size, write_gguf
+from file_tools import inspect, limit_file_size, under_memory_caps, write_gguf
 from mock_hub import REPO, MockHub
 
 WEIGHTS = random.Random(0).randbytes(300_000)
@@ -169,6 +170,33 @@ def test_a_full_disk_leaves_a_part_to_continue(skerry, hub, env, pull, cache, th
     assert contents(pull()) == CHECKPOINT and not part.exists()
     expected = {"resumes": [100_000], "range is ignored": [0], "part is damaged": [100_000, 0]}
     assert [first for _, first in hub.transfers] == expected[then]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_pull_is_continued(program, hub, env, pull, cache, number):
+    def interrupt_the_second_part(name, body):
+        if hub.transfers[-1] == ("model.safetensors", 100_000):
+            process.send_signal(number)
+            process.wait()
+        return body[:100_000]
+
+    hub.edit_body = interrupt_the_second_part
+    command = [program, "pull", REPO]
+    process = subprocess.Popen(command, env=env, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    assert process.wait(60) == -number and not list(cache.rglob("model.safetensors"))
+    hub.edit_body, hub.transfers = lambda name, body: body, []
+    assert contents(pull()) == CHECKPOINT
+    assert hub.transfers == [("model.safetensors", 100_000)]
+
+
+def test_too_little_memory_loses_nothing(program, hub, env, pull, cache):
+    hub.files = {"m.gguf": WEIGHTS * 10}
+    messages = set()
+    for message in under_memory_caps(program, "pull", REPO, env=env, step=1 << 19):
+        assert not list(cache.rglob("m.gguf"))
+        messages.add(message)
+    assert messages and all("memory" in message.lower() for message in messages), messages
+    assert pull().read_bytes() == WEIGHTS * 10 and hub.transfers.count(("m.gguf", 0)) == 1
 
 
 @pytest.mark.parametrize("victim", ["tokenizer.json", "model.safetensors"])

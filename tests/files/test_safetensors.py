@@ -145,6 +145,7 @@ def test_sampling_defaults_from_files_saved_on_windows(skerry, tmp_path):
         ("num_attention_heads", LLAMA | {"num_attention_heads": 0}),
         ("hidden_size", LLAMA | {"hidden_size": "16"}),
         ("head_dim", LLAMA | {"head_dim": 2**30, "rope_scaling": LLAMA3_ROPE | {"type": "llama3"}}),
+        ("num_hidden_layers", LLAMA | {"num_hidden_layers": 2**30}),
         ("activation_function", GPT2 | {"activation_function": "gelu"}),
         ("scale_attn_by_inverse_layer_idx", GPT2 | {"scale_attn_by_inverse_layer_idx": True}),
         ("JSON object", [1]),
@@ -171,6 +172,7 @@ BAD_FILES = [
     ("F8_E4M3", raw({"dtype": "F8_E4M3", "shape": [4], "data_offsets": [0, 4]})),
     ("list of sizes", raw({"dtype": "F32", "shape": [-4], "data_offsets": [0, 16]})),
     ("impossible dimension", raw({"dtype": "F32", "shape": [2**62, 4], "data_offsets": [0, 0]})),
+    ("multiple of 4", raw(b'{"a_scales": {"dtype": "U8", "shape": [3], "data_offsets": [0, 0]}}')),
     ("needs 16 bytes", raw({"dtype": "F32", "shape": [4], "data_offsets": [0, 8]})),
     ("1 byte is missing", raw({"dtype": "F32", "shape": [4], "data_offsets": [1, 17]})),
 ]
@@ -184,6 +186,31 @@ def test_a_bad_file_is_refused_by_name(skerry, tmp_path, fault, content):
     assert named and fault in message
 
 
+@pytest.mark.parametrize(("name", "mebibytes"), [("config.json", 16), ("tokenizer.json", 128)])
+def test_a_json_file_has_a_limit(skerry, tmp_path, name, mebibytes):
+    with (save(tmp_path, LLAMA) / name).open("ab") as file:
+        file.truncate((mebibytes << 20) + 1)
+    message = refusal(skerry, tmp_path)
+    assert name in message and f"limit of {mebibytes} MiB" in message
+
+
+def test_a_vocabulary_has_a_limit(skerry, tmp_path):
+    folder = save(tmp_path, GPT2, {"wte.weight": np.zeros(((1 << 22) + 1, 1), np.float16)})
+    tokenizer = {
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
+        "model": {"vocab": {}, "merges": []},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    assert "past the limit of 4194304" in refusal(skerry, folder)
+
+
+def test_the_tensors_have_a_limit(skerry, tmp_path):
+    (save(tmp_path, LLAMA) / "model.safetensors").write_bytes(
+        raw(json.dumps({str(i): 0 for i in range((1 << 19) + 2)}).encode())
+    )
+    assert "tensors; the limit is 524288" in refusal(skerry, tmp_path, seconds=3)
+
+
 def test_faults_in_a_folder(skerry, tmp_path):
     assert "config.json: the file is missing" in refusal(skerry, tmp_path)
     extra = llama_tensors() | random_tensors({"model.layers.0.mlp.up_proj.weight_scale": 1})
@@ -193,3 +220,5 @@ def test_faults_in_a_folder(skerry, tmp_path):
     assert "model-00002-of-00002.safetensors: this shard is missing" in refusal(skerry, folder)
     (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../extra/model.safetensors"}}')
     assert "in the same folder" in refusal(skerry, folder)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"a": "a" * 300 + ".safetensors"}}))
+    assert f"cannot read {folder}" in refusal(skerry, folder)

@@ -70,5 +70,11 @@ TEST(DamagedVocabulary, AnAddedTokenHasALimit) {
   expect_refusal(metadata, "1025 bytes");
 }
 
+TEST(DamagedVocabulary, TheTokensHaveALimit) {
+  Metadata metadata = byte_level_metadata();
+  metadata.set(keys::kTokens, Strings((1 << 22) + 1));
+  expect_refusal(metadata, "1 to 4194304 tokens");
+}
+
 }  // namespace
 }  // namespace skerry

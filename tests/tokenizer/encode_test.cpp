@@ -1,9 +1,11 @@
 #include <gtest/gtest.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <functional>
 #include <random>
 
+#include "base/error.h"
 #include "files/pre_tokenizers.h"
 #include "tokenizer/small_vocabularies.h"
 
@@ -86,6 +88,14 @@ TEST(Encode, TakesVeryLongRunsOnASmallStack) {
     EXPECT_EQ(composing.encode(repeated("\u0301\u0316", kCopies)),
               byte_tokens(repeated("\u0316", kCopies) + repeated("\u0301", kCopies)));
   });
+}
+
+TEST(Encode, RefusesATextPastItsLimitUnread) {
+  constexpr size_t kSize = (size_t{512} << 20) + 1;
+  void* unreadable = mmap(nullptr, kSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(unreadable, MAP_FAILED);
+  EXPECT_THROW(Tokenizer(byte_level_metadata()).encode({static_cast<const char*>(unreadable), kSize}), Error);
+  munmap(unreadable, kSize);
 }
 
 TEST(Encode, AddsOneBosWhenAsked) {

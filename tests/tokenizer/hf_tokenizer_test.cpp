@@ -65,6 +65,13 @@ TEST_F(HfTokenizer, GathersTheRolesFromEveryFile) {
   EXPECT_EQ(metadata.get<int64_t>(keys::kPadding), 4);
 }
 
+TEST_F(HfTokenizer, TakesOnlyIntegersForIds) {
+  for (const std::string id : {"1.5", "1e300"}) {
+    write("generation_config.json", R"({"eos_token_id": )" + id + "}");
+    EXPECT_THROW(read(), Error) << id;
+  }
+}
+
 TEST_F(HfTokenizer, FindsEveryChatTemplate) {
   write("tokenizer_config.json",
         R"({"chat_template": [{"name": "default", "template": "one"}, {"name": "rag", "template": "two"}]})");

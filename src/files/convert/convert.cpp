@@ -100,6 +100,7 @@ void convert(const ModelFile& source, const Mix& mix, const std::filesystem::pat
   const std::vector<JoinedTensor> joined = naming_file(source.path, [&] { return join_shards(source.tensors); });
   std::vector<FileTensor>& targets = target.tensors;
   for (const JoinedTensor& tensor : joined) targets.push_back(tensor.whole);
+  naming_file(source.path, [&] { require_unique_names(targets); });
   const std::vector<Type> types = naming_file(source.path, [&] { return choose_types(mix, target); });
   int64_t total = 0, requantised = 0;
   for (size_t i = 0; i < targets.size(); ++i) {

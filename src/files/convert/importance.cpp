@@ -45,7 +45,7 @@ float weighted_square(const std::vector<float>& values, const std::vector<float>
 
 }  // namespace
 
-Importance::Importance(const ModelFile& model, ThreadPool& pool) : model_(model), pool_(pool) {
+Importance::Importance(const ModelFile& model, ThreadPool& pool) : model_(model), pool_(pool), head_(head_name(model)) {
   for (const FileTensor& tensor : model.tensors) {
     if (tensor.type != Type::I32) tensors_[tensor.name] = &tensor;
   }
@@ -96,6 +96,7 @@ Importance::Squares Importance::row_squares(const std::string& name, const Squar
 }
 
 Importance::Squares Importance::normed_stream(const std::string& norm, const Squares& gains) const {
+  if (gains.empty()) return {};
   Squares squares = gains;
   combine(squares, stream_, [mean = mean_of(stream_)](float gain, float square) { return gain * square / mean; });
   combine(squares, squares_of(norm + ".bias"), std::plus());
@@ -151,7 +152,7 @@ std::vector<float> Importance::of_columns(const FileTensor& matrix) {
       follow_layer("blk." + std::to_string(followed_layers_++) + ".");
     }
     inputs = std::move(inputs_[matrix.name]);
-  } else if (matrix.name == head_name(model_)) {
+  } else if (matrix.name == head_) {
     inputs = squares_of("output_norm.weight");
   }
 

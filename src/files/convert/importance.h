@@ -32,6 +32,7 @@ class Importance {
 
   const ModelFile& model_;
   ThreadPool& pool_;
+  std::string_view head_;
   std::map<std::string_view, const FileTensor*> tensors_;
   int followed_layers_ = 0;
   Squares stream_;                         // the residual stream after those layers

@@ -36,11 +36,11 @@ void write_text(const fs::path& path, std::string_view text) {
 }
 
 Listing read_tree(const fs::path& path) {
-  const json tree = read_json_object(path);
-  require(tree.value("format_version", 0) == 1, "its format is unknown");
+  const JsonTree tree = read_json_object(path);
+  require(json_member(*tree, "format_version") == 1, "its format is unknown");
   Listing listing;
-  for (const auto& [name, file] : tree.at("files").get_ref<const json::object_t&>()) {
-    listing[name] = {file.at("size"), file.at("blob_id"), file.value("lfs_sha256", "")};
+  for (const auto& [name, file] : tree->at("files").get_ref<const json::object_t&>()) {
+    listing[name] = {json_integer(file.at("size")), file.at("blob_id"), file.value("lfs_sha256", "")};
     require_safe(name, listing[name]);
   }
   return listing;

@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <memory>
+#include <new>
 
 #include "base/error.h"
 
@@ -83,6 +84,7 @@ std::string escape_path(std::string_view path) {
   std::string escaped;
   for (const char& c : path) {
     const std::unique_ptr<char, decltype(&curl_free)> text(curl_easy_escape(nullptr, &c, 1), curl_free);
+    if (!text) throw std::bad_alloc();
     escaped += c == '/' ? "/" : text.get();
   }
   return escaped;

@@ -68,7 +68,7 @@ Response with_retries(const std::string& url, const std::function<Response()>& a
 }
 
 // Reads the answer at `url`, and moves `url` on to the next page or clears it.
-json get_json(std::string& url) {
+JsonTree get_json(std::string& url) {
   std::string body;
   const auto attempt = [&] {
     body.clear();
@@ -77,7 +77,7 @@ json get_json(std::string& url) {
     });
   };
   std::string next = with_retries(url, attempt, [] { return 0; }).next_page;
-  json answer = naming_file(url, [&] { return parse_json(body); });
+  JsonTree answer = naming_file(url, [&] { return parse_json(body); });
   // A mirror may pass on the hub's own links. Only the query is taken, so that the token stays with the endpoint.
   const size_t query = std::min(next.find('?'), next.size());
   url = next.empty() ? "" : url.substr(0, url.find('?')) + next.substr(query);
@@ -86,10 +86,11 @@ json get_json(std::string& url) {
 
 void add_entries(const json& page, Listing& listing) {
   for (const json& item : page.get_ref<const json::array_t&>()) {
-    if (item.at("type") != "file") continue;
+    if (json_text(item, "type") != "file") continue;
     const std::string path = item.at("path");
     const bool is_lfs = item.contains("lfs") && !item["lfs"].is_null();
-    listing[path] = {item.at("size"), item.at("oid"), is_lfs ? item["lfs"].at("oid") : "", item.value("xetHash", "")};
+    listing[path] = {json_integer(item.at("size")), item.at("oid"), is_lfs ? item["lfs"].at("oid") : "",
+                     item.value("xetHash", "")};
     require_safe(path, listing[path]);
   }
 }
@@ -121,7 +122,8 @@ std::string hash_of(const fs::path& path, bool is_lfs) {
   constexpr size_t kPiece = 16 << 20;
   const MappedFile file(path);
   const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  require(EVP_DigestInit(context.get(), is_lfs ? EVP_sha256() : EVP_sha1()) == 1, "OpenSSL cannot compute hashes");
+  require(context && EVP_DigestInit(context.get(), is_lfs ? EVP_sha256() : EVP_sha1()) == 1,
+          "OpenSSL cannot compute hashes");
   if (!is_lfs) {
     const std::string git_header = fmt::format("blob {}", file.bytes().size());
     EVP_DigestUpdate(context.get(), git_header.c_str(), git_header.size() + 1);
@@ -181,12 +183,12 @@ void fetch_blob(const std::string& url, const Entry& entry, const fs::path& blob
 Revision fetch_main(const std::string& id) {
   try {
     std::string url = fmt::format("{}/api/models/{}/revision/main", endpoint(), id);
-    Revision revision{get_json(url).at("sha")};
+    Revision revision{get_json(url)->at("sha")};
     require(is_hash(revision.commit, 40), "the hub gave the malformed commit {}", in_quotes(revision.commit));
     url = fmt::format("{}/api/models/{}/tree/{}?recursive=true", endpoint(), id, revision.commit);
     for (int page = 0; !url.empty(); ++page) {
       require(page < kMaxPages, "the listing goes on past {} pages", kMaxPages);
-      add_entries(get_json(url), revision.files);
+      add_entries(*get_json(url), revision.files);
     }
     return revision;
   } catch (const json::exception& error) {

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/settings.h"
+#include "files/config.h"
 #include "files/encoders.h"
 #include "files/file_checks.h"
 #include "files/gguf/reader.h"
@@ -12,7 +13,6 @@
 #include "files/ollama/dialect.h"
 #include "files/ollama/templates.h"
 #include "files/preset_keys.h"
-#include "files/safetensors/reader.h"
 #include "files/tokenizer_keys.h"
 
 namespace skerry::ollama {
@@ -77,33 +77,28 @@ struct Layer {
   fs::path blob;
 };
 
-std::string text_in(const json& object, const char* key) {
-  require(object.contains(key) && object[key].is_string(), "an entry has no {}", key);
-  return object[key].get<std::string>();
-}
-
 std::vector<Layer> read_layers(const fs::path& manifest) {
   constexpr std::string_view kMediaType = "application/vnd.ollama.image.", kHash = "sha256";
   constexpr size_t kDigits = 64;
   const fs::path blobs = manifests_folder(fs::absolute(manifest)).parent_path() / "blobs";
-  json content = read_json_object(manifest);
+  const JsonTree content = read_json_object(manifest);
   return naming_file(manifest, [&] {
     std::vector<Layer> layers;
     const auto blob_of = [&](const json& entry) {
-      std::string digest = text_in(entry, "digest");
+      std::string digest = json_text(entry, "digest");
       require(digest.size() == kHash.size() + 1 + kDigits && digest.starts_with(kHash) &&
                   std::all_of(digest.end() - kDigits, digest.end(), [](uint8_t c) { return std::isxdigit(c) != 0; }),
               "{} is not a SHA-256 digest", in_quotes(digest));
       digest[kHash.size()] = '-';
       return blobs / digest;
     };
-    for (const json& layer : content["layers"]) {
-      const std::string type = text_in(layer, "mediaType");
+    for (const json& layer : json_member(*content, "layers")) {
+      const std::string type = json_text(layer, "mediaType");
       if (type.starts_with(kMediaType)) layers.push_back({type.substr(kMediaType.size()), blob_of(layer)});
     }
-    if (content["config"].contains("digest") && content["config"]["digest"] != "") {
-      layers.push_back({"config", blob_of(content["config"])});
-    }
+    const json& config = json_member(*content, "config");
+    if (config.contains("digest") && !json_text(config, "digest").empty())
+      layers.push_back({"config", blob_of(config)});
     return layers;
   });
 }
@@ -124,7 +119,7 @@ void add_stop_strings(std::span<const std::string> given, Metadata& metadata) {
   if (!given.empty()) metadata.set(preset_keys::kStop, std::vector(given.begin(), given.end()));
 }
 
-void add_parameters(const safetensors::Config& given, Metadata& metadata) {
+void add_parameters(const Config& given, Metadata& metadata) {
   using Names = std::pair<const char*, std::string>;
   for (const auto& [from, to] :
        {Names{"temperature", "temp"}, Names{"top_p", "top_p"}, Names{"min_p", "min_p"},
@@ -145,9 +140,10 @@ void add_parameters(const safetensors::Config& given, Metadata& metadata) {
 
 void add_messages(std::string_view text, Metadata& metadata) {
   std::vector<std::string> roles, contents;
-  for (const json& message : parse_json(text)) {
-    roles.push_back(text_in(message, "role"));
-    contents.push_back(text_in(message, "content"));
+  const JsonTree messages = parse_json(text);
+  for (const json& message : *messages) {
+    roles.push_back(json_text(message, "role"));
+    contents.push_back(json_text(message, "content"));
   }
   metadata.set(preset_keys::kRoles, std::move(roles));
   metadata.set(preset_keys::kContents, std::move(contents));
@@ -160,7 +156,7 @@ void add_layer(const Layer& layer, ModelFile& model) {
   } else if (layer.kind == "messages") {
     add_messages(MappedFile(layer.blob).text(), model.metadata);
   } else if (layer.kind == "params") {
-    add_parameters(safetensors::read_config(layer.blob), model.metadata);
+    add_parameters(read_config(layer.blob), model.metadata);
   } else if (layer.kind == "projector") {
     add_audio_encoder(gguf::open(layer.blob), model);
   }
@@ -169,10 +165,10 @@ void add_layer(const Layer& layer, ModelFile& model) {
 // Ollama's own code comes first, then a Go template, and then the Jinja template in the weights' file. Where there are
 // both of the last two, text/go/template.cpp chooses.
 void add_prompt_format(const std::vector<Layer>& layers, std::string_view name, bool has_jinja, Metadata& metadata) {
-  safetensors::Config config;
+  Config config;
   std::optional<std::string> go;
   for (const Layer& layer : layers) {
-    if (layer.kind == "config") config = safetensors::read_config(layer.blob);
+    if (layer.kind == "config") config = read_config(layer.blob);
     if (layer.kind == "template" || layer.kind == "prompt") go = MappedFile(layer.blob).text();
   }
   const auto setting = [&](const char* key) { return config.find<std::string>(key).value_or(""); };

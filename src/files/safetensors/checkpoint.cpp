@@ -7,6 +7,7 @@
 #include "files/hf_tokenizer.h"
 #include "files/pooling.h"
 #include "files/safetensors/naming.h"
+#include "files/safetensors/reader.h"
 
 namespace skerry::safetensors {
 namespace {
@@ -22,6 +23,7 @@ std::vector<FileTensor> read_all_tensors(const fs::path& folder, const Family& f
   for (const std::string& shard : read_index(folder / kIndexFile)) {
     require(fs::exists(folder / shard), "{}: this shard is missing", (folder / shard).string());
     std::ranges::move(read_tensors(folder / shard, is_parameter), std::back_inserter(tensors));
+    require(tensors.size() <= kMaxTensors, "{}: the shards pass the limit of {} tensors", folder.string(), kMaxTensors);
   }
   return tensors;
 }

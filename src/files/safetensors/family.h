@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "files/config.h"
 #include "files/model_file.h"
-#include "files/safetensors/reader.h"
 
 namespace skerry::safetensors {
 
@@ -26,6 +26,9 @@ struct TensorRule {
   Layout layout = Layout::same;
 };
 
+// Far above any model's. They size tables that no file has to hold.
+inline constexpr int64_t kMaxLayers = 4096, kMaxHeadSize = 1 << 16;
+
 // Reads config.json, and writes the keys and tensors that GGUF has in its place.
 class Translation {
  public:
@@ -33,8 +36,9 @@ class Translation {
       : config(config), model(model), prefix_(std::string(architecture) + ".") {}
 
   // A positive setting. A fallback of 0 means that it is required.
-  uint32_t count(std::string_view key, int64_t fallback = 0) const;
+  uint32_t count(std::string_view key, int64_t fallback = 0, int64_t most = INT32_MAX) const;
   double number(std::string_view key, double fallback = 0) const;
+  std::span<const std::string> layer_types() const;  // one for each layer, or none
 
   // Refuses a setting that is given any other value, since it changes the maths in a way that GGUF cannot say.
   void allow_only(std::string_view key, std::initializer_list<std::string_view> values) const;

@@ -116,7 +116,6 @@ uint32_t global_size(const Translation& t, const std::string& name, uint32_t oth
 // Only some of the global layers' pairs turn. GGUF divides the others' frequencies by a huge number.
 void translate_proportional_rope(Translation& t, uint32_t head_size) {
   constexpr float kStill = 1e30f;
-  constexpr uint32_t kMaxHeadSize = 1 << 16;
   require(head_size <= kMaxHeadSize, "the global head size should be at most {}, but is {}", kMaxHeadSize, head_size);
   t.allow_only(kGlobalRope + "rope_type", {"proportional"});
   t.allow_only(kGlobalRope + "factor", 1);

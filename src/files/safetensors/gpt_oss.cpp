@@ -1,5 +1,6 @@
 // gpt-oss, with its experts in MXFP4 or in floats.
 #include <algorithm>
+#include <map>
 
 #include "files/derived_tensors.h"
 #include "files/file_checks.h"
@@ -26,10 +27,12 @@ HostTensor mxfp4_from(const HostTensor& codes, const HostTensor& scales, const S
 
 void join_blocks_and_scales(ModelFile& model) {
   constexpr std::string_view kBlocks = ".blocks";
+  std::map<std::string, const FileTensor*> by_name;
+  for (const FileTensor& tensor : model.tensors) by_name[tensor.name] = &tensor;
   for (FileTensor& codes : model.tensors) {
     if (!codes.name.ends_with(kBlocks)) continue;
     const std::string module = codes.name.substr(0, codes.name.size() - kBlocks.size());
-    const FileTensor* scales = model.find(module + ".scales");
+    const FileTensor* scales = by_name[module + ".scales"];
     const auto bytes = [](const FileTensor& tensor) { return byte_size(tensor.type, tensor.shape.elements()); };
     require(codes.type == Type::I32 && codes.shape.rank() == 4 && codes.shape[3] * sizeof(int32_t) == kCodeBytes &&
                 scales != nullptr && scales->type == Type::I32 && bytes(*scales) * kCodeBytes == bytes(codes),

@@ -10,11 +10,7 @@ namespace skerry::safetensors {
 namespace {
 
 void translate_layer_kinds(Translation& t) {
-  constexpr size_t kMaxLayers = 4096;
-  const std::span<const std::string> kinds = t.config.strings("layer_types");
-  const size_t layers = t.count("num_hidden_layers");
-  require(kinds.empty() || (kinds.size() == layers && layers <= kMaxLayers),
-          "layer_types has {} entries for {} layers, of which there may be {}", kinds.size(), layers, kMaxLayers);
+  const std::span<const std::string> kinds = t.layer_types();
   std::vector<bool> recurrent;
   for (const std::string& kind : kinds) {
     require(kind == "linear_attention" || kind == "full_attention" ||

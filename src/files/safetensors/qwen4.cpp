@@ -54,10 +54,8 @@ void translate(Translation& t) {
   t.set("attention.indexer.key_length", t.count("indexer_head_dim"));
   t.set("attention.indexer.top_k", t.count("indexer_budget"));
 
-  constexpr uint32_t kMaxLayers = 4096;
   const uint32_t layers = t.count("num_hidden_layers"), interval = t.count("full_attention_interval", 4);
-  require(layers <= kMaxLayers, "num_hidden_layers should be at most {}, but is {}", kMaxLayers, layers);
-  const std::span<const std::string> kinds = t.config.strings("layer_types");
+  const std::span<const std::string> kinds = t.layer_types();
   std::vector<uint32_t> ratios(layers);
   for (uint32_t i = 0; i < layers; ++i) {
     const bool attends = kinds.empty() ? (i + 1) % interval == 0 : kinds[i] != "linear_attention";

@@ -1,4 +1,4 @@
-// The files of a Hugging Face folder, as they are stored.
+// The tensors of a Hugging Face folder, as they are stored.
 #pragma once
 
 #include <filesystem>
@@ -14,14 +14,6 @@ namespace skerry::safetensors {
 
 inline constexpr const char* kSingleFile = "model.safetensors";
 inline constexpr const char* kIndexFile = "model.safetensors.index.json";
-
-// A JSON file of settings. The members of an object have keys like "rope_scaling.factor", and the object itself is
-// `true`. Arrays are kept only if they hold strings or integers.
-struct Config : Metadata {
-  std::set<std::string, std::less<>> nulls;  // keys that are given as null, which are otherwise missing
-};
-
-Config read_config(const std::filesystem::path& path);
 
 // The names of the files that an index lists.
 std::set<std::string> read_index(const std::filesystem::path& path);

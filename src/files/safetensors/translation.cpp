@@ -44,9 +44,9 @@ void translate_yarn(Translation& t, const std::string& scaling, uint32_t context
 
 }  // namespace
 
-uint32_t Translation::count(std::string_view key, int64_t fallback) const {
+uint32_t Translation::count(std::string_view key, int64_t fallback, int64_t most) const {
   const int64_t value = fallback == 0 ? config.get<int64_t>(key) : config.find<int64_t>(key).value_or(fallback);
-  require(value > 0 && value <= INT32_MAX, "{} should be from 1 to {}, but is {}", key, INT32_MAX, value);
+  require(value > 0 && value <= most, "{} should be from 1 to {}, but is {}", key, most, value);
   return static_cast<uint32_t>(value);
 }
 
@@ -54,6 +54,13 @@ double Translation::number(std::string_view key, double fallback) const {
   const double value = fallback == 0 ? config.get<double>(key) : config.find<double>(key).value_or(fallback);
   require(value > 0, "{} should be positive, but is {}", key, value);
   return value;
+}
+
+std::span<const std::string> Translation::layer_types() const {
+  const std::span<const std::string> kinds = config.strings("layer_types");
+  const size_t layers = count("num_hidden_layers");
+  require(kinds.empty() || kinds.size() == layers, "layer_types has {} entries for {} layers", kinds.size(), layers);
+  return kinds;
 }
 
 void Translation::allow_only(std::string_view key, std::initializer_list<std::string_view> values) const {
@@ -69,9 +76,10 @@ void Translation::allow_only(std::string_view key, double value) const {
 
 uint32_t translate_sizes(Translation& t, DecoderFallbacks fallback) {
   const uint32_t width = t.count("hidden_size"), heads = t.count("num_attention_heads", fallback.heads);
-  const uint32_t head_size = t.count("head_dim", fallback.head_size == 0 ? width / heads : fallback.head_size);
+  const uint32_t head_size =
+      t.count("head_dim", fallback.head_size == 0 ? width / heads : fallback.head_size, kMaxHeadSize);
   if (fallback.kv_heads == 0 || t.config.nulls.contains("num_key_value_heads")) fallback.kv_heads = heads;
-  t.set("block_count", t.count("num_hidden_layers"));
+  t.set("block_count", t.count("num_hidden_layers", 0, kMaxLayers));
   t.set("context_length", t.count("max_position_embeddings", fallback.context));
   t.set("embedding_length", width);
   t.set("feed_forward_length", t.count("intermediate_size", fallback.hidden));
@@ -84,11 +92,8 @@ uint32_t translate_sizes(Translation& t, DecoderFallbacks fallback) {
 }
 
 std::vector<bool> sliding_pattern(const Translation& t, int64_t period) {
-  constexpr size_t kMaxLayers = 4096;
   const size_t layers = t.count("num_hidden_layers");
-  const std::span<const std::string> kinds = t.config.strings("layer_types");
-  require(layers <= kMaxLayers, "num_hidden_layers should be at most {}, but is {}", kMaxLayers, layers);
-  require(kinds.empty() || kinds.size() == layers, "layer_types has {} entries for {} layers", kinds.size(), layers);
+  const std::span<const std::string> kinds = t.layer_types();
   std::vector<bool> slides(layers);
   for (size_t i = 0; i < layers; ++i) {
     slides[i] = kinds.empty() ? (i + 1) % period != 0 : kinds[i] == "sliding_attention";
@@ -107,9 +112,7 @@ void set_sliding_pattern(Translation& t, int64_t period) {
 }
 
 void translate_rope(Translation& t, uint32_t head_size, uint32_t context, const RopeSource& source) {
-  constexpr uint32_t kMaxHeadSize = 1 << 16;
-  require(head_size % 2 == 0 && head_size <= kMaxHeadSize, "head_dim should be even and at most {}, but is {}",
-          kMaxHeadSize, head_size);
+  require(head_size % 2 == 0, "head_dim should be even, but is {}", head_size);
   const std::string usual = t.config.contains("rope_scaling") ? "rope_scaling." : "rope_parameters.";
   const std::string scaling = source.object.empty() ? usual : source.object;
   for (const char* layers : {"full_attention", "sliding_attention"}) {
