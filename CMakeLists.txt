@@ -4,6 +4,7 @@ project(skerry VERSION 0.1.0 LANGUAGES CXX)
 option(SKERRY_CUDA "Build the CUDA back end where nvcc is found" ON)
 option(SKERRY_PYTHON "Build the Python package" ON)
 option(SKERRY_TESTS "Build the tests" ON)
+option(SKERRY_FUZZ "Link tests/fuzz with libFuzzer" OFF)
 
 if(SKBUILD)
   set(CMAKE_PREFIX_PATH "${PROJECT_SOURCE_DIR}/.env/libs" ${CMAKE_PREFIX_PATH})

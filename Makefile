@@ -15,7 +15,7 @@ else
 simulator_groups = simulator
 endif
 
-.PHONY: program build install run test test-arm test-full lint format bundle clean
+.PHONY: program build install run test test-arm test-full fuzz lint format bundle clean
 
 program:
 	@$(setup) tools libs http $(metal_groups)
@@ -53,6 +53,12 @@ test-full: test test-arm
 	cmake --build build-sanitize
 	ctest --test-dir build-sanitize --output-on-failure -j2 -LE oracle
 	if command -v nvcc; then cmake --preset every-gpu && cmake --build build-every-gpu --target skerry_cuda; fi
+
+fuzz:
+	@$(setup) tools libs http oracles fuzz
+	cmake --preset fuzz
+	cmake --build build-fuzz --target fuzzers
+	.env/oracles/bin/python tests/fuzz/run.py $(FUZZ)
 
 lint: build
 	@$(setup) lint oracles bindings

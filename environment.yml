@@ -30,6 +30,9 @@ dependencies:
   # group: arm
   - gxx_impl_linux-aarch64=14
   - qemu-execve-aarch64=10.2.2
+  # group: fuzz
+  - clang-19=19.1.7
+  - compiler-rt_linux-64=19.1.7  # libFuzzer and the sanitizers
   # group: bindings
   - nanobind=2.12.0
   - python=3.12

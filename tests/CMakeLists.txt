@@ -32,6 +32,7 @@ skerry_tests(chat text)
 skerry_tests(grammar text)
 skerry_tests(engine server engine)
 skerry_tests(api library)
+add_subdirectory(fuzz)
 
 # A small program, tests/FOLDER/driver/NAME.cpp, through which that folder's test_*.py files reach the listed layers.
 function(skerry_driver folder name)

@@ -1,0 +1,16 @@
+# Each NAME.cpp makes the program fuzz_NAME. Other builds have no libFuzzer, and list the sources only for clang-tidy.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+include_directories(..)
+link_libraries(skerry_text)
+if(NOT SKERRY_FUZZ)
+  add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${sources})
+  return()
+endif()
+
+add_custom_target(fuzzers)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(fuzz_${name} ${source})
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz_${name})
+endforeach()
