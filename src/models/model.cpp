@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "files/file_checks.h"
 #include "models/architectures.h"
 #include "models/stored_weight.h"
 
@@ -34,7 +35,7 @@ bool ModelSpec::is_recurrent() const {
 }
 
 std::unique_ptr<Model> read_model(const ModelFile& file, bool with_head) {
-  try {
+  return naming_file(file.path, [&] {
     const Architecture read = find_architecture(file.metadata.get<std::string>("general.architecture"));
     ModelReader reader(file);
     reader.wants_head = with_head;
@@ -44,9 +45,7 @@ std::unique_ptr<Model> read_model(const ModelFile& file, bool with_head) {
       weight->source = StoredWeight{file.path, with_head, index++, std::move(weight->source)};
     }
     return model;
-  } catch (const Error& error) {
-    fail("{}: {}", file.path.string(), error.what());
-  }
+  });
 }
 
 }  // namespace skerry

@@ -7,7 +7,9 @@ import json
 import numpy as np
 import pytest
 import torch
-from random_families import CONFIGURATIONS, clear_cut_sequences, random_model, save, write_synthetic
+import transformers
+from ollama_store import rewrite
+from random_families import CONFIGURATIONS, SIZES, clear_cut_sequences, random_model, randomise, save, write_synthetic
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
@@ -52,6 +54,18 @@ def test_experts_saved_as_joined_tensors(logits, relative_error, tmp_path):
     folder = save(model, tmp_path / "model", save_original_format=False)
     assert "model.layers.0.mlp.experts.gate_up_proj" in load_file(folder / "model.safetensors")
     assert relative_error(logits(folder, ids[0]), expected[0]) < TUNED
+
+
+def test_a_pruned_gemma3_27b_keeps_its_attention_scale(skerry, logits, relative_error, tmp_path):
+    """Published GGUF files do not hold the scale."""
+    sizes = dict(hidden_size=5376, num_attention_heads=32, head_dim=8, query_pre_attn_scalar=168, num_hidden_layers=1)
+    config = transformers.AutoConfig.for_model("gemma3_text", **SIZES | sizes)
+    model = randomise(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
+    model.model.embed_tokens.weight.data /= 64  # or they would drown the attention
+    ids, expected = clear_cut_sequences(model, 1, 20)
+    skerry("convert", save(model, tmp_path / "model"), "-o", tmp_path / "own.gguf", "--type", "f32")
+    file = rewrite([tmp_path / "own.gguf"], tmp_path / "published.gguf", "gemma3", drop=["gemma3.attention.scale"])
+    assert relative_error(logits(file, ids[0]), expected[0]) < TUNED
 
 
 def test_gemma3_as_published(logits, relative_error, tmp_path):
