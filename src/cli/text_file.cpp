@@ -14,6 +14,7 @@ namespace skerry::cli {
 namespace {
 
 constexpr size_t kMaxTextBytes = size_t{64} << 20;
+constexpr size_t kMaxBytes = size_t{512} << 20;  // as a tokenizer takes
 
 std::string read_bytes(const std::string& path, size_t most) {
   const auto close = [](FILE* file) {
@@ -37,7 +38,7 @@ std::string read_bytes(const std::string& path, size_t most) {
 
 std::string shown_path(const std::string& path) { return path == "-" ? "standard input" : path; }
 
-std::string read_saved_bytes(const std::string& path) { return read_bytes(path, SIZE_MAX); }
+std::string read_saved_bytes(const std::string& path) { return read_bytes(path, kMaxBytes); }
 
 std::string read_saved_text(const std::string& path) {
   const std::string saved = read_bytes(path, kMaxTextBytes);

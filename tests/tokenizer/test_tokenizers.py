@@ -313,3 +313,8 @@ def test_faults_are_refused_by_name(change, words, unsplit_bpe, skerry, tmp_path
 
 def test_a_byte_order_mark_is_not_text(tokenize):
     assert tokenize(hub_tokenizer("openai-community/gpt2"), ["\ufeffHello world"]) == [[15496, 995]]
+
+
+def test_an_endless_text_is_refused(skerry):
+    tokenizer = hub_tokenizer("openai-community/gpt2")
+    assert "limit of 512 MiB" in skerry("tokenize", tokenizer, "-f", "/dev/zero", status=1).stderr
