@@ -28,14 +28,15 @@ constexpr std::array<Rule, 10> kRules{{{"greedy", {0, 0, 1, 0}},
                                        {"top-k top-p", {9, 6, 0.7f, 0}},
                                        {"defaults", {0.8f, 40, 0.95f, 0.05f}}}};
 
-enum class Logits { spread, ties, masked, negative, one_left, zeros, infinite };
-constexpr std::array kLogitNames{"", " ties", " -inf and NaN", " negative", " one left", " -0", " +inf"};
+enum class Logits { spread, ties, masked, negative, one_left, zeros, infinite, flat };
+constexpr std::array kLogitNames{"", " ties", " -inf and NaN", " negative", " one left", " -0", " +inf", " flat"};
 
 std::vector<float> make_logits(Random& random, int64_t vocabulary, Logits kind) {
   std::vector<float> logits(vocabulary);
   for (float& logit : logits) {
     // An exponential tail leaves a few tokens well ahead, as a model does.
     logit = -2 * std::log(random.uniform(1e-7f, 1)) - 3;
+    if (kind == Logits::flat) logit /= 8;
     if (kind == Logits::ties) logit = std::min(std::round(logit / 2) * 2, 8.0f);
     if (kind == Logits::zeros) logit = std::min(logit, random.below(2) == 0 ? 0.0f : -0.0f);
     if (kind == Logits::infinite && random.below(vocabulary / 2) == 0) logit = HUGE_VALF;
@@ -94,10 +95,12 @@ void add_sample_cases(Cases& cases) {
     add(cases, only, 32, 333, Logits::ties);
     add(cases, only, 16, 100, Logits::masked);
     add(cases, only, 16, 1025, Logits::spread, 12);
+    add(cases, only, 32, 3000, Logits::flat);
     add(cases, only, 1, 128256, Logits::spread);
   }
   const auto rows = static_cast<int64_t>(kRules.size());
-  for (const Logits kind : {Logits::spread, Logits::ties, Logits::masked, Logits::negative, Logits::one_left}) {
+  for (const Logits kind :
+       {Logits::spread, Logits::ties, Logits::masked, Logits::negative, Logits::one_left, Logits::flat}) {
     add(cases, kRules, rows, 50257, kind);
   }
   for (const Logits kind : {Logits::zeros, Logits::infinite}) {

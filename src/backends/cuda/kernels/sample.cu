@@ -99,14 +99,17 @@ class Candidates {
     if (listed_) token_ = tokens[threadIdx.x], logit_ = threadIdx.x < count ? logits[threadIdx.x] : NAN;
   }
 
+  // Those from `low` to `high`.
   template <class Visit>
-  SKERRY_DEVICE void for_each(Visit visit) const {
+  SKERRY_DEVICE void for_each(Visit visit, float low = -INFINITY, float high = INFINITY) const {
+    low = fmaxf(low, floor_);
+    const auto within = [&](float logit) { return (logit >= low) & (logit <= high); };
     if (listed_) {
-      if (logit_ >= floor_) visit(token_, logit_);
+      if (within(logit_)) visit(token_, logit_);
       return;
     }
     // Four chunks at once, eight lanes to each.
-    for (uint32_t chunks = __ballot_sync(kAllLanes, logit_ >= floor_); chunks != 0;) {
+    for (uint32_t chunks = __ballot_sync(kAllLanes, logit_ >= low); chunks != 0;) {
       int own = -1;
 #pragma unroll
       for (int i = 0; i < 4; ++i, chunks &= chunks - 1) own = i == lane_index() / 8 ? __ffs(chunks) - 1 : own;
@@ -118,8 +121,7 @@ class Candidates {
         uint32_t kept = 0;
 #pragma unroll
         for (int i = 0; i < 4; ++i)
-          kept |= ((four[i].x >= floor_) | (four[i].y >= floor_) << 1 | (four[i].z >= floor_) << 2 |
-                   (four[i].w >= floor_) << 3)
+          kept |= (within(four[i].x) | within(four[i].y) << 1 | within(four[i].z) << 2 | within(four[i].w) << 3)
                   << 4 * i;
         for (; kept != 0; kept &= kept - 1) {
           const int i = __ffs(kept) - 1, token = start + i / 4 * 32 + i % 4;
@@ -165,16 +167,16 @@ struct Ranked {
 template <class Weight>
 SKERRY_DEVICE void keep_top(Candidates& candidates, float top, Weight weight, uint64_t target, Ranked& ranked) {
   uint64_t above = 0;  // the weight of the logits above `ceiling`, which is short of the target
+  int in_doubt = candidates.sum([](float) { return 1; });
   for (float ceiling = top, reach = 1; candidates.floor() < ceiling; reach *= 2) {
-    const int in_doubt = candidates.sum([&](float logit) { return logit <= ceiling ? 1 : 0; });
     if (in_doubt <= kMaxRanked) {
       if (threadIdx.x == 0) ranked.count = 0;
       __syncthreads();
-      candidates.for_each([&](int, float logit) {
-        if (logit > ceiling) return;
+      const auto enter = [&](int, float logit) {
         const int at = atomicAdd(&ranked.count, 1);
         ranked.logits[at] = logit, ranked.weights[at] = weight(logit);
-      });
+      };
+      candidates.for_each(enter, candidates.floor(), ceiling);
       return candidates.raise_floor(ranked.threshold(in_doubt, target - above));
     }
     // The floor may be very far below, so the first guesses step down from the top.
@@ -182,11 +184,15 @@ SKERRY_DEVICE void keep_top(Candidates& candidates, float top, Weight weight, ui
     const float guess = fmaxf(top - reach, candidates.floor() / 2 + ceiling / 2);
     const uint32_t key = ordered(guess) > low && ordered(guess) <= high ? ordered(guess) : low + (high - low + 1) / 2;
     const float middle = unordered(key) == 0 && candidates.floor() == 0 ? ceiling : unordered(key);
-    const uint64_t held = candidates.sum([&](float logit) { return logit >= middle ? weight(logit) : 0; });
+    uint64_t held = 0, count = 0;
+    candidates.for_each([&](int, float logit) { held += weight(logit), ++count; }, middle, ceiling);
+    held = above + block_reduce(held, uint64_t{0}, Sum{});
+    count = block_reduce(count, uint64_t{0}, Sum{});
     if (held >= target) {
       candidates.raise_floor(middle);
+      in_doubt = count;
     } else {
-      above = held, ceiling = nextafterf(middle, -INFINITY);
+      above = held, in_doubt -= count, ceiling = nextafterf(middle, -INFINITY);
     }
   }
 }
