@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <histedit.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -58,6 +59,14 @@ void pass_on_terminal_description() {
   }
 }
 
+// libedit misses a signal unless it is waiting for a key. It undoes this with its own modes, once it has a line.
+void make_ctrl_c_a_key() {
+  termios modes{};
+  if (tcgetattr(STDIN_FILENO, &modes) != 0 || (modes.c_lflag & ICANON) != 0) return;
+  modes.c_cc[VINTR] = _POSIX_VDISABLE;
+  tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+}
+
 // What is typed is UTF-8 even where no locale says so, as in most containers.
 void use_utf8_locale() {
   std::setlocale(LC_CTYPE, "");
@@ -77,8 +86,6 @@ class LineEditor::State {
     el_set(editor, EL_SIGNAL, 1);
     // Line ends must arrive as they were sent, or a pasted CRLF would count twice.
     el_set(editor, EL_SETTY, "-d", "-icrnl", "-inlcr", nullptr);
-    // Ctrl-C comes as a key, since libedit misses a signal unless it is waiting for one.
-    el_set(editor, EL_SETTY, "-d", "intr=", nullptr);
     el_wset(editor, EL_ADDFN, L"discard-line", L"Give up the line", discard_line);
     el_set(editor, EL_HIST, ::history, history_.get());
     el_wset(editor, EL_ADDFN, L"insert-pasted", L"Insert pasted text", insert_pasted);
@@ -150,6 +157,7 @@ class LineEditor::State {
     prompt_ = prompt;
     // Before the prompt shows, so that nothing typed in answer to it meets the terminal's own line editing.
     el_set(editor_.get(), EL_PREP_TERM, 1);
+    make_ctrl_c_a_key();
     // Behind mpirun's pipe, libedit neither shows the prompt nor reads keys.
     std::fputs(isatty(STDIN_FILENO) != 0 ? kPasteModeOn : prompt, stderr);
     int count = 0;

@@ -133,6 +133,7 @@ def test_ctrl_c_stops_the_answer_and_keeps_the_chat(start):
         return counts(output)
 
     prompt, _, answer = interrupted_answer()
+    assert termios.tcgetattr(chat.master)[6][termios.VINTR] != CTRL_C.encode()  # as a signal it could be lost
     for _ in range(20):  # it comes while the editor is still echoing
         chat.type("dropped " * 20)
         chat.expect("dropped")
