@@ -140,7 +140,7 @@ def test_a_dropped_stream_runs_no_further(model, dropped):
     next(stream)
     if dropped:
         del stream
-    model.generate("Meanwhile", max_tokens=40, ignore_eos=True)
+    model.generate("Meanwhile", max_tokens=80, ignore_eos=True, seed=1)  # it must last longer, even with drafts
     probe = prompt + model.tokenizer.encode("".join(f" {n}," for n in range(5, 30)))
     assert (model.generate(probe, max_tokens=1).reused_tokens <= len(prompt) + 1) == dropped
 
