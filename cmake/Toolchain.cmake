@@ -10,6 +10,11 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
                     "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
 
+# GCC folds functions that look alike but keeps the value ranges of only one, which gives wrong products in GCC 12.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-ipa-icf>" "$<$<COMPILE_LANGUAGE:CXX>:-fno-ipa-icf>")
+endif()
+
 # How an installed file names its own folder.
 if(APPLE)
   set(SKERRY_ORIGIN "@loader_path")
