@@ -122,6 +122,7 @@ TEST(Schema, BoundsNumbers) {
 TEST(Schema, RefusesWhatItCannotEnforce) {
   expect_refusal(R"({"items": {"not": {}}})", "not cannot be enforced");
   expect_refusal(R"({"uniqueItems": true})", "uniqueItems");
+  expect_refusal(R"({"const": [1], "items": {"not": {}}})", "not cannot be enforced");
   expect_refusal(R"x({"pattern": "(?=a)"})x", "look-arounds");
   expect_refusal(R"({"$ref": "other.json"})", "names nothing");
   expect_refusal(R"({"type": "text"})", "no type \"text\"");
@@ -158,6 +159,15 @@ TEST(GrammarLimits, LongTextCountsEachTimeThatABranchRepeatsIt) {
     expect_refusal(std::string("{").append(shared).append(R"(, "anyOf": [)").append(branches).append("]}"),
                    "steps of work");
   }
+}
+
+TEST(GrammarLimits, OfJudgingAConstant) {
+  const std::string value = std::string(40, '[') + "1" + std::string(40, ']');
+  expect_refusal(R"({"const": )" + value + R"(, "$ref": "#/a",
+                     "a": {"type": "array", "anyOf": [{"items": {"$ref": "#/a"}}, {"items": {"$ref": "#/a"}}]}})",
+                 "steps of work");
+  expect_language(R"({"type": "string", "pattern": "^v", "enum": [)" + numbered(20'000, "\"v", "\"") + "]}",
+                  {R"("v19999")"}, {R"("v20000")"});
 }
 
 TEST(GrammarLimits, OfStates) {

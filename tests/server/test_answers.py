@@ -52,6 +52,41 @@ def test_a_message_cannot_close_its_turn(small):
     assert plain["usage"]["prompt_tokens"] == spelled["usage"]["prompt_tokens"]
 
 
+CONSTANTS = [None, 1, 2.5, "ab", [], [1], [1, 1.0], [1, "a"], ["a", 1, 2], [[1], [[]]], [[], [[]]], {}, {"a": 1}]
+CONSTANTS += [{"a": "x"}, {"b": 2, "a": 1.0}, {"long": None}, {"a": {"a": [3]}}, [{"a": 1, "b": 2}, {"b": 2, "a": 1}]]
+KEYWORDS = [
+    {"required": ["a", "b"]},
+    {"properties": {"a": {"type": "integer"}}},
+    {"properties": {"a": {"pattern": "^y", "properties": {"a": {"items": {"maximum": 2}}}}}},
+    {"properties": {"a": {"const": 1}}, "additionalProperties": False},
+    {"additionalProperties": {"anyOf": [{"type": "null"}, {"enum": [1, "x"]}]}},
+    {"propertyNames": {"maxLength": 1}},
+    {"minItems": 1, "maxItems": 2},
+    {"items": {"type": "integer"}},
+    {"items": {"required": ["c"], "minLength": 2}},
+    {"prefixItems": [{"type": "string"}], "items": {"minimum": 1}},
+    {"prefixItems": [True], "items": False},
+    {"uniqueItems": True},
+    {"$ref": "#/$defs/nest", "$defs": {"nest": {"type": "array", "items": {"$ref": "#/$defs/nest"}}}},
+    {"anyOf": [{"type": "object", "required": ["b"]}, {"type": "array", "minItems": 3}]},
+    {"allOf": [{"enum": [{"a": 1, "b": 2}, [1.0], 2.5, []]}, {"minItems": 1}]},
+]
+
+
+@pytest.mark.parametrize("keywords", KEYWORDS, ids=json.dumps)
+def test_a_constant_is_held_to_the_keywords_beside_it(small, keywords):
+    valid = [value for value in CONSTANTS if jsonschema.Draft202012Validator(keywords).is_valid(value)]
+    assert 0 < len(valid) < len(CONSTANTS)
+    for value in CONSTANTS:
+        for listing in {"const": value}, {"enum": [value]}:
+            request = {"prompt": "x", "json_schema": keywords | listing, "n_predict": 900}
+            status, answer = small.ask("/completion", request)
+            if value in valid:
+                assert status == 200 and json.loads(answer["content"]) == value, (value, answer)
+            else:
+                assert status == 400 and "no text can satisfy" in answer["error"]["message"], (value, answer)
+
+
 @pytest.mark.parametrize("thinks", [True, False])
 def test_a_schema_holds_with_thinking_on_and_off(serve, tiny, thinks):
     server = serve(tiny, "--chat-template", THINKING)
