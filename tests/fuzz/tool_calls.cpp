@@ -1,6 +1,6 @@
 // An answer in any family's syntax. The parser must take any bytes, and find the same however they are cut.
 #include "fuzz/harness.h"
-#include "text/answer/parser.h"
+#include "grammar/answer_pieces.h"
 
 namespace skerry::fuzz {
 namespace {
@@ -8,14 +8,8 @@ namespace {
 std::string parsed(const AnswerFormat& format, Reasoning start, std::string_view text, size_t piece) {
   static const std::vector<Tool> tools{{"f", "", Json::parse(R"({"properties": {"n": {"type": "integer"},
       "s": {"anyOf": [{"type": "string"}, {"$ref": "#"}, {"enum": [null]}]}}})")}};
-  AnswerParser parser(format, start, tools);
-  std::vector<AnswerPart> parts;
-  for (size_t at = 0; at < text.size(); at += piece) {
-    for (const AnswerPart& part : parser.push(text.substr(at, piece))) append_part(parts, part);
-  }
-  for (const AnswerPart& part : parser.finish()) append_part(parts, part);
   std::string summary;
-  for (const auto& [kind, words, call] : parts) {
+  for (const auto& [kind, words, call] : parts_in_pieces({format, start, tools}, text, piece)) {
     check(kind != AnswerPart::call || (!call.name.empty() && call.arguments.is_object()), "a call is whole");
     summary.append(1, static_cast<char>(kind)).append(words).append(call.name).append(call.arguments.dump());
   }

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <random>
 
+#include "grammar/answer_pieces.h"
 #include "text/answer/demands.h"
-#include "text/answer/parser.h"
 #include "text/conversation.h"
 #include "tokenizer/small_vocabularies.h"
 
@@ -31,14 +31,8 @@ const std::vector<Tool> tools{
     "n": {"type": "integer", "description": "n"}, "s": {"type": "string", "description": "s"}}})")}};
 
 std::string parse_in_pieces(const AnswerFormat& format, std::string_view text, Reasoning start, size_t piece) {
-  AnswerParser parser(format, start, tools);
-  std::vector<AnswerPart> parts;
-  for (size_t at = 0; at < text.size(); at += piece) {
-    for (const AnswerPart& part : parser.push(text.substr(at, piece))) append_part(parts, part);
-  }
-  for (const AnswerPart& part : parser.finish()) append_part(parts, part);
   std::string summary;
-  for (const AnswerPart& part : parts) {
+  for (const AnswerPart& part : parts_in_pieces({format, start, tools}, text, piece)) {
     const ToolCall& call = part.tool_call;
     summary += part.kind == AnswerPart::call
                    ? "(" + call.name + " " + call.arguments.dump() + ")"
