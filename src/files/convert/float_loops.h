@@ -10,5 +10,6 @@ namespace skerry {
 bool all_below(float limit, std::span<const float> values);
 
 void narrow_to_f16(std::span<const float> values, std::byte* out);
+void narrow_to_bf16(std::span<const float> values, std::byte* out);
 
 }  // namespace skerry

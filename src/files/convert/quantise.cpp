@@ -89,7 +89,7 @@ void pack_codes(const uint8_t* codes, Q8_0::Block& block) {
 }
 
 template <class Form>
-constexpr Grid grid_of() {
+constexpr Ladder ladder_of() {
   constexpr int kGroups = Form::kWeights / Form::kGroup;
   static_assert(kTileGroups % kGroups == 0 && Form::kGroup * kTileGroups <= kMaxTileWeights);
   const int largest_scale = kGroups == 1 ? 1 : Form::kHasMin ? 63 : 127;
@@ -104,10 +104,10 @@ void require_below(float limit, std::span<const float> values, Type type) {
 
 template <class Format>
 void quantise_blocks(Type type, std::span<const float> rows, std::span<const float> importance, std::byte* out) {
-  constexpr Grid kGrid = grid_of<typename Format::Form>();
-  constexpr size_t kTile = kGrid.group * kTileGroups;
+  constexpr Ladder kLadder = ladder_of<typename Format::Form>();
+  constexpr size_t kTile = kLadder.group * kTileGroups;
   // Leaves the search room to stretch a step, with the unit still finite in f16.
-  require_below(30000.0f * kGrid.largest_scale * (kGrid.has_min ? 1 : kGrid.zero), rows, type);
+  require_below(30000.0f * kLadder.largest_scale * (kLadder.has_min ? 1 : kLadder.zero), rows, type);
   std::vector<float> repeated(importance.size() + kTile);  // a tile may run on into the next rows
   for (size_t i = 0; i < repeated.size(); i += importance.size()) {
     std::copy_n(importance.begin(), std::min(importance.size(), repeated.size() - i), &repeated[i]);
@@ -117,21 +117,14 @@ void quantise_blocks(Type type, std::span<const float> rows, std::span<const flo
   for (size_t start = 0; start < rows.size(); start += kTile) {
     const size_t count = std::min(kTile, rows.size() - start);
     if (count < kTile) std::copy_n(&rows[start], count, last_tile);
-    fit_tile(kGrid, count < kTile ? last_tile : &rows[start], &repeated[start % importance.size()], fit);
-    for (size_t group = 0; group * kGrid.group < count; group += kGrid.groups_per_block) {
+    fit_tile(kLadder, count < kTile ? last_tile : &rows[start], &repeated[start % importance.size()], fit);
+    for (size_t group = 0; group * kLadder.group < count; group += kLadder.groups_per_block) {
       typename Format::Block block{};
       pack_scales({fit.stored_unit[group], fit.stored_min_unit[group], fit.scale + group, fit.min + group}, block);
-      pack_codes(fit.codes + group * kGrid.group, block);
+      pack_codes(fit.codes + group * kLadder.group, block);
       std::memcpy(out, &block, sizeof block);
       out += sizeof block;
     }
-  }
-}
-
-void narrow_to_bf16(std::span<const float> values, std::byte* out) {
-  for (size_t i = 0; i < values.size(); ++i) {
-    const uint16_t narrowed = to_bf16(values[i]);
-    std::memcpy(out + i * sizeof narrowed, &narrowed, sizeof narrowed);
   }
 }
 

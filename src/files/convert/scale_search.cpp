@@ -36,7 +36,7 @@ HWY_INLINE V inverse(V x) { return hn::IfThenElseZero(hn::Abs(x) > all(1e-15f), 
 
 // Some groups of a transposed tile: weight i of each is at [i * kTileGroups].
 struct Groups {
-  const Grid& grid;
+  const Ladder& ladder;
   const float *values, *importance;
 
   HWY_INLINE V value(int i) const { return hn::Load(d, values + i * kTileGroups); }
@@ -57,8 +57,8 @@ void transpose(const float* in, int count, float* out) {
   pass(between, out);
 }
 
-HWY_INLINE V nearest_code(const Grid& grid, V exact) {
-  return hn::Clamp(hn::Round(exact), all(-grid.zero), all(grid.codes - 1 - grid.zero));
+HWY_INLINE V nearest_code(const Ladder& ladder, V exact) {
+  return hn::Clamp(hn::Round(exact), all(-ladder.zero), all(ladder.codes - 1 - ladder.zero));
 }
 
 // Weighted sums of the codes q and of what rounding left over, r, in steps. Sums of the values themselves would lose
@@ -70,9 +70,9 @@ struct Sums {
 HWY_INLINE Sums round_groups(const Groups& groups, V step, V offset) {
   const V per_step = inverse(step), shift = offset * per_step;
   Sums sums{all(0), all(0), all(0), all(0), all(0), all(0)};
-  for (int i = 0; i < groups.grid.group; ++i) {
+  for (int i = 0; i < groups.ladder.group; ++i) {
     const V exact = hn::MulAdd(groups.value(i), per_step, shift), w = groups.weight(i);
-    const V q = nearest_code(groups.grid, exact), r = exact - q, wq = w * q, wr = w * r;
+    const V q = nearest_code(groups.ladder, exact), r = exact - q, wq = w * q, wr = w * r;
     sums = {sums.w + w,
             sums.q + wq,
             sums.r + wr,
@@ -103,8 +103,8 @@ struct Range {
   V low, high;
 
   HWY_INLINE explicit Range(const Groups& groups)
-      : low(groups.grid.has_signed_min() ? groups.value(0) : all(0)), high(low) {
-    for (int i = 0; i < groups.grid.group; ++i) {
+      : low(groups.ladder.has_signed_min() ? groups.value(0) : all(0)), high(low) {
+    for (int i = 0; i < groups.ladder.group; ++i) {
       low = hn::Min(low, groups.value(i));
       high = hn::Max(high, groups.value(i));
     }
@@ -122,7 +122,7 @@ HWY_INLINE Best search_steps(const Groups& groups) {
   const Range range(groups);
   const V peak = hn::IfThenElse(range.high + range.low > all(0), range.high, range.low);
   // With more codes, moving the peak matters less and finding a step that suits the other values matters more.
-  const float zero = groups.grid.zero, spacing = 0.1f * std::sqrt(zero);
+  const float zero = groups.ladder.zero, spacing = 0.1f * std::sqrt(zero);
   Best best;
   for (int i = 0; i < kStepsTried; ++i) {
     const V step = peak * all(-1 / (zero + (2 - i) * spacing));
@@ -135,11 +135,11 @@ HWY_INLINE Best search_steps(const Groups& groups) {
 HWY_INLINE Best search_steps_and_offsets(const Groups& groups) {
   constexpr float kOverhangs[] = {0, -0.3f, 0.3f, 0.6f, -0.6f};
   const Range range(groups);
-  const V least_offset = all(groups.grid.has_signed_min() ? -INFINITY : 0);
+  const V least_offset = all(groups.ladder.has_signed_min() ? -INFINITY : 0);
   Best best;
   for (const float below : kOverhangs) {
     for (const float above : kOverhangs) {
-      const V step = (range.high - range.low) * all(1 / (groups.grid.codes - 1 + below + above));
+      const V step = (range.high - range.low) * all(1 / (groups.ladder.codes - 1 + below + above));
       const V offset = hn::Max(hn::Neg(range.low) - step * all(below), least_offset);
       const Sums s = round_groups(groups, step, offset);
       offer_refitted_step(s, step, offset, best);
@@ -156,25 +156,25 @@ HWY_INLINE Best search_steps_and_offsets(const Groups& groups) {
 }
 
 // For each group, its block's unit: the f16 of which `wanted` are multiples no larger than the format allows.
-void choose_units(const Grid& grid, const float* wanted, float* units) {
-  for (int first = 0; first < kTileGroups; first += grid.groups_per_block) {
+void choose_units(const Ladder& ladder, const float* wanted, float* units) {
+  for (int first = 0; first < kTileGroups; first += ladder.groups_per_block) {
     float largest = 0;
-    for (int i = 0; i < grid.groups_per_block; ++i) largest = std::max(largest, std::abs(wanted[first + i]));
-    uint16_t unit = portable::to_f16(largest / grid.largest_scale);
+    for (int i = 0; i < ladder.groups_per_block; ++i) largest = std::max(largest, std::abs(wanted[first + i]));
+    uint16_t unit = portable::to_f16(largest / ladder.largest_scale);
     // A subnormal unit is so coarse that rounding it down would cut the largest group short.
-    if (portable::from_f16(unit) * grid.largest_scale < 0.998f * largest) ++unit;
-    std::fill_n(units + first, grid.groups_per_block, portable::from_f16(unit));
+    if (portable::from_f16(unit) * ladder.largest_scale < 0.998f * largest) ++unit;
+    std::fill_n(units + first, ladder.groups_per_block, portable::from_f16(unit));
   }
 }
 
 // Turns the real steps and offsets in fit.scale and fit.min into whole multiples of the units.
 HWY_INLINE void search_multiples(const Groups& groups, int lane, TileFit& fit) {
-  const Grid& grid = groups.grid;
+  const Ladder& ladder = groups.ladder;
   const V unit = hn::Load(d, fit.unit + lane), min_unit = hn::Load(d, fit.min_unit + lane);
   const V near_scale = hn::Round(hn::Load(d, fit.scale + lane) * inverse(unit));
   const V near_min = hn::Round(hn::Load(d, fit.min + lane) * inverse(min_unit));
-  const V largest = all(grid.largest_scale), least = grid.has_min ? all(0) : hn::Neg(largest);
-  const int scale_reach = grid.has_min ? kReach : 2 * kReach, min_reach = grid.has_min ? kReach : 0;
+  const V largest = all(ladder.largest_scale), least = ladder.has_min ? all(0) : hn::Neg(largest);
+  const int scale_reach = ladder.has_min ? kReach : 2 * kReach, min_reach = ladder.has_min ? kReach : 0;
   Best best;
   for (int i = -scale_reach; i <= scale_reach; ++i) {
     const V scale = hn::Clamp(near_scale + all(i), least, largest);
@@ -192,16 +192,17 @@ HWY_INLINE void search_multiples(const Groups& groups, int lane, TileFit& fit) {
 HWY_INLINE V nearest_f16(V x) { return hn::PromoteTo(d, hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), x)); }
 
 // Rounds the block that starts at group `first`, and gives the stretch that stage 3 asks for.
-HWY_INLINE float round_block(const Grid& grid, int first, const float* values, const float* importance, TileFit& fit) {
+HWY_INLINE float round_block(const Ladder& ladder, int first, const float* values, const float* importance,
+                             TileFit& fit) {
   const hn::Rebind<uint8_t, Floats> bytes;
   V wanted = all(0), kept = all(0);
-  for (int group = first; group < first + grid.groups_per_block; ++group) {
+  for (int group = first; group < first + ladder.groups_per_block; ++group) {
     const V step = all(fit.unit[group] * fit.scale[group]), offset = all(fit.min_unit[group] * fit.min[group]);
     const V per_step = inverse(step);
-    for (int i = group * grid.group; i < (group + 1) * grid.group; i += static_cast<int>(hn::Lanes(d))) {
+    for (int i = group * ladder.group; i < (group + 1) * ladder.group; i += static_cast<int>(hn::Lanes(d))) {
       const V value = hn::LoadU(d, values + i), weighted = value * hn::LoadU(d, importance + i);
-      const V code = nearest_code(grid, (value + offset) * per_step);
-      hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(code + all(grid.zero))), bytes, fit.codes + i);
+      const V code = nearest_code(ladder, (value + offset) * per_step);
+      hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(code + all(ladder.zero))), bytes, fit.codes + i);
       wanted = hn::MulAdd(weighted, value, wanted);
       kept = hn::MulAdd(weighted, hn::MulSub(step, code, offset), kept);
     }
@@ -216,18 +217,18 @@ HWY_INLINE void store_stretched(V unit, V stretch, uint16_t* out) {
   hn::StoreU(hn::BitCast(bits, hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), stretched)), bits, out);
 }
 
-void fit_tile(const Grid& grid, const float* values, const float* importance, TileFit& fit) {
+void fit_tile(const Ladder& ladder, const float* values, const float* importance, TileFit& fit) {
   HWY_ALIGN float tile[kMaxTileWeights], tile_importance[kMaxTileWeights];
-  transpose(values, grid.group * kTileGroups, tile);
-  transpose(importance, grid.group * kTileGroups, tile_importance);
+  transpose(values, ladder.group * kTileGroups, tile);
+  transpose(importance, ladder.group * kTileGroups, tile_importance);
   const int lanes = static_cast<int>(hn::Lanes(d));
   for (int lane = 0; lane < kTileGroups; lane += lanes) {
-    const Groups groups{grid, tile + lane, tile_importance + lane};
-    const Best best = grid.has_min ? search_steps_and_offsets(groups) : search_steps(groups);
+    const Groups groups{ladder, tile + lane, tile_importance + lane};
+    const Best best = ladder.has_min ? search_steps_and_offsets(groups) : search_steps(groups);
     hn::Store(best.step, d, fit.scale + lane);
     hn::Store(best.offset, d, fit.min + lane);
   }
-  if (grid.largest_scale == 1) {
+  if (ladder.largest_scale == 1) {
     for (int lane = 0; lane < kTileGroups; lane += lanes) {
       hn::Store(nearest_f16(hn::Load(d, fit.scale + lane)), d, fit.unit + lane);
       hn::Store(nearest_f16(hn::Load(d, fit.min + lane)), d, fit.min_unit + lane);
@@ -235,15 +236,15 @@ void fit_tile(const Grid& grid, const float* values, const float* importance, Ti
       hn::Store(all(1), d, fit.min + lane);
     }
   } else {
-    choose_units(grid, fit.scale, fit.unit);
-    choose_units(grid, fit.min, fit.min_unit);
+    choose_units(ladder, fit.scale, fit.unit);
+    choose_units(ladder, fit.min, fit.min_unit);
     for (int lane = 0; lane < kTileGroups; lane += lanes) {
-      search_multiples({grid, tile + lane, tile_importance + lane}, lane, fit);
+      search_multiples({ladder, tile + lane, tile_importance + lane}, lane, fit);
     }
   }
   HWY_ALIGN float stretches[kTileGroups] = {};
-  for (int first = 0; first < kTileGroups; first += grid.groups_per_block) {
-    stretches[first] = round_block(grid, first, values, importance, fit);
+  for (int first = 0; first < kTileGroups; first += ladder.groups_per_block) {
+    stretches[first] = round_block(ladder, first, values, importance, fit);
   }
   for (int lane = 0; lane < kTileGroups; lane += lanes) {
     store_stretched(hn::Load(d, fit.unit + lane), hn::Load(d, stretches + lane), fit.stored_unit + lane);
@@ -260,8 +261,8 @@ namespace skerry {
 
 HWY_EXPORT(fit_tile);
 
-void fit_tile(const Grid& grid, const float* values, const float* importance, TileFit& fit) {
-  HWY_DYNAMIC_DISPATCH(fit_tile)(grid, values, importance, fit);
+void fit_tile(const Ladder& ladder, const float* values, const float* importance, TileFit& fit) {
+  HWY_DYNAMIC_DISPATCH(fit_tile)(ladder, values, importance, fit);
 }
 
 }  // namespace skerry

@@ -6,7 +6,7 @@
 namespace skerry {
 
 // The values that a format can take.
-struct Grid {
+struct Ladder {
   int group;             // weights in a group
   int groups_per_block;  // that share a unit
   int codes, zero;
@@ -29,6 +29,6 @@ struct TileFit {
 };
 
 // Makes the sum of importance * error^2 small. `values` are finite, and `importance` is positive.
-void fit_tile(const Grid& grid, const float* values, const float* importance, TileFit& fit);
+void fit_tile(const Ladder& ladder, const float* values, const float* importance, TileFit& fit);
 
 }  // namespace skerry
