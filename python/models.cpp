@@ -8,14 +8,22 @@
 
 #include "bindings.h"
 #include "skerry/language_model.h"
+#include "skerry/progress_bar.h"
 
 namespace skerry::python {
 namespace {
 
-// Lets Ctrl-C stop a download.
+// Lets Ctrl-C stop long work.
 void check_signals(std::string_view, int64_t, int64_t) {
   const WithGil acquire;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+Progress watch_loading() {
+  return [bar = progress_bar()](std::string_view label, int64_t done, int64_t total) {
+    check_signals(label, done, total);
+    bar(label, done, total);
+  };
 }
 
 // Python handles a signal only between batches, where it has the GIL.
@@ -32,7 +40,7 @@ void bind_tokenizer(nb::module_& module) {
       .def(
           "__init__",
           [](Tokenizer* self, const std::filesystem::path& model) {
-            new (self) Tokenizer(open_tokenizer(model.string(), check_signals));
+            new (self) Tokenizer(open_tokenizer(model.string(), watch_loading()));
           },
           "model"_a, without_gil(), "Reads no weights.")
       .def(
@@ -138,7 +146,7 @@ void bind_models(nb::module_& module) {
                                  cache_type_k, cache_type_v, snapshot_bytes, split};
             engine.draft = draft.string();
             engine.draft_tokens = draft_tokens;
-            new (self) LanguageModel(model.string(), {device, threads, engine, chat_template, check_signals});
+            new (self) LanguageModel(model.string(), {device, threads, engine, chat_template, watch_loading()});
           },
           "model"_a, "device"_a, "threads"_a, "context"_a, "cache_tokens"_a, "batch_tokens"_a, "max_sequences"_a,
           "cache_type_k"_a, "cache_type_v"_a, "snapshot_bytes"_a.none(), "draft"_a, "draft_tokens"_a,

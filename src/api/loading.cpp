@@ -7,10 +7,11 @@
 #include "files/file_checks.h"
 #include "files/hf_tokenizer.h"
 #include "files/hub.h"
+#include "text/grammar/grammar.h"
 
 namespace skerry {
 
-std::unique_ptr<Engine> load_engine(std::string_view model, const LoadOptions& options) {
+std::unique_ptr<Engine> load_engine(std::string_view model, const LoadOptions& options, bool for_grammars) {
   if (names_draft_model(options.engine.draft)) find_draft_model(options.engine.draft, options.progress);
   // A GPU's driver takes a good part of a second to start, so read the file's header meanwhile.
   std::future<ModelFile> opening =
@@ -21,6 +22,8 @@ std::unique_ptr<Engine> load_engine(std::string_view model, const LoadOptions& o
     return total_bytes(read_drafting_model(file(), options.engine.draft)->spec().weights);
   });
   auto engine = std::make_unique<Engine>(std::move(file()), std::move(devices), options.engine, LoadStep::fit);
+  std::future<void> arranging;  // any failure is met again by the first grammar
+  if (for_grammars) arranging = std::async(std::launch::async, [&loading = *engine] { loading.grammars().trie(); });
   engine->load(LoadStep::commit, options.progress);
   return engine;
 }

@@ -19,6 +19,13 @@ ModelFile ProjectorChoice::open(const ModelFile& model) const {
   return !has_audio_encoder(model) && std::filesystem::exists(beside) ? open_model_file(beside) : model;
 }
 
+ModelFile ProjectorChoice::open_encoder(const ModelFile& model) const {
+  ModelFile file = open(model);
+  require(has_audio_encoder(file), "{}: it holds no audio encoder; name the model's projector file with --mmproj",
+          file.path.string());
+  return file;
+}
+
 void AudioChoice::declare(Options& options) {
   options.add("--audio", files, "A WAV, FLAC, MP3 or Ogg file for the model to hear; may be repeated")
       .value_name("FILE");
@@ -27,12 +34,12 @@ void AudioChoice::declare(Options& options) {
 
 void AudioChoice::set_aside(ModelChoice& choice) const {
   if (files.empty()) return;
-  choice.engine.bytes_set_aside = audio_footprint(projector.open(open_model(choice.model)), {}).total();
+  choice.engine.bytes_set_aside = audio_footprint(projector.open_encoder(open_model(choice.model)), {}).total();
 }
 
 void AudioChoice::insert(const Engine& engine, Request& request) const {
   if (files.empty()) return;
-  const AudioEncoder encoder(engine, projector.open(engine.file()));
+  const AudioEncoder encoder(engine, projector.open_encoder(engine.file()));
   std::vector<AudioEncoder::Rows> clips;
   for (const std::string& path : files) {
     const MappedFile file(path);

@@ -16,6 +16,8 @@ struct ProjectorChoice {
   void declare(Options& options);
   // The file that was named; or else the model's own; or else the one that `convert` wrote beside it.
   ModelFile open(const ModelFile& model) const;
+  // The same, but a file without an audio encoder is an Error.
+  ModelFile open_encoder(const ModelFile& model) const;
 };
 
 // --audio and --mmproj.

@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/model_options.h"
-#include "cli/progress.h"
 #include "cli/table.h"
 #include "engine/benchmark.h"
+#include "skerry/progress_bar.h"
 
 namespace skerry::cli {
 namespace {

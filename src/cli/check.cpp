@@ -10,8 +10,8 @@
 #include "backends/cpu/cpu.h"
 #include "base/settings.h"
 #include "cli/model_options.h"
-#include "cli/progress.h"
 #include "cli/table.h"
+#include "skerry/progress_bar.h"
 
 namespace skerry::cli {
 namespace {

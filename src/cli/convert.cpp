@@ -6,9 +6,9 @@
 
 #include "cli/command.h"
 #include "cli/model_options.h"
-#include "cli/progress.h"
 #include "cli/table.h"
 #include "files/encoders.h"
+#include "skerry/progress_bar.h"
 
 namespace skerry::cli {
 namespace {
@@ -38,22 +38,23 @@ class Convert : public Command {
     ModelFile source = open_model(source_);
     // llama.cpp takes an encoder only from a file of its own. Encoders are small, and suffer more from quantising.
     const std::optional<ModelFile> projector = take_encoders(source);
+    std::vector<Conversion> conversions;
+    if (projector) {
+      const Mix& mix = find_mix(type_ == "f32" || type_ == "bf16" ? type_ : "f16");
+      conversions.push_back({*projector, mix, projector_path(output_)});
+    }
+    conversions.push_back({source, find_mix(type_), output_});
     defer_signals();
-    write(source, type_, output_);
-    if (projector)
-      write(*projector, type_ == "f32" || type_ == "bf16" ? type_ : "f16", projector_path(output_).string());
+    convert(conversions, threads_, [&, bar = progress_bar()](std::string_view label, int64_t done, int64_t total) {
+      require(interrupted == 0, "interrupted; {} was not written", output_);
+      bar(label, done, total);
+    });
+    for (const Conversion& done : conversions) {
+      fmt::println("{}: {}, {}", done.output.string(), done.mix.name, format_bytes(file_size(done.output)));
+    }
   }
 
  private:
-  void write(const ModelFile& source, const std::string& type, const std::string& output) const {
-    convert(source, find_mix(type), output, threads_,
-            [&, bar = progress_bar()](std::string_view label, int64_t done, int64_t total) {
-              require(interrupted == 0, "interrupted; {} was not written", output);
-              bar(label, done, total);
-            });
-    fmt::println("{}: {}, {}", output, type, format_bytes(std::filesystem::file_size(output)));
-  }
-
   std::string source_, output_, type_ = "q4_k_m";
   int threads_ = 0;
 };

@@ -5,9 +5,9 @@
 
 #include "cli/model_options.h"
 #include "cli/passages.h"
-#include "cli/progress.h"
 #include "cli/text_file.h"
 #include "skerry/language_model.h"
+#include "skerry/progress_bar.h"
 
 namespace skerry::cli {
 namespace {

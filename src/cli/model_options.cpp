@@ -6,9 +6,9 @@
 #include "api/loading.h"
 #include "backends/devices.h"
 #include "base/parse_double.h"
-#include "cli/progress.h"
 #include "files/hub.h"
 #include "graph/cache_types.h"
+#include "skerry/progress_bar.h"
 
 namespace skerry::cli {
 

@@ -8,9 +8,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/model_options.h"
-#include "cli/progress.h"
 #include "cli/table.h"
 #include "cli/text_file.h"
+#include "skerry/progress_bar.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace skerry::cli {

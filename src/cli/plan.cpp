@@ -67,7 +67,7 @@ class PlanCommand : public Command {
             fit.options.context);
     Graph hearing;
     if (seconds_ > 0) {
-      const std::unique_ptr<AudioModel> encoder = read_audio_model(projector_.open(file));
+      const std::unique_ptr<AudioModel> encoder = read_audio_model(projector_.open_encoder(file));
       const Tensor samples = hearing.input(Type::F32, {int64_t{seconds_} * encoder->spec().rate});
       hearing.output(encoder->encode(samples).rows);
       fit.weight_bytes += total_bytes(encoder->spec().weights);

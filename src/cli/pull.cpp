@@ -1,8 +1,8 @@
 #include <fmt/base.h>
 
 #include "cli/command.h"
-#include "cli/progress.h"
 #include "files/hub.h"
+#include "skerry/progress_bar.h"
 
 namespace skerry::cli {
 namespace {

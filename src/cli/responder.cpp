@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "cli/progress.h"
+#include "skerry/progress_bar.h"
 #include "text/json.h"
 #include "text/visible.h"
 

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <limits>
 
+#include "api/loading.h"
 #include "base/log.h"
 #include "cli/chat.h"
 #include "cli/command.h"
@@ -63,10 +64,11 @@ class Run : public Command {
     if (statistics_file_) write_statistics("", std::ios::app);
 
     answers_.audio.set_aside(model_);
-    const std::unique_ptr<Engine> engine = model_.load();
+    const bool constrained = schema_ || grammar_;
+    const std::unique_ptr<Engine> engine = load_engine(model_.model, model_.load_options(), constrained);
     require(!engine->spec().bidirectional, "{} is an encoder, which writes no text; `skerry embed` runs it",
             model_.model);
-    if (schema_ || grammar_) {
+    if (constrained) {
       answers_.request.grammar = engine->grammars().get(schema_.value_or(""), grammar_.value_or(""));
     }
     Responder responder(*engine, answers_);

@@ -6,12 +6,12 @@
 #include "base/log.h"
 #include "cli/audio_options.h"
 #include "cli/model_options.h"
-#include "cli/progress.h"
 #include "cli/text_file.h"
 #include "engine/drafting_model.h"
 #include "files/encoders.h"
 #include "files/hub.h"
 #include "server/server.h"
+#include "skerry/progress_bar.h"
 
 namespace skerry::cli {
 namespace {
@@ -93,6 +93,10 @@ class Serve : public Command {
     options.add("--allow-origin", access.origins, "A web origin that may call this server, or *; may be repeated")
         .value_name("URL");
     options.add("--max-queue", server_.max_queue, "Requests that may wait beyond -np; more get 429").range(0, 8192);
+    options
+        .add("--max-request-mib", request_mib_,
+             "Memory for all requests under way; more get 503 [a quarter of the machine's]")
+        .range(1, 1 << 30);
     options.add("--no-webui,--no-ui", no_page_, "Serve no chat page");
   }
 
@@ -147,6 +151,7 @@ class Serve : public Command {
       if (!has_audio_encoder(file)) add_audio_encoder(projector_.open(file), file);
     };
     if (projector_.name) require_at_hand(*projector_.name);
+    if (request_mib_) server_.max_request_bytes = static_cast<size_t>(*request_mib_) << 20;
     server_.models.watch_download = [] { return progress_bar(); };
     std::set<std::string> names;
     for (size_t i = 0; i < sources_.size(); ++i) {
@@ -207,6 +212,7 @@ class Serve : public Command {
   }
 
   server::ServerOptions server_;
+  std::optional<int> request_mib_;
   DeviceChoice device_;
   SplitChoice split_;
   ProjectorChoice projector_;

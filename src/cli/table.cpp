@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <nlohmann/json.hpp>
 
@@ -31,15 +30,6 @@ void Table::print() const {
     line.erase(line.find_last_not_of(' ') + 1);
     fmt::print("{}\n", line);
   }
-}
-
-std::string format_bytes(size_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB"};
-  double amount = static_cast<double>(bytes) / 1024;
-  size_t unit = 0;
-  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
-  return fmt::format("{:.2f} {}", amount, kUnits[unit]);
 }
 
 void add_json_flag(Options& options, bool& json) { options.add("--json", json, "Print JSON in place of a table"); }

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cstddef>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <vector>
 
 #include "cli/command.h"
+#include "text/byte_count.h"  // for cells
 
 namespace skerry::cli {
 
@@ -19,8 +19,6 @@ class Table {
  private:
   std::vector<std::vector<std::string>> rows_;
 };
-
-std::string format_bytes(size_t bytes);  // "1.50 GiB"
 
 void add_json_flag(Options& options, bool& json);
 

@@ -1,9 +1,9 @@
 #include <fmt/base.h>
 
 #include "cli/command.h"
-#include "cli/progress.h"
 #include "cli/text_file.h"
 #include "skerry/language_model.h"
+#include "skerry/progress_bar.h"
 
 namespace skerry::cli {
 namespace {

@@ -11,11 +11,42 @@
 #include "base/error.h"
 
 namespace skerry {
+namespace {
+
+std::filesystem::path name_beside(const std::filesystem::path& path, const char* extension) {
+  return path.parent_path() / ("skerry-" + std::to_string(std::random_device()()) + extension);
+}
+
+// Keeps what a name holds, and unless it is told otherwise puts that back. A name that held nothing is removed.
+class Undo {
+ public:
+  explicit Undo(const std::filesystem::path& path) : path_(path), old_(name_beside(path, ".previous")) {
+    had_file_ = std::rename(path_.c_str(), old_.c_str()) == 0;
+    if (!had_file_ && errno != ENOENT) fail("cannot replace {}: {}", path_.string(), std::strerror(errno));
+  }
+  Undo(const Undo&) = delete;
+
+  ~Undo() {
+    if (!wanted_) {
+      unlink(old_.c_str());
+    } else if (had_file_) {
+      std::rename(old_.c_str(), path_.c_str());
+    } else {
+      unlink(path_.c_str());
+    }
+  }
+
+  void dismiss() { wanted_ = false; }
+
+ private:
+  std::filesystem::path path_, old_;
+  bool had_file_, wanted_ = true;
+};
+
+}  // namespace
 
 OutputFile::OutputFile(const std::filesystem::path& path)
-    : path_(path),
-      partial_(path.parent_path() / ("skerry-" + std::to_string(std::random_device()()) + ".incomplete")),
-      keep_partial_(false) {
+    : path_(path), partial_(name_beside(path, ".incomplete")), keep_partial_(false) {
   open_partial(O_EXCL);
 }
 
@@ -53,9 +84,23 @@ void OutputFile::clear() {
 }
 
 void OutputFile::commit() {
-  check(fsync(descriptor_) == 0);
-  check(std::rename(partial_.c_str(), path_.c_str()) == 0);
+  sync();
+  take_name();
 }
+
+void OutputFile::commit(std::list<OutputFile>& files) {
+  for (OutputFile& file : files) file.sync();
+  std::list<Undo> undos;
+  for (OutputFile& file : files) {
+    if (&file != &files.back()) undos.emplace_back(file.path_);
+    file.take_name();
+  }
+  for (Undo& undo : undos) undo.dismiss();
+}
+
+void OutputFile::sync() { check(fsync(descriptor_) == 0); }
+
+void OutputFile::take_name() { check(std::rename(partial_.c_str(), path_.c_str()) == 0); }
 
 void OutputFile::check(bool succeeded) const {
   if (!succeeded) fail("cannot write {}: {}", path_.string(), std::strerror(errno));

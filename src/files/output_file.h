@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <list>
 #include <span>
 #include <string_view>
 
@@ -26,7 +27,12 @@ class OutputFile {
   // Waits for the disk, and then replaces whatever has the name.
   void commit();
 
+  // Commits them all. After a failure, every name has what it had before.
+  static void commit(std::list<OutputFile>& files);
+
  private:
+  void sync();
+  void take_name();
   void open_partial(int flags);
   void check(bool succeeded) const;
 

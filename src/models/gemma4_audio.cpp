@@ -239,7 +239,7 @@ class Conformer : public AudioModel {
 std::unique_ptr<AudioModel> read_audio_model(const ModelFile& file) {
   return naming_file(file.path, [&]() -> std::unique_ptr<AudioModel> {
     const Metadata& keys = file.metadata;
-    require(has_audio_encoder(file), "it holds no audio encoder; name the model's projector file with --mmproj");
+    require(has_audio_encoder(file), "it holds no audio encoder");
     const auto kind = keys.get<std::string>(keys.contains("clip.audio.projector_type") ? "clip.audio.projector_type"
                                                                                        : "clip.projector_type");
     require(kind == "gemma4a", "the audio encoder {} is not supported, only Gemma 4's", in_quotes(kind));

@@ -39,6 +39,12 @@ HttpError as_http_error(const std::exception& error) {
 
 const std::string& Call::model() { return models.find(body.string("model").value_or("")); }
 
+Models::Lease Call::acquire(std::optional<double> keep_alive) {
+  Models::Lease runner = models.acquire(model(), http.gone, keep_alive);
+  memory.set_tokenizing(true);
+  return runner;
+}
+
 Task Call::task() {
   Task task = options.defaults;
   task.model = model();

@@ -1,9 +1,11 @@
 // What a route's handler is given, and the routes.
 #pragma once
 
+#include "base/system.h"
 #include "files/pooling.h"
 #include "server/fields.h"
 #include "server/guard.h"
+#include "server/memory_budget.h"
 #include "server/models.h"
 #include "server/task.h"
 
@@ -15,7 +17,8 @@ struct ServerOptions {
   Models::Options models;
   Task defaults;
   std::optional<TextPooling> pooling;
-  int max_queue = 512;  // requests beyond those that can run at once
+  int max_queue = 512;                                 // requests beyond those that can run at once
+  size_t max_request_bytes = host_memory().total / 4;  // for all requests together
   float stall_seconds = 120;
   bool page = true;
 
@@ -40,12 +43,12 @@ struct Call {
   Protocol protocol;
   Fields body;
   std::shared_ptr<void> admission;  // a place in the queue, for as long as it is held
+  MemoryClaim& memory;              // covers the body. A handler adds what may be far larger than that
 
   // The served model that the body names.
   const std::string& model();
-  Models::Lease acquire(std::optional<double> keep_alive = std::nullopt) {
-    return models.acquire(model(), http.gone, keep_alive);
-  }
+  // Waits for the model. From then on the request counts as tokenizing, until it is submitted or answered.
+  Models::Lease acquire(std::optional<double> keep_alive = std::nullopt);
   // With the server's defaults.
   Task task();
 };

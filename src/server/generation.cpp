@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::chrono::seconds kLongestSilence(10);  // after which a proxy might give up on a stream
 constexpr float kLeastLogprob = -9999;
+constexpr size_t kPromptCopies = 2;  // for each answer: in its request, and in its sequence
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
@@ -34,7 +35,7 @@ class Generation {
  public:
   Generation(Call& call, Task task)
       : task_(std::move(task)),
-        submission_(call, call.models.acquire(task_.model, call.http.gone, task_.keep_alive)),
+        submission_(call, call.acquire(task_.keep_alive)),
         tokenizer_(submission_.runner().engine().tokenizer()),
         reply_{.model = task_.model,
                .id = random_id(),
@@ -52,6 +53,7 @@ class Generation {
       submission_.check(task_.request);
       reply_.prompt_tokens += static_cast<int>(prompt.size());
     }
+    call.memory.add(sizeof(Token) * reply_.prompt_tokens * task_.choices * kPromptCopies);
     const bool parses_calls = task_.demands.calls != AnswerDemands::Calls::none;
     for (int index = 0; index < static_cast<int>(answers); ++index) {
       reply_.answers.push_back({index});

@@ -44,30 +44,46 @@ class ThreadEach : public httplib::TaskQueue {
   int most_, running_ = 0;
 };
 
-std::string read_body(const httplib::Request& request, const httplib::ContentReader& reader) {
+std::string read_body(const httplib::Request& request, const httplib::ContentReader& reader,
+                      const HttpRequest::Inspect& inspect) {
   require(!request.is_multipart_form_data(), "the body should be JSON, but is a form");
   std::string body;
-  uint64_t size = request.get_header_value_u64("Content-Length");
+  std::exception_ptr refusal;  // after which the rest is read and dropped, so that the sender gets to see it
+  const auto keep = [&](std::string_view piece) {
+    try {
+      inspect(piece);
+      body += piece;
+    } catch (const std::exception&) {
+      refusal = std::current_exception();
+      std::string().swap(body);
+    }
+  };
+  uint64_t size = request.get_header_value_u64("Content-Length"), received = 0;
   const bool whole = size <= HttpServer::kMaxBodyBytes && reader([&](const char* data, size_t count) {
-                       size = std::max<uint64_t>(size, body.size() + count);
-                       if (size <= HttpServer::kMaxBodyBytes) body.append(data, count);
+                       size = std::max(size, received += count);
+                       if (size <= HttpServer::kMaxBodyBytes && !refusal) keep({data, count});
                        return size <= HttpServer::kMaxBodyBytes;
                      });
   if (size > HttpServer::kMaxBodyBytes) {
     throw HttpError(413, fmt::format("the body is past the limit of {} MiB", HttpServer::kMaxBodyBytes >> 20));
   }
+  if (refusal) std::rethrow_exception(refusal);
   require(whole, "the body could not be read to its end");
   return body;
 }
 
 void answer(const HttpServer::Handler& handler, const httplib::Request& request, const httplib::ContentReader* reader,
             httplib::Response& out) {
+  const auto read = [&](const HttpRequest::Inspect& inspect) {
+    return reader != nullptr ? read_body(request, *reader, inspect) : "";
+  };
   HttpResponse response = handler({.method = request.method,
                                    .path = request.path,
                                    .header = [&](const char* name) { return request.get_header_value(name); },
-                                   .read_body = [&] { return reader != nullptr ? read_body(request, *reader) : ""; },
+                                   .read_body = read,
                                    .gone = request.is_connection_closed});
   out.status = response.status;
+  out.user_data.set("held", std::move(response.held));
   for (const auto& [name, value] : response.headers) out.set_header(name, value);
   if (!response.stream) return out.set_content(std::move(response.body), response.type);
   out.set_chunked_content_provider(

@@ -25,9 +25,11 @@ class HttpError : public Error {
 using Gone = std::function<bool()>;  // whether the client has disconnected
 
 struct HttpRequest {
+  using Inspect = std::function<void(std::string_view piece)>;  // may throw, to refuse a body as it arrives
+
   std::string method, path;
-  std::function<std::string(const char* name)> header;  // empty if it is absent
-  std::function<std::string()> read_body;               // at most once
+  std::function<std::string(const char* name)> header;   // empty if it is absent
+  std::function<std::string(const Inspect&)> read_body;  // at most once
   Gone gone;
 };
 
@@ -39,6 +41,7 @@ struct HttpResponse {
   std::string body;
   std::function<void(const Send& send)> stream;  // in place of the body. It must not throw
   std::vector<std::pair<std::string, std::string>> headers;
+  std::shared_ptr<void> held;  // until all has been sent
 };
 
 class HttpServer {

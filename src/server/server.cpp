@@ -22,6 +22,7 @@ class Server {
  public:
   explicit Server(const ServerOptions& options)
       : options_(options),
+        memory_(options.max_request_bytes),
         http_(options.access.host, options.port, options.max_requests() + kSpareConnections,
               [this](const HttpRequest& request) { return handle(request); }),
         models_(options.models, metrics_) {
@@ -57,7 +58,7 @@ class Server {
     } catch (const std::exception& error) {
       const HttpError failure = as_http_error(error);
       response = json_response(error_json(protocol, failure), failure.status);
-      if (failure.status == 429) response.headers.emplace_back("Retry-After", "1");
+      if (failure.status == 429 || failure.status == 503) response.headers.emplace_back("Retry-After", "1");
     }
     response.headers.emplace_back("X-Content-Type-Options", "nosniff");
     if (const std::string origin = request.header("Origin"); source_allowed && !origin.empty()) {
@@ -82,9 +83,14 @@ class Server {
     if (route == nullptr) throw HttpError(404, fmt::format("there is no route {:.200}", request.path));
     if (route->method != method) throw HttpError(405, fmt::format("{} takes {}", route->path, route->method));
     const std::shared_ptr<void> admission = route->kind == Route::work ? admit() : nullptr;
-    const Json body = method == "POST" ? Json::parse(request.read_body()) : Json();
-    Call call{options_, models_, metrics_, request, protocol, Fields(body), admission};
-    return route->handle(call);
+    const auto memory = std::make_shared<MemoryClaim>(memory_);
+    const auto claim = [&](std::string_view piece) { memory->add_body(piece); };
+    const Json body = method == "POST" ? Json::parse(request.read_body(claim)) : Json();
+    Call call{options_, models_, metrics_, request, protocol, Fields(body), admission, *memory};
+    HttpResponse response = route->handle(call);
+    memory->set_tokenizing(false);
+    response.held = memory;
+    return response;
   }
 
   std::shared_ptr<void> admit() {
@@ -98,6 +104,7 @@ class Server {
   const ServerOptions& options_;
   Metrics metrics_;
   std::atomic<int> admitted_ = 0;
+  MemoryBudget memory_;
   HttpServer http_;
   Models models_;
 };

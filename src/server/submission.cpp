@@ -14,7 +14,11 @@ constexpr int kMaxSoundSeconds = 600;
 }  // namespace
 
 Submission::Submission(const Call& call, Models::Lease runner)
-    : admission_(call.admission), models_(call.models), runner_(std::move(runner)), gone_(call.http.gone) {}
+    : admission_(call.admission),
+      memory_(call.memory),
+      models_(call.models),
+      runner_(std::move(runner)),
+      gone_(call.http.gone) {}
 
 Submission::~Submission() {
   for (const auto& [index, ticket] : tickets_) runner_->worker().cancel(ticket);
@@ -26,6 +30,7 @@ void Submission::require_client() const {
 }
 
 std::vector<AudioEncoder::Rows> Submission::hear(std::span<const std::string> files) {
+  memory_.set_tokenizing(false);
   const AudioEncoder& ears = runner_->ears();
   std::vector<AudioEncoder::Rows> clips;
   int64_t total = 0;
@@ -33,6 +38,7 @@ std::vector<AudioEncoder::Rows> Submission::hear(std::span<const std::string> fi
     std::vector<float> samples = decode_audio(std::as_bytes(std::span(file)), ears.rate(), kMaxSoundSeconds);
     require((total += std::ssize(samples)) <= int64_t{kMaxSoundSeconds} * ears.rate(),
             "the sounds are past the limit of {} seconds in all", kMaxSoundSeconds);
+    memory_.add(samples.size() * sizeof(float));
     const auto errand = std::make_shared<std::packaged_task<AudioEncoder::Rows()>>(
         [&ears, samples = std::move(samples)] { return ears.encode(samples); });
     std::future<AudioEncoder::Rows> rows = errand->get_future();
@@ -55,6 +61,7 @@ void Submission::check(const Request& request) const {
 }
 
 void Submission::submit(int index, Request request, bool logprobs) {
+  memory_.set_tokenizing(false);
   tickets_[index] = runner_->worker().submit(std::move(request), logprobs, mailbox_, index);
 }
 

@@ -31,6 +31,7 @@ class Submission {
   void require_client() const;
 
   std::shared_ptr<void> admission_;
+  MemoryClaim& memory_;
   const Models& models_;
   Models::Lease runner_;
   Gone gone_;

@@ -41,7 +41,7 @@ ModelFile shallow_with_head() { return model_with_head(2); }
 
 // A model on disk, for as long as this lives.
 struct SavedModel {
-  explicit SavedModel(const ModelFile& file) { convert(file, find_mix("f32"), path, 1); }
+  explicit SavedModel(const ModelFile& file) { convert({{file, find_mix("f32"), path}}, 1); }
   ~SavedModel() { std::filesystem::remove(path); }
 
   const std::string path = ::testing::TempDir() + "a draft model " + std::to_string(getpid()) + ".gguf";

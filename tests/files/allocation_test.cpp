@@ -50,14 +50,15 @@ void write_checkpoint(const fs::path& folder) {
 
 TEST(FailedAllocations, LeaveTheOldOutputOrTheRightOne) {
   const fs::path folder = testing::TempDir() + "allocations " + std::to_string(getpid());
-  const fs::path source = folder / "source", output = folder / "out.gguf";
+  const fs::path source = folder / "source", output = folder / "out.gguf", second = folder / "second.gguf";
   write_checkpoint(source);
   const auto succeeds = [&](int64_t allowed) {
-    std::ofstream(output) << "old";
+    for (const fs::path& path : {output, second}) std::ofstream(path) << "old";
     allocations_left = allowed;
     bool succeeded = true;
     try {
-      convert(open_model_file(source), find_mix("q8_0"), output, 3);
+      const ModelFile model = open_model_file(source);
+      convert({{model, find_mix("q8_0"), output}, {model, find_mix("q8_0"), second}}, 3);
     } catch (const std::bad_alloc&) {
       succeeded = false;
     }
@@ -70,8 +71,8 @@ TEST(FailedAllocations, LeaveTheOldOutputOrTheRightOne) {
     int64_t allowed = 0;
     for (bool enough = false; !enough; ++allowed) {
       const auto [succeeded, none_failed] = succeeds(allowed);
-      ASSERT_EQ(content_of(output), succeeded ? right : "old") << allowed;
-      ASSERT_EQ(std::distance(fs::directory_iterator(folder), {}), 2) << allowed;
+      for (const fs::path& path : {output, second}) ASSERT_EQ(content_of(path), succeeded ? right : "old") << allowed;
+      ASSERT_EQ(std::distance(fs::directory_iterator(folder), {}), 3) << allowed;
       enough = none_failed;
     }
     EXPECT_GT(allowed, 100);

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -32,6 +33,7 @@ class MockHub:
         self.commit = "a" * 40
         self.token = None  # required, if set
         self.honours_ranges = True
+        self.pause = 0  # seconds before each half of a large file
         self.edit_entry = lambda item: item
         self.edit_body = lambda name, body: body  # a shorter body breaks the connection
         self.requests = []  # (host, path, headers)
@@ -57,7 +59,9 @@ class MockHub:
                     self.send_header(name, str(value))
                 self.end_headers()
                 if self.command == "GET":
-                    self.wfile.write(body)
+                    for half in body[: len(body) // 2], body[len(body) // 2 :]:
+                        time.sleep(hub.pause if host == "storage" else 0)
+                        self.wfile.write(half)
 
             do_HEAD = do_GET
 

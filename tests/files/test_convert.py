@@ -110,7 +110,10 @@ def test_a_layer_is_closest_where_its_input_is_large(skerry, tmp_path, cause, ax
 
 
 @pytest.mark.parametrize("mix", ["f16", "bf16"])
-def test_floats_round_as_the_gguf_package_does(skerry, source, tmp_path, mix):
+def test_floats_round_as_the_gguf_package_does(skerry, tmp_path, mix):
+    highs = np.arange(0x4770, dtype=np.uint32) << 16  # from 0, through the subnormals, to the top of f16
+    values = (highs[:, None] | np.uint32([0, 1, 0x1000, 0x3000, 0x7FFF, 0x8000, 0x8001])).view(np.float32)
+    source = write_gguf(tmp_path / "a.gguf", {"output.weight": np.concatenate([values, -values[1:]])})
     skerry("convert", source, "-o", tmp_path / "m.gguf", "--type", mix)
     kind = gguf.GGMLQuantizationType[mix.upper()]
     expected = gguf.dequantize(gguf.quantize(read_gguf(source)["output.weight"], kind), kind)
@@ -155,6 +158,24 @@ def test_a_full_disk_keeps_the_old_file(skerry, source, tmp_path):
     result = skerry("convert", source, "-o", output, status=1, preexec_fn=limit_file_size(100_000))
     assert f"cannot write {output}" in result.stderr
     assert list(tmp_path.iterdir()) == [output] and output.read_text() == "old"
+
+
+@pytest.mark.parametrize("faulty", ["token_embd.weight", "a.blk.0.ffn_up.weight"])
+@pytest.mark.parametrize("old", [[], ["m.gguf", "mmproj-m.gguf"]], ids=["new", "over old files"])
+def test_a_model_and_its_projector_are_written_both_or_neither(skerry, tmp_path, faulty, old):
+    tensors = dict.fromkeys(["token_embd.weight", "a.blk.0.ffn_up.weight"], np.ones((2, 32), np.float32))
+    good = write_gguf(tmp_path / "good.gguf", tensors)
+    bad = write_gguf(tmp_path / "bad.gguf", tensors | {faulty: 1e6 * tensors[faulty]})
+    folder = tmp_path / "out"
+    folder.mkdir()
+    for name in old:
+        (folder / name).write_text(name)
+    options = ["-o", folder / "m.gguf", "--type", "f16"]
+    assert "cannot hold" in skerry("convert", bad, *options, status=1).stderr
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {name: name.encode() for name in old}
+    skerry("convert", good, *options)
+    written = {path.name: list(types_in(path)) for path in folder.iterdir()}
+    assert written == {"m.gguf": ["token_embd.weight"], "mmproj-m.gguf": ["a.blk.0.ffn_up.weight"]}
 
 
 def test_too_little_memory_keeps_the_old_file(program, source, tmp_path):

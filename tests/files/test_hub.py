@@ -6,6 +6,7 @@ import random
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -59,6 +60,22 @@ def contents(folder):
 
 def listed(skerry, env):
     return [model["name"] for model in json.loads(skerry("list", "--json", env=env).stdout)]
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+@pytest.mark.parametrize("kind", ["Model", "Tokenizer"])
+def test_python_shows_a_download_on_a_terminal(hub, env, program, kind, terminal):
+    packages = Path(program).parents[1] / "python"
+    hub.pause = 0.7
+    reader, writer = os.openpty() if terminal else os.pipe()
+    code = f"import skerry, contextlib\nwith contextlib.suppress(skerry.Error): skerry.{kind}('{REPO}')"
+    subprocess.run([sys.executable, "-c", code], env=env | {"PYTHONPATH": str(packages)}, stderr=writer, check=True)
+    os.write(writer, b".")
+    shown = os.read(reader, 1 << 16).decode()
+    os.close(reader)
+    os.close(writer)
+    size = f"{len(WEIGHTS) / 1024:.2f} KiB"
+    assert ("model.safetensors" in shown and f"100% {size} of {size}" in shown) if terminal else shown == "."
 
 
 def test_huggingface_hub_reads_our_cache(hub, pull, cache):

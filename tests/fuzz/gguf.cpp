@@ -7,7 +7,7 @@ void skerry::fuzz::exercise(std::string_view input) {
   put_file("in.gguf", input);
   const ModelFile model = open_model_file("in.gguf");
   use_model(model);
-  convert(model, all_mixes()[input.size() % all_mixes().size()], "out.gguf", 1);
+  convert({{model, all_mixes()[input.size() % all_mixes().size()], "out.gguf"}}, 1);
   try {
     gguf::open("out.gguf");
   } catch (const Error& error) {

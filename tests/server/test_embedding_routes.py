@@ -1,5 +1,7 @@
 """Real encoders behind one server, against transformers."""
 
+import shutil
+
 import numpy as np
 import ollama
 import openai
@@ -23,6 +25,11 @@ def encoders(start, folders):
     server = start(*folders.values(), "-a", "embed", "-a", "rank")
     yield server
     server.stop()
+
+
+def test_an_encoder_that_names_no_pooling_is_listed_as_one(serve, folders, tmp_path):
+    shutil.copytree(folders["embed"], tmp_path / "plain", ignore=shutil.ignore_patterns("modules.json"))
+    assert serve(tmp_path / "plain").ready().ok("/info")["models"][0]["capabilities"] == ["embedding"]
 
 
 def test_embeddings(encoders, folders):

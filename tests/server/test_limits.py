@@ -1,9 +1,13 @@
 """Each limit that docs/server.md states is a refusal, and needs little memory."""
 
 import json
+import re
 import resource
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 from serving import USER, until
@@ -70,6 +74,49 @@ def test_a_long_text_to_truncate(capped):
         capped.ok("/v1/embeddings", {"input": text, "truncate": True}) for text in (filling("ab"), "ab" * 512)
     )
     assert long["data"][0]["embedding"] == pytest.approx(short["data"][0]["embedding"], abs=1e-3)
+
+
+def peak_bytes(server):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) << 10
+
+
+CROWDS = {
+    "texts": (CHAT, lambda: chat(messages=[{"role": "user", "content": "x" * (BODY // 2)}]), 400),
+    "long words": ("/completion", lambda: {"prompt": "x" * MANY}, 400),
+    "values": ("/completion", lambda: {"prompt": [1] * MANY}, 400),
+    "tokens to give": ("/tokenize", lambda: {"content": "x" * MANY}, 200),
+}
+
+
+@pytest.mark.parametrize("case", CROWDS)
+def test_requests_together_keep_within_the_budget(serve, tiny, case):
+    path, make, status_alone = CROWDS[case]
+    body, budget = json.dumps(make()).encode(), 768
+    server = serve(tiny, "-c", 1024, "--max-request-mib", budget, device="cpu").ready()
+    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (2**31, 2**31))
+    before = peak_bytes(server)
+    with ThreadPoolExecutor(32) as pool:
+        responses = list(pool.map(lambda _: server.fetch(path, body), range(32)))
+    assert {response.status for response in responses} == {status_alone, 503}
+    for response in responses:
+        if response.status == 503:
+            assert f"limit of {budget} MiB" in response.text and response.headers["Retry-After"] == "1"
+    assert peak_bytes(server) - before < budget << 20
+    until(lambda: server.fetch(path, body).status == status_alone)
+
+
+def test_a_body_holds_its_share_until_its_client_goes(serve, tiny):
+    server = serve(tiny, "-c", 64, "--max-request-mib", 16).ready()
+    large = json.dumps(chat(max_tokens=1)).encode() + b" " * 2**21
+
+    def holds():
+        """A request that comes while the stalled body is being read may be the one that gets through."""
+        with closing(server.send(CHAT, large, {"Content-Length": len(large) + 1})):
+            return any(server.fetch(CHAT, large).status == 503 for _ in range(5)) and server.chat()
+
+    until(holds)
+    until(lambda: server.fetch(CHAT, large).status == 200)
+    assert server.ok("/info")["limits"]["request_bytes"] == 16 << 20
 
 
 def test_connections_past_the_limit_are_closed(serve, tiny):

@@ -86,11 +86,10 @@ void pad(OutputFile& file) {
   file.write(std::string(round_up(file.size(), gguf::kDefaultAlignment) - file.size(), '\0'));
 }
 
-}  // namespace
-
-void convert(const ModelFile& source, const Mix& mix, const std::filesystem::path& output, int threads,
-             const Progress& progress) {
-  require_separate(source.path, output);
+void write(const Conversion& conversion, OutputFile& file, int threads, const Progress& progress) {
+  const ModelFile& source = conversion.source;
+  const Mix& mix = conversion.mix;
+  const std::filesystem::path& output = conversion.output;
   ModelFile target{output, source.metadata};
   Metadata& metadata = target.metadata;
   metadata.erase("general.alignment");
@@ -113,7 +112,6 @@ void convert(const ModelFile& source, const Mix& mix, const std::filesystem::pat
         requantised);
   }
 
-  OutputFile file(output);
   file.write(gguf::encode_header(metadata, targets));
   pad(file);
   total += file.size();
@@ -124,7 +122,20 @@ void convert(const ModelFile& source, const Mix& mix, const std::filesystem::pat
     for (const FileTensor& part : joined[i].parts) writer.write(part, types[i]);
     pad(file);
   }
-  file.commit();
+}
+
+}  // namespace
+
+void convert(const std::vector<Conversion>& conversions, int threads, const Progress& progress) {
+  std::list<OutputFile> files;  // opened first, to find a bad path before the work is done
+  for (const Conversion& conversion : conversions) {
+    require_separate(conversion.source.path, conversion.output);
+    files.emplace_back(conversion.output);
+  }
+  for (auto file = files.begin(); const Conversion& conversion : conversions) {
+    write(conversion, *file++, threads, progress);
+  }
+  OutputFile::commit(files);
 }
 
 }  // namespace skerry

@@ -162,7 +162,8 @@ std::vector<std::string> capabilities(const Call& call, const ModelStatus& model
   if (!model.file) return {};
   const Metadata& metadata = model.file->metadata;
   if (model.file->find("cls.output.weight") != nullptr) return {"reranking"};
-  if (Facts(model).family == "bert" || find_pooling(metadata)) return {"embedding"};
+  const bool causal = metadata.find<bool>(Facts(model).family + ".attention.causal").value_or(true);
+  if (!causal || find_pooling(metadata)) return {"embedding"};
   std::vector<std::string> names{"completion"};
   const std::string source = chat_template(call, model);
   if (!source.empty()) names.emplace_back("tools");

@@ -14,6 +14,7 @@ namespace skerry::server {
 namespace {
 
 constexpr size_t kMaxInputs = 2048;
+constexpr size_t kPackedBytes = 32;  // a float, and the copies of its base64
 
 using Vector = std::vector<float>;
 
@@ -52,7 +53,8 @@ void shorten(Vector& embedding, size_t dimensions) {
   for (float& value : embedding) value = length > 0 ? static_cast<float>(value / length) : 0;
 }
 
-Results<Vector> embed(Call& call, std::span<const Json> inputs, EmbeddingOptions options,
+// `number_bytes` is the memory that each number takes on its way to the client.
+Results<Vector> embed(Call& call, std::span<const Json> inputs, EmbeddingOptions options, size_t number_bytes,
                       std::optional<double> keep_alive = {}) {
   options.truncate = call.body.boolean("truncate").value_or(false);
   options.pooling = call.options.pooling;
@@ -61,6 +63,7 @@ Results<Vector> embed(Call& call, std::span<const Json> inputs, EmbeddingOptions
   call.body.finish();
   Submission submission(call, call.acquire(keep_alive));
   const Engine& engine = submission.runner().engine();
+  call.memory.add(std::min(inputs.size(), kMaxInputs) * engine.spec().width * number_bytes);
   Results<Vector> results = run_all<Vector>(submission, inputs.size(), [&](size_t index, const auto& on_result) {
     const Json& input = inputs[index];
     return embedding_request(
@@ -90,7 +93,8 @@ HttpResponse openai_embeddings(Call& call) {
   call.body.only("encoding_format", {"float", "base64"});
   call.body.skip({"user"});
   const bool packed = call.body.take("encoding_format").is("base64");
-  const Results<Vector> results = embed(call, read_prompts(call.body, "input"), {});
+  const Results<Vector> results =
+      embed(call, read_prompts(call.body, "input"), {}, packed ? kPackedBytes : MemoryClaim::kValueBytes);
   Json data = Json::array();
   for (const Vector& embedding : results.values) {
     Json item = {{"object", "embedding"}, {"index", data.size()}};
@@ -106,7 +110,7 @@ Results<Vector> embed_for_ollama(Call& call, std::string_view key, bool normaliz
   std::vector<Json> inputs;
   for (std::string& text : call.body.strings(key)) inputs.emplace_back(std::move(text));
   if (call.body.take(key).is("")) inputs.clear();  // which only loads the model
-  return embed(call, inputs, {.normalize = normalize}, task.keep_alive);
+  return embed(call, inputs, {.normalize = normalize}, MemoryClaim::kValueBytes, task.keep_alive);
 }
 
 HttpResponse ollama_embed(Call& call) {

@@ -65,9 +65,11 @@ HttpResponse tokenize(Call& call) {
   const Models::Lease runner = call.acquire();
   body.finish();
   const Tokenizer& tokenizer = runner->engine().tokenizer();
-  const int limit = Json::kMaxValues / (with_pieces ? 8 : 1);
+  const int values_each = with_pieces ? 8 : 1;
+  const int limit = Json::kMaxValues / values_each;
   const std::vector<Token> encoded = tokenizer.encode(at_most_enough(tokenizer, content, limit), options);
   require(std::ssize(encoded) <= limit, "the text is past the limit of {} tokens", limit);
+  call.memory.add(encoded.size() * MemoryClaim::kValueBytes * values_each);
   Json tokens = Json::array();
   for (const Token token : encoded) {
     const std::string_view piece = tokenizer.bytes(token);

@@ -84,6 +84,7 @@ HttpResponse info(Call& call) {
                         {"models", models},
                         {"limits",
                          {{"requests", call.options.max_requests()},
+                          {"request_bytes", call.options.max_request_bytes},
                           {"body_bytes", HttpServer::kMaxBodyBytes},
                           {"json_depth", Json::kMaxDepth}}}});
 }

@@ -1,6 +1,7 @@
 #include "text/grammar/token_trie.h"
 
 #include <algorithm>
+#include <deque>
 #include <set>
 #include <utility>
 
@@ -43,6 +44,13 @@ bool is_plain(std::string_view bytes) {
   return place && bytes.size() <= kLongestPlain;
 }
 
+uint64_t prefix_of(std::string_view bytes) {
+  uint64_t prefix = 0;
+  for (size_t i = 0; i < std::min(bytes.size(), sizeof prefix); ++i)
+    prefix |= uint64_t{static_cast<uint8_t>(bytes[i])} << (56 - 8 * i);
+  return prefix;
+}
+
 // A breadth-first search for plain text that the automaton refuses. It gives up where there are very many states.
 bool takes_all_plain_text(Automaton& automaton, State start) {
   using Pair = std::pair<State, Place>;
@@ -67,12 +75,15 @@ bool takes_all_plain_text(Automaton& automaton, State start) {
 
 TokenTrie::TokenTrie(const Tokenizer& tokenizer) : tokenizer_(tokenizer), plain_mask_(divide_up(tokenizer.size(), 32)) {
   std::vector<Entry> plain, others;
+  plain.reserve(tokenizer.size());
+  std::deque<std::string> controls;
   for (Token token = 0; token < tokenizer.size(); ++token) {
-    std::string bytes = bytes_of(token);
+    const std::string bytes = bytes_of(token);
     if (bytes.empty()) continue;
-    (is_plain(bytes) ? plain : others).emplace_back(std::move(bytes), token);
+    const std::string_view kept = tokenizer.is_control(token) ? controls.emplace_back(bytes) : tokenizer.bytes(token);
+    (is_plain(bytes) ? plain : others).push_back({prefix_of(bytes), kept, token});
   }
-  for (const Entry& entry : plain) set_bit(plain_mask_, entry.second);
+  for (const Entry& entry : plain) set_bit(plain_mask_, entry.token);
   plain_ = tree_of(std::move(plain));
   others_ = tree_of(std::move(others));
 }
@@ -85,14 +96,16 @@ std::string TokenTrie::bytes_of(Token token) const {
 }
 
 TokenTrie::Tree TokenTrie::tree_of(std::vector<Entry> entries) {
-  std::ranges::sort(entries);
+  std::ranges::sort(entries, [](const Entry& a, const Entry& b) {
+    return a.prefix != b.prefix ? a.prefix < b.prefix : a.bytes < b.bytes;
+  });
   Tree tree;
   std::vector<size_t> path;
   const auto close_to = [&](size_t depth) {
     for (; path.size() > depth; path.pop_back()) tree.nodes[path.back()].end = tree.nodes.size();
   };
   std::string_view previous;
-  for (const auto& [bytes, token] : entries) {
+  for (const auto& [prefix, bytes, token] : entries) {
     close_to(std::min<size_t>(std::ranges::mismatch(bytes, previous).in1 - bytes.begin(), bytes.size() - 1));
     for (uint32_t depth = path.size(); depth < bytes.size(); ++depth) {
       path.push_back(tree.nodes.size());

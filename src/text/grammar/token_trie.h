@@ -37,7 +37,11 @@ class TokenTrie {
     std::vector<Node> nodes;
     size_t depth = 0;
   };
-  using Entry = std::pair<std::string, Token>;
+  struct Entry {
+    uint64_t prefix;  // the first bytes as a number, which settles nearly every comparison
+    std::string_view bytes;
+    Token token;
+  };
 
   std::string bytes_of(Token token) const;
   static Tree tree_of(std::vector<Entry> entries);

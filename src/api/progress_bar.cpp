@@ -1,4 +1,4 @@
-#include "cli/progress.h"
+#include "skerry/progress_bar.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -8,9 +8,9 @@
 #include <memory>
 #include <optional>
 
-#include "cli/table.h"
+#include "text/byte_count.h"
 
-namespace skerry::cli {
+namespace skerry {
 namespace {
 
 class TerminalBar {
@@ -66,4 +66,4 @@ Progress progress_bar(ProgressUnit unit, std::chrono::milliseconds delay) {
   return std::bind_front(&TerminalBar::update, std::make_shared<TerminalBar>(unit, delay));
 }
 
-}  // namespace skerry::cli
+}  // namespace skerry

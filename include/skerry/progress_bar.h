@@ -1,10 +1,11 @@
+// The progress bar of the commands, for any program that loads a model.
 #pragma once
 
 #include <chrono>
 
 #include "files/progress.h"
 
-namespace skerry::cli {
+namespace skerry {
 
 enum class ProgressUnit { bytes, items };
 
@@ -13,4 +14,4 @@ enum class ProgressUnit { bytes, items };
 Progress progress_bar(ProgressUnit unit = ProgressUnit::bytes,
                       std::chrono::milliseconds delay = std::chrono::milliseconds(500));
 
-}  // namespace skerry::cli
+}  // namespace skerry
