@@ -64,7 +64,7 @@ SUITES = {
     "cuda": [
         *main_tests("llama-8b"),
         *(Test("llama-8b", "q4_k_m", depth=512, parallel=parallel) for parallel in (4, 8, 32, 64)),
-        *(Test("llama-8b", mix, prompt) for mix in ("q8_0", "f16") for prompt in (0, 4096)),
+        *(Test("llama-8b", mix, prompt) for mix in ("q8_0", "f16", "iq3_s", "iq2_xxs") for prompt in (0, 4096)),
         *(Test("llama-1b", "q4_k_m", prompt) for prompt in (0, 512, 4096, 12800, 128000)),
         *(test for shape in ("qwen3-30b-a3b", "qwen35-27b", "gemma4-26b-a4b") for test in main_tests(shape)),
         *(Test("qwen3-30b-a3b", "q4_k_m", depth=512, parallel=parallel) for parallel in (8, 32, 64)),
@@ -79,7 +79,7 @@ SUITES = {
         ),
         *(
             Test("llama-1b", mix, prompt, part=4)
-            for mix in ("q5_0", "q3_k_s", "q2_k", "iq3_s", "iq2_xxs", "f16", "bf16")
+            for mix in ("q5_0", "q3_k_s", "q2_k", "iq3_s", "iq2_xxs", "iq1_s", "f16", "bf16")
             for prompt in (512, 0)
         ),
         *(Test("llama-1b", "q4_k_m", depth=8192, cache=cache, part=8) for cache in ("f16", "q8_0")),

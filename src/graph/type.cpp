@@ -18,7 +18,7 @@ TypeInfo describe(const char* name) {
   using Form = typename Format::Form;
   constexpr int64_t kBytes = sizeof(typename Format::Block);
   TypeInfo described{Type{Format::kId}, lower_case(name), Form::kWeights, kBytes, kBytes};
-  if constexpr (Form::kQuantised) described.resident_block_bytes = Form::kBytes;
+  if constexpr (Form::kQuantised && !OnGrid<Form>) described.resident_block_bytes = Form::kBytes;
   return described;
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <type_traits>
 
 #include "base/error.h"
 #include "registry/formats.h"
@@ -18,6 +19,9 @@ enum class Type : int32_t {
 #undef SKERRY_ENTRY
       I32 = 26,
 };
+
+template <class Form>
+concept OnGrid = !std::is_void_v<typename Form::Grid>;
 
 struct TypeInfo {
   Type type;

@@ -39,14 +39,16 @@ struct Table {
   }
 };
 
-// kBlockWeights is 32, 64 or 256, and kGroupWeights is 16 or 32.
-template <int32_t kBlockWeights, int32_t kGroupWeights, class FormHeader, class FormLevels>
+// kBlockWeights is 32, 64 or 256, and kGroupWeights is 16 or 32. A form with a Grid (grid.h) stores no codes: kernels
+// look them up.
+template <int32_t kBlockWeights, int32_t kGroupWeights, class FormHeader, class FormLevels, class FormGrid = void>
 struct Quantised {
   using Header = FormHeader;
   using Levels = FormLevels;
+  using Grid = FormGrid;
   SKERRY_CONST bool kQuantised = true, kHasMin = Header::kHasMin;
   SKERRY_CONST int32_t kWeights = kBlockWeights, kGroup = kGroupWeights, kBits = Levels::kBits, kZero = Levels::kZero;
-  SKERRY_CONST int32_t kBytes = kWeights * kBits / 8 + sizeof(Header);
+  SKERRY_CONST int32_t kBytes = kWeights * kBits / 8 + sizeof(Header);  // with its codes
 
   // No level is further from zero.
   SKERRY_CONST int32_t kReach = kZero >> (Levels::kRaisedBits - 1) ? kZero : (1 << Levels::kRaisedBits) - 1 - kZero;

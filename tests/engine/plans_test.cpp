@@ -122,13 +122,14 @@ TEST(Fit, TheCacheTakesTheBytesOfItsTypes) {
   EXPECT_THAT([&] { bytes(64, "q5_1", "f16"); }, fails_with("must be f16, bf16, q8_0 or q4_0, got q5_1"));
 }
 
-TEST(Fit, AGridFormatCountsAsRepackedWhereItIsMultiplied) {
-  const auto bytes = [](Use use) {
-    const Weight matrix = std::make_shared<Variable>("matrix", Type::IQ2_XXS, Shape{4, 256}, use);
+TEST(Fit, AMatrixCountsAsRepackedWhereItIsMultiplied) {
+  const auto bytes = [](Type type, Use use) {
+    const Weight matrix = std::make_shared<Variable>("matrix", type, Shape{4, 256}, use);
     return total_bytes({&matrix, 1});
   };
-  EXPECT_EQ(bytes(Use::plain), 4 * 66);
-  EXPECT_EQ(bytes(Use::matmul), 4 * (256 * 3 / 8 + 8 + 2));  // codes, a nibble for each group, and the unit
+  EXPECT_EQ(bytes(Type::TQ1_0, Use::plain), 4 * 54);
+  EXPECT_EQ(bytes(Type::TQ1_0, Use::matmul), 4 * (256 * 2 / 8 + 2));  // codes and the unit
+  EXPECT_EQ(bytes(Type::IQ2_XXS, Use::matmul), 4 * 66);
 }
 
 }  // namespace

@@ -70,4 +70,18 @@ class BandRow {
   int stride_;
 };
 
+template <OnGrid Form>
+class BandRow<Form> {
+ public:
+  using Block = GridBlock<Form>;
+
+  SKERRY_FN BandRow(const std::byte* band, int band_rows, int row, int64_t column) {
+    const auto* words = reinterpret_cast<const uint32_t*>(band + packed_row_bytes<Form>(column) * band_rows);
+    for (int i = 0; i < Block::kWords; ++i) block.words[i] = words[i * band_rows + row];
+    if (Block::kUnitBytes > 0) block.unit = reinterpret_cast<const uint16_t*>(words + Block::kWords * band_rows)[row];
+  }
+
+  Block block;
+};
+
 }  // namespace skerry::cpu

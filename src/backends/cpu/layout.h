@@ -9,7 +9,7 @@
 #include <cstdint>
 
 #include "base/math.h"
-#include "portable/format.h"
+#include "graph/grid_block.h"
 
 namespace skerry::cpu {
 
@@ -64,6 +64,11 @@ struct PackedBlock {
   static constexpr int kWords = first_code_word(kRuns);
   static constexpr int kRowBytes = 4 * kWords + kUnitBytes;
   static_assert(kRowBytes == Form::kBytes);
+};
+
+template <OnGrid Form>
+struct PackedBlock<Form> : GridBlock<Form> {
+  static constexpr int kUnits = 1, kFieldBits = 4, kRowBytes = GridBlock<Form>::kBytes;
 };
 
 // Bytes that `columns` take in one row of a band.

@@ -105,30 +105,26 @@ HWY_INLINE void read_header(const typename Format::Block& block, uint8_t* HWY_RE
   }
 }
 
+// Stages one block of each row, and writes their units.
+//
 // Each loop takes all the rows before the next begins, since a load stalls on narrower stores that are still under way.
 template <class Format>
-void pack_quantised(const BandShape& shape, const std::byte* source, int rows, std::byte* band) {
-  using Block = typename Format::Block;
+HWY_INLINE void stage_blocks(const typename Format::Block* blocks, int rows, Stage<uint32_t>& stage, void* units,
+                             int band_rows) {
   using Packed = PackedBlock<typename Format::Form>;
-  static_assert(Packed::kWords <= Stage<uint32_t>::kColumns);
-  Stage<uint32_t> stage;
-  Block copies[kMaxBandRows];  // since a file need not align them
-  alignas(16) uint8_t codes[kMaxBandRows][Format::Form::kWeights],
-      fields[kMaxBandRows][round_up(Packed::kFields, 16)] = {};
-  const int64_t blocks = shape.columns / Format::Form::kWeights;
-  for (int64_t b = 0; b < blocks; ++b) {
-    auto* words = reinterpret_cast<uint32_t*>(band + b * Packed::kRowBytes * shape.rows);
-    auto* units = reinterpret_cast<typename Packed::UnitBits*>(words + Packed::kWords * shape.rows);
-    if (rows < shape.rows) std::fill_n(units, Packed::kUnits * shape.rows, 0);
-    // The next band is fetched in order, which the processor cannot guess from so many rows at once.
-    const std::byte* ahead = source + (blocks + b) * rows * sizeof(Block);
-    for (size_t at = 0; at < rows * sizeof(Block); at += 64) __builtin_prefetch(ahead + at, 0, 2);
+  if constexpr (OnGrid<typename Format::Form>) {
     for (int row = 0; row < rows; ++row) {
-      std::memcpy(&copies[row], source + (row * blocks + b) * sizeof(Block), sizeof(Block));
+      const auto kept = Packed::template of<Format>(blocks[row]);
+      std::ranges::copy(kept.words, stage.rows[row]);
+      if constexpr (Packed::kUnitBytes > 0) static_cast<uint16_t*>(units)[row] = kept.unit;
     }
+  } else {
+    alignas(16) uint8_t codes[kMaxBandRows][Format::Form::kWeights],
+        fields[kMaxBandRows][round_up(Packed::kFields, 16)];
     for (int row = 0; row < rows; ++row) {
-      read_header<Format>(copies[row], fields[row], units + row, shape.rows);
-      read_codes<Format>(copies[row], codes[row]);
+      if constexpr (Packed::kFieldBits > 0) std::ranges::fill(fields[row], 0);
+      read_header<Format>(blocks[row], fields[row], static_cast<typename Packed::UnitBits*>(units) + row, band_rows);
+      read_codes<Format>(blocks[row], codes[row]);
     }
     for (int row = 0; row < rows; ++row) {
       pack_planes<typename Packed::Fields>(fields[row], stage.rows[row]);
@@ -136,6 +132,28 @@ void pack_quantised(const BandShape& shape, const std::byte* source, int rows, s
         pack_planes<typename Packed::Codes>(codes[row] + run * kRun, stage.rows[row] + Packed::first_code_word(run));
       }
     }
+  }
+}
+
+template <class Format>
+void pack_quantised(const BandShape& shape, const std::byte* source, int rows, std::byte* band) {
+  using Block = typename Format::Block;
+  using Packed = PackedBlock<typename Format::Form>;
+  static_assert(Packed::kWords <= Stage<uint32_t>::kColumns);
+  Stage<uint32_t> stage;
+  Block copies[kMaxBandRows];  // since a file need not align them
+  const int64_t blocks = shape.columns / Format::Form::kWeights;
+  for (int64_t b = 0; b < blocks; ++b) {
+    auto* words = reinterpret_cast<uint32_t*>(band + b * Packed::kRowBytes * shape.rows);
+    void* units = words + Packed::kWords * shape.rows;
+    if (rows < shape.rows) std::memset(units, 0, Packed::kUnitBytes * shape.rows);
+    // The next band is fetched in order, which the processor cannot guess from so many rows at once.
+    const std::byte* ahead = source + (blocks + b) * rows * sizeof(Block);
+    for (size_t at = 0; at < rows * sizeof(Block); at += 64) __builtin_prefetch(ahead + at, 0, 2);
+    for (int row = 0; row < rows; ++row) {
+      std::memcpy(&copies[row], source + (row * blocks + b) * sizeof(Block), sizeof(Block));
+    }
+    stage_blocks<Format>(copies, rows, stage, units, shape.rows);
     stage.interleave(shape.rows, Packed::kWords, words);
   }
 }
@@ -160,6 +178,14 @@ void unpack_block(const BandRow<Form>& block, float* out) {
     for (int i = group * Form::kGroup; i < (group + 1) * Form::kGroup; ++i) {
       out[i] = Form::weight(scales, block.code(i / kRun, i % kRun));
     }
+  }
+}
+
+template <OnGrid Form>
+void unpack_block(const BandRow<Form>& row, float* out) {
+  for (int run = 0; run < GridBlock<Form>::kRuns; ++run) {
+    const auto weights = GridRun<Form>::of(row.block, run);
+    for (int i = 0; i < kRun; ++i) out[run * kRun + i] = weights.weight(i);
   }
 }
 

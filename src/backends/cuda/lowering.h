@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -70,6 +71,13 @@ class Lowering {
     return reinterpret_cast<T*>(add_table(std::as_bytes(std::span(values))));
   }
 
+  // A table that kernels only read. Equal ones are one, which then stays in the cache.
+  const uint32_t* constants(const std::vector<uint32_t>& words) {
+    const auto [found, is_new] = constants_.try_emplace(words);
+    if (is_new) found->second = table(words);
+    return found->second;
+  }
+
   template <class Argument>
   void launch(void (*kernel)(Argument), const LaunchShape& shape, const Argument& argument) {
     std::vector<std::byte> bytes(sizeof argument);
@@ -92,6 +100,7 @@ class Lowering {
   Memory memory_;
   std::vector<Launch> launches_;
   std::vector<std::byte> tables_;
+  std::map<std::vector<uint32_t>, const uint32_t*> constants_;
   size_t workspace_bytes_ = 0, workspace_used_ = 0;
   size_t first_step_ = 0, steps_ = 0;
   const Step *lone_step_before_ = nullptr, *step_after_ = nullptr;

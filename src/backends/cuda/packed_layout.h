@@ -8,12 +8,15 @@
 //
 // A unit is the least that holds whole blocks. It has one or two slices, each of which holds every lane's words for a
 // few tensor-core steps. The blocks' headers follow the first slice, so that either slice is contiguous with them.
+//
+// With a grid, a lane has its runs' own words of a GridBlock. In place of the headers, each shared word and then the
+// unit comes for all rows in turn.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
-#include "graph/type.h"
+#include "graph/grid_block.h"
 
 namespace skerry::cuda {
 
@@ -32,7 +35,10 @@ struct Geometry {
 
 template <class Form>
 constexpr Geometry geometry_of() {
-  if constexpr (Form::kQuantised) {
+  if constexpr (OnGrid<Form>) {
+    using Block = GridBlock<Form>;
+    return {kSpanColumns, 2, 2 * Block::kOwnWords, kTileRows * (4 * Block::kSharedWords + Block::kUnitBytes)};
+  } else if constexpr (Form::kQuantised) {
     const int slices = Form::kWeights > kSpanColumns ? Form::kWeights / kSpanColumns : 1;
     const int headers = kTileRows * slices * kSpanColumns / Form::kWeights;
     return {kSpanColumns, slices, 2 * Form::kBits, headers * static_cast<int>(sizeof(typename Form::Header))};
@@ -55,6 +61,14 @@ constexpr Type kernel_type_of() {
 
 inline Type kernel_type_of(Type type) {
   return visit_form(type, []<class Form>(Form) { return kernel_type_of<Form>(); });
+}
+
+// Empty for a type with no grid.
+inline std::span<const uint32_t> grid_words(Type type) {
+  return visit_form(type, []<class Form>(Form) -> std::span<const uint32_t> {
+    if constexpr (OnGrid<Form>) return kGridWords<typename Form::Grid::Points>;
+    return {};
+  });
 }
 
 // Experts' matrices follow each other, each in whole tiles.

@@ -6,7 +6,7 @@ namespace skerry::portable {
 
 struct IQ1_M {
   SKERRY_CONST int32_t kId = 29;
-  using Form = Iq1Form;
+  using Form = Quantised<256, 16, OddScales<8, 16>, Iq1Levels, Grid<Iq1Points, Marks::shift_by_point>>;
   struct Block {
     uint8_t points[32];
     uint8_t nibbles[16];   // three top bits of a point, and the way of its shift
@@ -19,10 +19,13 @@ struct IQ1_M {
     for (int32_t i = 0; i < 16; ++i) header.nibbles[i / 2] |= (block.quarters[i / 4] >> (i % 4 * 3) & 7) << (i % 2 * 4);
     return header;
   }
-  static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) {
-    const int32_t nibble = bit_field(block.nibbles, 4, i / 8);
-    return iq1_grid(block.points[i / 8] | (nibble & 7) << 8, i % 8) | nibble >> 3 << 2;
+  static SKERRY_FN int32_t point(const SKERRY_MEMORY Block& block, int32_t i) {
+    return block.points[i] | (bit_field(block.nibbles, 4, i) & 7) << 8;
   }
+  static SKERRY_FN int32_t marks(const SKERRY_MEMORY Block& block, int32_t i) {
+    return (bit_field(block.nibbles, 4, i) >> 3) * 255;
+  }
+  static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) { return grid_code<IQ1_M>(block, i); }
 };
 
 }  // namespace skerry::portable

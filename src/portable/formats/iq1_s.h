@@ -6,7 +6,7 @@ namespace skerry::portable {
 
 struct IQ1_S {
   SKERRY_CONST int32_t kId = 19;
-  using Form = Iq1Form;
+  using Form = Quantised<256, 32, OddScales<8, 8>, Iq1Levels, Grid<Iq1Points, Marks::shift_by_group>>;
   struct Block {
     uint16_t unit;
     uint8_t points[32];
@@ -15,13 +15,16 @@ struct IQ1_S {
 
   static SKERRY_FN Form::Header header(const SKERRY_MEMORY Block& block) {
     Form::Header header = {{block.unit}, {}};
-    for (int32_t i = 0; i < 8; ++i) header.nibbles[i] = uint8_t((block.groups[i] >> 12 & 7) * 0x11);
+    for (int32_t i = 0; i < 8; ++i) header.nibbles[i / 2] |= (block.groups[i] >> 12 & 7) << (i % 2 * 4);
     return header;
   }
-  static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) {
-    const int32_t group = block.groups[i / 32], point = block.points[i / 8] | (group >> (i / 8 % 4 * 3) & 7) << 8;
-    return iq1_grid(point, i % 8) | group >> 15 << 2;
+  static SKERRY_FN int32_t point(const SKERRY_MEMORY Block& block, int32_t i) {
+    return block.points[i] | (block.groups[i / 4] >> (i % 4 * 3) & 7) << 8;
   }
+  static SKERRY_FN int32_t marks(const SKERRY_MEMORY Block& block, int32_t i) {
+    return (block.groups[i / 4] >> 15) * 255;
+  }
+  static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) { return grid_code<IQ1_S>(block, i); }
 };
 
 }  // namespace skerry::portable

@@ -6,7 +6,7 @@ namespace skerry::portable {
 
 struct IQ2_S {
   SKERRY_CONST int32_t kId = 22;
-  using Form = Iq2Form;
+  using Form = Quantised<256, 16, OddScales<8, 16>, Iq2Levels, Grid<Iq2SPoints, Marks::signs>>;
   struct Block {
     uint16_t unit;
     uint8_t points[32], signs[32], point_top_bits[8], scales[8];
@@ -17,10 +17,11 @@ struct IQ2_S {
     for (int32_t i = 0; i < 8; ++i) header.nibbles[i] = block.scales[i];
     return header;
   }
-  static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) {
-    const int32_t point = block.points[i / 8] | bit_field(block.point_top_bits, 2, i / 8) << 8;
-    return iq2_s_grid(point, i % 8) | bit_field(block.signs, 1, i) << 2;
+  static SKERRY_FN int32_t point(const SKERRY_MEMORY Block& block, int32_t i) {
+    return block.points[i] | bit_field(block.point_top_bits, 2, i) << 8;
   }
+  static SKERRY_FN int32_t marks(const SKERRY_MEMORY Block& block, int32_t i) { return block.signs[i]; }
+  static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) { return grid_code<IQ2_S>(block, i); }
 };
 
 }  // namespace skerry::portable

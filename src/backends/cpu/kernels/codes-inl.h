@@ -6,8 +6,7 @@
 #define SKERRY_CPU_CODES_INL
 #endif
 
-#include "backends/cpu/kernels/dot-inl.h"
-#include "backends/cpu/layout.h"
+#include "backends/cpu/kernels/grids-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace skerry::cpu::HWY_NAMESPACE {
@@ -154,6 +153,31 @@ struct QuantisedChunk {
     }
 
     HWY_INLINE Words codes(int run, int quad, int half) const { return quads[run * kRunQuads + quad][half]; }
+  };
+
+  // The same for a form with a grid, whose lookups need more registers than a tile leaves.
+  template <class Factors>
+  struct LookedUp : Unpacked<Factors> {
+    LookedUp() {}
+
+    HWY_NOINLINE HWY_FLATTEN void open(const std::byte* start, int) {
+      const uint32_t* words = block(start, 0);
+      SKERRY_UNROLL for (int half = 0; half < 2; ++half) {
+        uint16_t units[kLanes];
+        const hn::Rebind<uint16_t, decltype(du)> halves;
+        hn::StoreU(hn::TruncateTo(halves, read_grid_run<Form>(words, 0, half).unit().v), halves, units);
+        this->factors.units[0][half] = load_units(typename Form::Header::Unit(), units);
+      }
+      _Pragma("GCC unroll 1") for (int run = 0; run < Packed::kRuns; ++run) {
+        for_tile<Packed::kRunGroups>([&](int group, int half) SKERRY_LAMBDA {
+          const Ints field = hn::BitCast(di, read_grid_run<Form>(words, run, half).scale_field(group).v);
+          this->factors.set_scale(run * Packed::kRunGroups + group, half, field + field + hn::Set(di, 1));
+        });
+        look_up_run<Form>(words, run, [&](int quad, int half, Words codes) SKERRY_LAMBDA {
+          this->quads[run * kRunQuads + quad][half] = raise<typename Form::Levels, kCodeOffset>(codes);
+        });
+      }
+    }
   };
 
   static HWY_INLINE Words read_codes(const std::byte* chunk, int run, int quad, int half) {

@@ -65,16 +65,20 @@ struct LongBlockScheme : QuantisedChunk<Form, Dots> {
 
     Factors() {}
 
+    // After the units.
+    HWY_INLINE void set_scale(int group, int half, Ints scale) {
+      if constexpr (kUsuallyNarrow) {
+        scales[group][half] = hn::ShiftLeft<16>(scale) | (scale & hn::Set(di, 0xffff));
+      } else {
+        scales[group][half] = hn::ConvertTo(df, scale) * units[0][half];
+      }
+    }
+
     HWY_INLINE void read(const std::byte* chunk, int) {
       const uint32_t* words = Chunk::block(chunk, 0);
       for_tile<kGroups>([&](int i, int half) SKERRY_LAMBDA {
         if (i < Packed::kUnits) units[i][half] = read_unit<Form>(words, i, half);
-        const Ints scale = read_field<Form>(words + half * kLanes, i);
-        if constexpr (kUsuallyNarrow) {
-          scales[i][half] = hn::ShiftLeft<16>(scale) | (scale & hn::Set(di, 0xffff));
-        } else {
-          scales[i][half] = hn::ConvertTo(df, scale) * units[0][half];
-        }
+        set_scale(i, half, read_field<Form>(words + half * kLanes, i));
         if (!Form::kHasMin || i % 4 != 0) return;
         mins[i / 4][half] = read_quad<typename Packed::Fields>(words + half * kLanes, (kGroups + i) / 4);
       });
@@ -84,8 +88,10 @@ struct LongBlockScheme : QuantisedChunk<Form, Dots> {
   static_assert(!Form::kHasMin ||
                 (Form::Header::kLowestScale == 0 && Form::Header::kScaleStep == 1 && Packed::kFieldBits < 8));
 
-  using InPlace = typename Chunk::template Lying<Factors>;
-  using Panel = typename Chunk::template Unpacked<Factors>;
+  template <class Otherwise>
+  using LookedUpOr = std::conditional_t<OnGrid<Form>, typename Chunk::template LookedUp<Factors>, Otherwise>;
+  using InPlace = LookedUpOr<typename Chunk::template Lying<Factors>>;
+  using Panel = LookedUpOr<typename Chunk::template Unpacked<Factors>>;
 
   template <int kTokens, class Weights, class Prefetcher>
   static HWY_INLINE void multiply(const Weights& weights, int, const Record* x, float* sums, Prefetcher& prefetcher) {

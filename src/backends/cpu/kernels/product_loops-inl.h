@@ -2,8 +2,8 @@
 //
 //   kColumns, kTileTokens  the columns in a chunk, and the tokens whose sums fill the registers
 //   Record, encode()       one token's activations for a chunk
-//   InPlace, Panel         a chunk's weights as they lie in memory, or unpacked once for many tokens. They may be one
-//   type multiply<kTokens>()    adds the product to the sums, with the same bits from either kind of weights
+//   InPlace, Panel         a chunk's weights as they lie in memory, or unpacked once for many tokens, or both
+//   multiply<kTokens>()    adds the product to the sums, with the same bits from either kind of weights
 #if defined(SKERRY_CPU_PRODUCT_LOOPS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SKERRY_CPU_PRODUCT_LOOPS_INL
 #undef SKERRY_CPU_PRODUCT_LOOPS_INL
@@ -139,7 +139,7 @@ struct Loops {
   }
 
   static void multiply(const Product& product) {
-    if constexpr (!kOnlyPanels) {
+    if constexpr (!kOnlyPanels || OnGrid<Form>) {
       if (product.tokens < kPanelTiles * kTile) return stream(product);
     }
     by_panels(product);

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kColumnsOfABlock = 1024;  // fit in any card's shared memory
 constexpr int kMostExpertTokens = 13;       // with more, reading each expert once is faster
-constexpr int kSharedForTwoGroups = 160 << 10;
+constexpr int kSharedForTwoGroups = 160 << 10, kTokensBesideGrids = 4;
 
 // Each lane reads eight activations as two vectors.
 bool is_aligned(const Operand& x, const FusedNorm& norm) {
@@ -48,7 +48,13 @@ class Admission {
         step.residual.offset % 16 == 0 && std::ranges::all_of(step.parts, [](const MatmulStep::Part& part) {
           return part.weights.shape[0] % 4 == 0 && part.bias.offset % 16 == 0;
         });
-    return admits_tokens(step.x.shape[0]) && is_aligned(step.x, step.norm) && (step.x.shape[0] == 1 || whole_vectors) &&
+    // A small card has room for grids beside few tokens.
+    const bool crowded = most_tokens_ == kGroupTokens && step.x.shape[0] > kTokensBesideGrids &&
+                         std::ranges::any_of(step.parts, [](const MatmulStep::Part& part) {
+                           return !grid_words(part.weights.type).empty();
+                         });
+    return !crowded && admits_tokens(step.x.shape[0]) && is_aligned(step.x, step.norm) &&
+           (step.x.shape[0] == 1 || whole_vectors) &&
            step.x.shape[1] <= multiprocessors_ / std::ssize(step.parts) * kColumnsOfABlock;
   }
 

@@ -61,6 +61,8 @@ class ChainBuilder {
     requires std::same_as<Kind, MatmulStep> || std::same_as<Kind, ExpertsStep>
   void describe(int index, const Kind& step) {
     Matvec& m = steps_[index].matvec = matvec_of(step, lowering_);
+    m.grids.upload(m.outputs, lowering_);
+    rich_ |= m.grids.bytes != 0;
     twins_ |= m.twins;
     if (m.chunks.value > 1) post_.assign(m.partials, size_t{1} * m.chunks.value * m.partial_size, index);
     area_bytes_ = std::max(area_bytes_, area_bytes(m.area, m.input.tokens));

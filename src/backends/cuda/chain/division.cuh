@@ -9,12 +9,13 @@
 
 namespace skerry::cuda {
 
-inline MatvecArea area_of(const MatmulInput& input, int chunk_columns) {
+inline MatvecArea area_of(const Matvec& m, int chunk_columns) {
+  const MatmulInput& input = m.input;
   constexpr int kHalfTheBanks = 64;
   MatvecArea area{.squares = chunk_columns / MatvecArea::kStripColumns * kTokenSlots * 4};
   area.token_strips = input.norm_weight == nullptr ? 0 : round_up(chunk_columns / MatvecArea::kStripColumns, 4);
   area.sums = area.squares + input.tokens * area.token_strips * 4;
-  area.halves = round_up(area.sums + MatvecArea::kSlots * input.tokens * kTileRows * 4, 128);
+  area.halves = round_up(area.sums + MatvecArea::kSlots * input.tokens * kTileRows * 4, 128) + m.grids.bytes;
   area.token_bytes = 2 * chunk_columns + kHalfTheBanks;
   return area;
 }
@@ -30,14 +31,17 @@ inline int least_chunks(const Matvec& m) {
 }
 
 // Activations get the shared memory that they need up to a share of it, and are otherwise taken in even chunks.
-inline int chunk_columns(const MatmulInput& input, int least_chunks, const Card& card) {
+// Grids come on top of that, unless it is all that the rings leave.
+inline int chunk_columns(const Matvec& m, const Card& card) {
+  const MatmulInput& input = m.input;
   constexpr int kLeastRings = 72 << 10;  // two groups of tokens gain more from whole rows than from long rings
   const int percent = input.tokens <= 2 ? 17 : input.tokens <= 4 ? 20 : 36;
-  const int budget = input.tokens > kGroupTokens ? card.shared_bytes - kLeastRings : card.shared_bytes * percent / 100;
+  const int budget =
+      input.tokens > kGroupTokens ? card.shared_bytes - kLeastRings : card.shared_bytes * percent / 100 + m.grids.bytes;
   const int strips = divide_up(input.columns, MatvecArea::kStripColumns);
-  for (int chunks = least_chunks;; ++chunks) {
+  for (int chunks = least_chunks(m);; ++chunks) {
     const int columns = divide_up(strips, chunks) * MatvecArea::kStripColumns;
-    if (area_bytes(area_of(input, columns), input.tokens) <= budget) return columns;
+    if (area_bytes(area_of(m, columns), input.tokens) <= budget) return columns;
   }
 }
 
@@ -78,9 +82,10 @@ inline int piece_bytes(const Card& card) {
 
 // Its input, outputs and experts are set.
 inline void divide_work(Matvec& m, const Card& card) {
-  m.chunk_columns = chunk_columns(m.input, least_chunks(m), card);
+  m.grids = Grids::of(m.outputs);
+  m.chunk_columns = chunk_columns(m, card);
   m.chunks = Divisor::of(divide_up(m.input.columns, m.chunk_columns));
-  m.area = area_of(m.input, m.chunk_columns);
+  m.area = area_of(m, m.chunk_columns);
   const bool gated = m.outputs.gate != Gate::none, mixed = m.experts.kind == ChosenExperts::Kind::mixed;
   const int parts = gated ? 1 : m.outputs.count;
   // With no more rows than workers, a worker's share touches at most two. And a thread finishes four rows of a token.

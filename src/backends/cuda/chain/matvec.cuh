@@ -13,6 +13,7 @@ class MatvecWorker {
       : step_(step), m_(step.matvec), tokens_(kOneToken ? 1 : m_.input.tokens), worker_(worker) {}
 
   SKERRY_DEVICE void run() {
+    if (kRich) m_.grids.start_copy<kWorkerThreads>(ChainShared::area() + m_.grids_offset());
     Batches<kRich, !kOneToken> batches(m_);
     const Staging<kTokens, kRich> staging(m_, batches.chunk(), worker_);
     for (bool first = true; batches.any(); first = false) {
@@ -23,6 +24,7 @@ class MatvecWorker {
       if (kOneToken) finisher.find_terms();
       if (first) staging.fill(kRich && m_.experts.route.tokens > 0 ? Mailbox{} : step_.received, batches.token());
       if (!kOneToken) finisher.find_terms();
+      if (kRich) wait_for_copies();
       worker_.get_under_way();
       if (!kOneToken && first && threadIdx.x == 0) ChainShared::get().twins_parity ^= m_.twins;
 #pragma unroll 1
@@ -42,8 +44,9 @@ class MatvecWorker {
     const float gain = matrix.gain, ungain = fast_reciprocal(gain);
     const int piece_units = m_.parts[batch.part].piece_units;
     float4 sums[kGroups] = {};
-    visit_format_on_device(matrix.type,
-                           [&]<class Form>(Form) { multiply_units<Form>(segment, piece_units, gain, sums); });
+    visit_format_on_device(matrix.type, [&]<class Form>(Form) {
+      if constexpr (kRich || !OnGrid<Form>) multiply_units<Form>(segment, batch.part, piece_units, gain, sums);
+    });
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
       const int token = group * kGroupTokens + lane_ % 4 * 2;
@@ -56,13 +59,15 @@ class MatvecWorker {
 
   // Rows 2g and 2g + 1 of the segment's tile, times tokens 2t and 2t + 1 of each group.
   template <class Form>
-  SKERRY_DEVICE void multiply_units(const Segment& segment, int piece_units, float gain, float4 (&sums)[kGroups]) {
+  SKERRY_DEVICE void multiply_units(const Segment& segment, int part, int piece_units, float gain,
+                                    float4 (&sums)[kGroups]) {
     using U = Unit<Form>;
     constexpr int kPairs = U::kSliceSteps / 2;
     const uint32_t lane = thread_index_here() % kWarpSize;
     const uint32_t halves =
         shared_address(ChainShared::area() + m_.area.halves) + lane / 4 * m_.area.token_bytes + lane % 4 * 16;
     const uint32_t group_bytes = kGroupTokens * m_.area.token_bytes;
+    const uint32_t grid = shared_address(ChainShared::area()) + m_.grids_offset() + m_.grids.part_offsets[part];
     uint4 x[kGroups][kPairs] = {};
 #pragma unroll 1
     for (uint32_t unit = segment.first_unit, end = unit + segment.units; unit < end;) {
@@ -73,7 +78,7 @@ class MatvecWorker {
         float4 products[2] = {};  // two run at once: of the two groups, or else of even and odd steps
 #pragma unroll
         for (int slice = 0; slice < U::kSlices; ++slice) {
-          const Slice<Form> weights(at + U::slice_offset(slice), at + U::kSliceBytes, slice, lane, gain);
+          const Slice<Form> weights(at + U::slice_offset(slice), at + U::kSliceBytes, slice, lane, gain, grid);
           const uint32_t columns = halves + 2 * (unit * U::kColumns + slice * kSpanColumns);
 #pragma unroll
           for (int i = 0; i < kPairs * kGroups; ++i) {

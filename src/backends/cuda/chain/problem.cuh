@@ -15,7 +15,7 @@
 #include "backends/cuda/chain/mail.cuh"
 #include "backends/cuda/delta/problem.cuh"
 #include "backends/cuda/experts/routing.cuh"
-#include "backends/cuda/kernels/activations.cuh"
+#include "backends/cuda/kernels/grids.cuh"
 
 namespace skerry::cuda {
 
@@ -40,7 +40,7 @@ struct MatvecArea {
   // Each strip's factor comes first: [strip][token].
   int32_t squares, token_strips;  // [token][strip, padded to a multiple of 4]
   int32_t sums;                   // [slot][token][row]
-  int32_t halves, token_bytes;    // [token][column]
+  int32_t halves, token_bytes;    // [token][column]. Any grids come just before
 };
 
 // For experts, each token has blocks of its own, which see a matvec of one token. Its matrix is the chosen ones: one
@@ -68,6 +68,7 @@ struct ChosenExperts {
 struct Matvec {
   MatmulInput input;
   MatmulOutputs outputs;
+  Grids grids;
   // Each has its own teams. A gate's two matrices are one part.
   struct Part {
     int16_t end_team, teams_with_more;
@@ -80,9 +81,11 @@ struct Matvec {
   // On Hopper, adjacent blocks may be twins, which have the same chunk and each stage half of it for both.
   int32_t twins;  // 1 if they are, else 0
   MatvecArea area;
-  Mailbox partials;  // [chunk]: sums as [tile][matrix of a gate][token][row], and then each token's squares
   int32_t partial_size;
+  Mailbox partials;  // [chunk]: sums as [tile][matrix of a gate][token][row], and then each token's squares
   ChosenExperts experts;
+
+  SKERRY_DEVICE int grids_offset() const { return area.halves - grids.bytes; }
 };
 
 // An item is a token and up to eight query heads that share a kv head, for one part of their columns. A slot is one of

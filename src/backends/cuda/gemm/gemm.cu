@@ -23,7 +23,7 @@ const Variant kVariants[] = {{16, gemm<16>, 1200, 1400}, {32, gemm<32>, 1300, 17
 
 // The parts that have patches of their own: all of them, or the first of a gate's.
 Gemm gemm_of(const MatmulOutputs& outputs, const Operand& residual) {
-  Gemm p{.outputs = outputs, .paired = residual.offset % 8 == 0};
+  Gemm p{.outputs = outputs, .grids = Grids::of(outputs), .paired = residual.offset % 8 == 0};
   const bool gated = outputs.gate != Gate::none;
   for (int part = 0; part < (gated ? 1 : outputs.count); ++part) {
     const PackedMatrix& matrix = outputs.parts[part].weights;
@@ -44,7 +44,8 @@ int stage_bytes(const Gemm& p, int tokens) {
 }
 
 int stages_of(const Gemm& p, const Variant& variant, const Card& card) {
-  return std::min<int>(kMaxStages, (card.shared_bytes - sizeof(StageBarriers)) / stage_bytes(p, variant.tokens));
+  return std::min<int>(kMaxStages,
+                       (card.shared_bytes - sizeof(StageBarriers) - p.grids.bytes) / stage_bytes(p, variant.tokens));
 }
 
 // The narrowest serves even with one stage.
@@ -121,12 +122,13 @@ void launch(Gemm p, const Variant& variant, Lowering& lowering) {
   p.stage_bytes = stage_bytes(p, variant.tokens);
   p.teams = teams_for(p.operand, card);
   p.counters = lowering.counters();
+  p.grids.upload(p.outputs, lowering);
   if (p.teams == 0) lower_operand(p.operand, lowering);
   const int multiplying = std::min(p.patches - p.shared_patches, card.multiprocessors >> p.twins);
   const int making = p.teams == 0 ? 0 : divide_up(p.operand.input.tokens, p.teams << p.twins);
   const int blocks = std::max({p.sharing_blocks, multiplying, making});
   if (p.teams != 0) p.stage_cycles = weight_bytes(p.geometry[0]) * blocks / card.bytes_per_cycle;
-  const int shared_bytes = p.stages * p.stage_bytes + sizeof(StageBarriers);
+  const int shared_bytes = p.stages * p.stage_bytes + sizeof(StageBarriers) + p.grids.bytes;
   lowering.launch(variant.kernel,
                   {dim3(blocks << p.twins), kGemmThreads + kWarpgroupSize, shared_bytes, false, 1 << p.twins}, p);
 }

@@ -90,6 +90,11 @@ SKERRY_DEVICE void run_gemm(const Gemm& p) {
     feed_stages<kTokens>(p, uniform(thread_index_here() / kWarpSize) - kGemmWarps);  // `warp` may be spilt
   } else {
     set_register_limit<216, true>();
+    if (p.grids.bytes != 0) {
+      p.grids.start_copy<kGemmThreads>(ring.grids());
+      wait_for_copies();
+      sync_first<kGemmThreads>();
+    }
     if (p.teams != 0) prefetch_norm_weight(p.operand.input);
     outlast_previous_kernel();
     if (p.teams != 0) make_own_rows(p, ring.barriers());

@@ -11,7 +11,7 @@ namespace skerry::cuda {
 
 constexpr int kMaxStages = 10, kFeederWarps = 4, kWeightFeeders = kFeederWarps - 1;
 
-struct StageBarriers {
+struct __align__(16) StageBarriers {
   Barrier full[kMaxStages], empty[kMaxStages];
   float2 of_warps[kGemmWarps];  // for the teams that make the operand
 };
@@ -35,6 +35,7 @@ class Ring {
   SKERRY_DEVICE StageBarriers& barriers() const {
     return *reinterpret_cast<StageBarriers*>(dynamic_shared + p_.stages * p_.stage_bytes);
   }
+  SKERRY_DEVICE unsigned char* grids() const { return reinterpret_cast<unsigned char*>(&barriers() + 1); }
   SKERRY_DEVICE Barrier& full() const { return barriers().full[index_]; }
   SKERRY_DEVICE Barrier& empty() const { return barriers().empty[index_]; }
   SKERRY_DEVICE uint32_t parity() const { return parity_; }
@@ -185,8 +186,9 @@ using PatchSums = float4[kWarpTiles][kTokens / 8];
 template <class Format, int kTokens>
 class StageWeights {
  public:
-  SKERRY_DEVICE StageWeights(const Ring& ring, int slice, uint32_t thread, const float (&gains)[kWarpTiles])
-      : slices_{open(ring, slice, thread, 0, gains[0]), open(ring, slice, thread, 1, gains[1])} {}
+  SKERRY_DEVICE StageWeights(const Ring& ring, int slice, uint32_t thread, const float (&gains)[kWarpTiles],
+                             uint32_t grid)
+      : slices_{open(ring, slice, thread, 0, gains[0], grid), open(ring, slice, thread, 1, gains[1], grid)} {}
 
   template <int kSteps>
   SKERRY_DEVICE void unpack(int first_step, uint4 (&fragments)[kSteps][kWarpTiles]) const {
@@ -199,12 +201,13 @@ class StageWeights {
  private:
   using U = Unit<Format>;
 
-  static SKERRY_DEVICE Slice<Format> open(const Ring& ring, int slice, uint32_t thread, int own_tile, float gain) {
+  static SKERRY_DEVICE Slice<Format> open(const Ring& ring, int slice, uint32_t thread, int own_tile, float gain,
+                                          uint32_t grid) {
     const int slot = thread / kWarpSize * kWarpTiles + own_tile, lane = thread % kWarpSize;
     const unsigned char* tile =
         ring.stage() + kTokens * U::kSliceSteps * 32 + slot * (U::kSliceBytes + U::kHeaderBytes);
     const int in_unit = slice & (U::kSlices - 1);
-    return {tile + in_unit * U::kHeaderBytes, tile + (1 - in_unit) * U::kSliceBytes, in_unit, lane, gain};
+    return {tile + in_unit * U::kHeaderBytes, tile + (1 - in_unit) * U::kSliceBytes, in_unit, lane, gain, grid};
   }
 
   Slice<Format> slices_[kWarpTiles];
@@ -222,10 +225,10 @@ SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& p
                 kSpanSlices = kSpanColumns / 16 / kSteps;
   const float gains[] = {p.outputs.parts[patch.part_of(0)].weights.gain,
                          p.outputs.parts[patch.part_of(1)].weights.gain};
-  const uint32_t thread = thread_index_here();
+  const uint32_t thread = thread_index_here(), grid = shared_address(ring.grids()) + p.grids.part_offsets[patch.part];
   int slice = job.first_span * kSpanSlices;
   ring.full().wait(ring.parity());
-  StageWeights<Format, kTokens> weights(ring, slice, thread, gains);
+  StageWeights<Format, kTokens> weights(ring, slice, thread, gains, grid);
   uint4 fragments[2][kBatch][kWarpTiles];
   weights.unpack(0, fragments[0]);
   pin(sums);
@@ -251,7 +254,7 @@ SKERRY_DEVICE void multiply_stages(const Gemm& p, const Job& job, const Patch& p
         // Warpgroup products still hold this stage. After the last, it opens the same one again to avoid a branch.
         ring.advance(more);
         ring.full().wait(ring.parity());
-        weights = {ring, slice, thread, gains};
+        weights = {ring, slice, thread, gains, grid};
       }
       weights.unpack((step + kBatch) % kSteps, fragments[(step / kBatch + 1) % 2]);
     }

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "backends/cuda/gemm/operand.cuh"
+#include "backends/cuda/kernels/grids.cuh"
 
 namespace skerry::cuda {
 
@@ -21,6 +22,7 @@ struct Gemm {
   GemmOperand operand;
   MatmulOutputs outputs;
   Grouping grouping;
+  Grids grids;
   Geometry geometry[MatmulStep::kMaxParts];
   int32_t row_blocks[MatmulStep::kMaxParts];  // patches in each part's height
   int32_t twins;                              // 1 if there are, else 0

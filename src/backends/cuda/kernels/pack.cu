@@ -18,6 +18,7 @@ class FileRun {
   SKERRY_DEVICE auto value(int i) const { return block_[i]; }
   SKERRY_DEVICE int code(int i) const { return Format::code(*block_, first_ + i); }
   SKERRY_DEVICE auto header() const { return Format::header(*block_); }
+  SKERRY_DEVICE auto grid_block() const { return GridBlock<typename Format::Form>::template of<Format>(*block_); }
 
  private:
   const typename Format::Block* block_;
@@ -27,7 +28,13 @@ class FileRun {
 template <class Form>
 SKERRY_DEVICE float packed_weight(const unsigned char* tile, int row, int column) {
   using U = Unit<Form>;
-  if constexpr (Form::kQuantised) {
+  if constexpr (OnGrid<Form>) {
+    const unsigned char* unit = tile + static_cast<size_t>(column / U::kColumns) * U::kBytes;
+    const int slice = column % U::kColumns / kSpanColumns;
+    GridRun<Form> runs[2];
+    load_grid_runs(unit + U::slice_offset(slice), unit + U::kSliceBytes, slice, row / 2 * 4 + column / 32 % 4, runs);
+    return runs[row % 2].weight(column % 32);
+  } else if constexpr (Form::kQuantised) {
     const unsigned char* unit = tile + static_cast<size_t>(column / U::kColumns) * U::kBytes;
     const unsigned char* slice = unit + U::slice_offset(column % U::kColumns / kSpanColumns);
     int code = 0;

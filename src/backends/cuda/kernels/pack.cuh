@@ -1,5 +1,5 @@
 // Moves weights into the layout of packed_layout.h. A Source reads them: it is made of (job, matrix, row, column) for a
-// run of 32 weights, and gives header() and code(i), or for a float type value(i).
+// run of 32 weights, and gives header() and code(i), or for a float type value(i), or with a grid grid_block().
 #pragma once
 
 #include "backends/cuda/kernels/reduce.cuh"
@@ -30,6 +30,12 @@ SKERRY_DEVICE float pack_float_run(const Source& source, int row, int column, in
   return largest;
 }
 
+// An offset is not multiplied by 2^24 on its way to f16, so it has more room.
+SKERRY_DEVICE float size_of(const portable::Scales& s) {
+  const float size = fmaxf(fabsf(s.unit * s.scale), fabsf(s.min_unit * s.min) * 0x1p-18f);
+  return isfinite(size) ? size : 0;
+}
+
 template <class Form, class Source>
 SKERRY_DEVICE float pack_quantised_run(const Source& source, int row, int column, int count, unsigned char* tile,
                                        bool wants_largest) {
@@ -56,12 +62,33 @@ SKERRY_DEVICE float pack_quantised_run(const Source& source, int row, int column
   if (count > 0) header = source.header();
   reinterpret_cast<typename Form::Header*>(unit + U::kSliceBytes)[U::header_index(row, column % U::kColumns)] = header;
   float largest = 0;
-  for (int group = 0; wants_largest && group < Form::kWeights / Form::kGroup; ++group) {
-    const portable::Scales s = Form::scales(header, group);
-    // An offset is not multiplied by 2^24 on its way to f16, so it has more room.
-    const float size = fmaxf(fabsf(s.unit * s.scale), fabsf(s.min_unit * s.min) * 0x1p-18f);
-    if (isfinite(size)) largest = fmaxf(largest, size);
+  for (int group = 0; wants_largest && group < Form::kWeights / Form::kGroup; ++group)
+    largest = fmaxf(largest, size_of(Form::scales(header, group)));
+  return largest;
+}
+
+// The thread of a block's first run takes all of it.
+template <class Form, class Source>
+SKERRY_DEVICE float pack_grid_block(const Source& source, int row, int column, int count, unsigned char* tile) {
+  using U = Unit<Form>;
+  using Block = GridBlock<Form>;
+  if (column % Form::kWeights != 0) return 0;
+  const Block block = count > 0 ? source.grid_block() : Block{};
+  unsigned char* unit = tile + static_cast<size_t>(column / U::kColumns) * U::kBytes;
+  float largest = 0;
+#pragma unroll
+  for (int run = 0; run < Block::kRuns; ++run) {
+    const auto words = GridRun<Form>::of(block, run);
+    for (int i = 0; i < Block::kOwnWords; ++i) {
+      const int offset =
+          U::slice_offset(run / 4) + U::word_offset(row / 2 * 4 + run % 4, row % 2 * Block::kOwnWords + i);
+      *reinterpret_cast<uint32_t*>(unit + offset) = words.own[i];
+    }
+    for (int group = 0; group < Block::kRunGroups; ++group) largest = fmaxf(largest, size_of(words.scales(group)));
   }
+  auto* shared = reinterpret_cast<uint32_t*>(unit + U::kSliceBytes);
+  for (int i = 0; i < Block::kSharedWords; ++i) shared[i * kTileRows + row] = block.words[Block::kFirstShared + i];
+  if (Block::kUnitBytes > 0) reinterpret_cast<uint16_t*>(shared + Block::kSharedWords * kTileRows)[row] = block.unit;
   return largest;
 }
 
@@ -77,7 +104,9 @@ __global__ void pack(PackJob job) {
   if (job.choices != nullptr && place >= job.experts) return;
   auto* packed = reinterpret_cast<unsigned char*>(job.tiles) + (size_t{place} * tiles + tile % tiles) * job.tile_bytes;
   float largest;
-  if constexpr (Form::kQuantised) {
+  if constexpr (OnGrid<Form>) {
+    largest = pack_grid_block<Form>(source, row, column, count, packed);
+  } else if constexpr (Form::kQuantised) {
     largest = pack_quantised_run<Form>(source, row, column, count, packed, job.largest != nullptr);
   } else {
     largest = pack_float_run<Form>(source, row, column, count, packed);

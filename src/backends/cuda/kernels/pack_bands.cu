@@ -19,6 +19,7 @@ class BandRun {
   }
   SKERRY_DEVICE int code(int i) const { return block().code(column_ % Form::kWeights / cpu::kRun, i); }
   SKERRY_DEVICE auto header() const { return block().header(); }
+  SKERRY_DEVICE auto grid_block() const { return block().block; }
 
  private:
   SKERRY_DEVICE auto block() const { return cpu::BandRow<Form>(band_, band_rows_, row_, column_); }

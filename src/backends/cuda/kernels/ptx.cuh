@@ -223,9 +223,11 @@ SKERRY_DEVICE void copy_together(unsigned char* shared, const void* global, int 
   }
 }
 
+SKERRY_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 // A thread must not end while its copies are under way.
 SKERRY_DEVICE void finish_copies() {
-  if constexpr (!kHasBulkCopy) asm volatile("cp.async.wait_all;" ::: "memory");
+  if constexpr (!kHasBulkCopy) wait_for_copies();
 }
 
 // A barrier in shared memory that threads and copies arrive at. Uses alternate in parity, starting with 0.

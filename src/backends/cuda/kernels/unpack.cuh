@@ -61,16 +61,18 @@ struct Unit {
   // Where bit b of code i lies among a row's words. Their low halves are a bit stream of the pairs' first codes, and
   // their high halves of the second ones.
   //
-  // But a table's codes have a nibble each, as a byte permutation takes them, with a pair two nibbles apart. Where
-  // those have three bits, the last eight are spread over the top bits of the nibbles. And of FP4's four pairs in a
-  // word, two lie as in the top byte of an f16, and the others in the gaps.
+  // But a table's codes have a nibble each, as a byte permutation takes them, with a pair two nibbles apart. So do
+  // those that are looked up in a grid. And of FP4's four pairs in a word, two lie as in the top byte of an f16, and
+  // the others in the gaps.
   static SKERRY_DEVICE int code_bit(int i, int b) {
     if constexpr (kIsFp4<Form>) {
       const int byte = i / 8 * 4 + i % 2 * 2 + 1 - i / 2 % 2;
       return 8 * byte + (i % 8 < 4 ? (b < 3 ? 1 + b : 7) : (b < 3 ? 4 + b : 0));
+    } else if constexpr (OnGrid<Form>) {
+      return i / 8 * 32 + 4 * nibble_of(i) + b;
     } else if constexpr (Form::Levels::kIsTable) {
-      const int nibble = i / 4 * 4 + i % 2 * 2 + i / 2 % 2;
-      return i / 8 < Form::kBits ? 4 * nibble + b : 32 * b + nibble % 8 * 4 + 3;
+      static_assert(Form::kBits == 4);
+      return 4 * (i / 4 * 4 + i % 2 * 2 + i / 2 % 2) + b;
     }
     const int in_stream = i / 2 * Form::kBits + b;
     return in_stream / 16 * 32 + i % 2 * 16 + in_stream % 16;
@@ -90,6 +92,49 @@ SKERRY_DEVICE void load_lane_words(const unsigned char* slice, int lane, uint32_
   if constexpr (kWords % 4 != 0) {
     const uint2 two = reinterpret_cast<const uint2*>(slice + (kWords - 2) * 4 * kWarpSize)[lane];
     words[kWords - 2] = two.x, words[kWords - 1] = two.y;
+  }
+}
+
+// Run 4 * slice + t of rows 2g and 2g + 1.
+template <class Form>
+SKERRY_DEVICE void load_grid_runs(const unsigned char* codes, const unsigned char* headers, int slice, int lane,
+                                  GridRun<Form> (&runs)[2]) {
+  using Block = GridBlock<Form>;
+  uint32_t own[2 * Block::kOwnWords];
+  load_lane_words(codes, lane, own);
+  runs[0].run = runs[1].run = slice * 4 + (lane & 3);
+#pragma unroll
+  for (int i = 0; i < Block::kOwnWords; ++i) runs[0].own[i] = own[i], runs[1].own[i] = own[Block::kOwnWords + i];
+#pragma unroll
+  for (int i = 0; i < Block::kSharedWords; ++i) {
+    const uint2 both = reinterpret_cast<const uint2*>(headers + 4 * kTileRows * i)[lane / 4];
+    runs[0].shared[i] = both.x, runs[1].shared[i] = both.y;
+  }
+  if constexpr (Block::kUnitBytes > 0) {
+    const uint32_t both = reinterpret_cast<const uint32_t*>(headers + 4 * kTileRows * Block::kSharedWords)[lane / 4];
+    runs[0].stored_unit = both, runs[1].stored_unit = both >> 16;
+  }
+}
+
+// The codes of each of a run's eights. `grid` is an address in shared memory, to which a dot product adds an index.
+template <class Form>
+SKERRY_DEVICE void look_up(const GridRun<Form>& run, uint32_t grid, uint32_t* codes) {
+  using Block = GridBlock<Form>;
+  constexpr int kMarkBit = Form::kBits - 1;
+  const uint32_t marks = run.marks();
+#pragma unroll
+  for (int eight = 0; eight < 4; ++eight) {
+    uint32_t digits = 0;
+#pragma unroll
+    for (int word = 0; word < Block::kPointWords; ++word) {
+      uint32_t address = __dp4a(run.own[word], 4u << 8 * eight, grid);
+      if constexpr (Block::kTopBits > 0)
+        address = (eight < 2 ? __dp2a_lo(1024u << eight % 2 * 16, run.top_bytes(word), address)
+                             : __dp2a_hi(1024u << eight % 2 * 16, run.top_bytes(word), address));
+      digits += *static_cast<const uint32_t*>(__cvta_shared_to_generic(address)) << 4 * word;
+    }
+    const uint32_t marked = eight < kMarkBit ? marks << (kMarkBit - eight) : marks >> (eight - kMarkBit);
+    codes[eight] = digits | (marked & kEachNibble << kMarkBit);
   }
 }
 
@@ -123,23 +168,30 @@ template <class Form>
 class QuantisedSlice {
  public:
   SKERRY_DEVICE QuantisedSlice(const unsigned char* codes, const unsigned char* headers, int slice, int lane,
-                               float gain) {
-    load_lane_words(codes, lane, words_);
+                               float gain, uint32_t grid) {
+    if constexpr (OnGrid<Form>) {
+      GridRun<Form> runs[2];
+      load_grid_runs(codes, headers, slice, lane, runs);
 #pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const int index = Unit<Form>::header_index(lane / 4 * 2 + row, (lane & 3) * 32);
-      const auto& header = reinterpret_cast<const typename Form::Header*>(headers)[index];
+      for (int row = 0; row < 2; ++row) {
+        look_up(runs[row], grid, words_ + row * kBits);
 #pragma unroll
-      for (int i = 0; i < kGroups; ++i) {
-        if constexpr (std::is_same_v<typename Form::Header, portable::ScalesAndMins>) {
-          affine_[row][i] = affine_of(header, slice, lane & 3, gain);
-        } else {
-          const int group = (slice * 4 + (lane & 3)) * kGroups + i;
-          const portable::Scales s = Form::scales(header, group & (Form::kWeights / Form::kGroup - 1));
-          const float scale = s.unit * (gain * (kIsFp4<Form> ? 0x1p15f : 0x1p24f)) * static_cast<float>(s.scale);
-          float offset = Form::kZero == 0 || kIsFp4<Form> ? -0.0f : scale * (Form::kZero * -0x1p-24f);
-          if constexpr (Form::kHasMin) offset -= s.min_unit * gain * static_cast<float>(s.min);
-          affine_[row][i] = __floats2half2_rn(scale, offset);
+        for (int i = 0; i < kGroups; ++i) affine_[row][i] = affine_from(runs[row].scales(i), gain);
+      }
+    } else {
+      load_lane_words(codes, lane, words_);
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        const int index = Unit<Form>::header_index(lane / 4 * 2 + row, (lane & 3) * 32);
+        const auto& header = reinterpret_cast<const typename Form::Header*>(headers)[index];
+#pragma unroll
+        for (int i = 0; i < kGroups; ++i) {
+          if constexpr (std::is_same_v<typename Form::Header, portable::ScalesAndMins>) {
+            affine_[row][i] = affine_of(header, slice, lane & 3, gain);
+          } else {
+            const int group = (slice * 4 + (lane & 3)) * kGroups + i;
+            affine_[row][i] = affine_from(Form::scales(header, group & (Form::kWeights / Form::kGroup - 1)), gain);
+          }
         }
       }
     }
@@ -150,7 +202,14 @@ class QuantisedSlice {
   }
 
  private:
-  static constexpr int kBits = Form::kBits, kGroups = 32 / Form::kGroup;
+  static constexpr int kBits = Form::Levels::kIsTable ? 4 : Form::kBits, kGroups = 32 / Form::kGroup;
+
+  static SKERRY_DEVICE half2 affine_from(const portable::Scales& s, float gain) {
+    const float scale = s.unit * (gain * (kIsFp4<Form> ? 0x1p15f : 0x1p24f)) * static_cast<float>(s.scale);
+    float offset = Form::kZero == 0 || kIsFp4<Form> ? -0.0f : scale * (Form::kZero * -0x1p-24f);
+    if constexpr (Form::kHasMin) offset -= s.min_unit * gain * static_cast<float>(s.min);
+    return __floats2half2_rn(scale, offset);
+  }
 
   // `index` is known when compiling, so all but the masks, shifts and the multiply-add folds away.
   SKERRY_DEVICE uint32_t pair(int row, int index) const {
@@ -164,8 +223,9 @@ class QuantisedSlice {
       const uint32_t bytes = index % 4 < 2 ? x : select_bits(0x0e0e0e0e, x >> 3, x << 7);
       codes = bytes << index % 2 * 8 & 0x8e008e00;  // each level times 2^-15
     } else if constexpr (Form::Levels::kIsTable) {
-      const uint32_t levels = four_levels(row, index / 2), odd = __byte_perm(levels, 0, 0x4341);
-      codes = index % 2 == 0 ? odd * -256u + levels : odd;
+      const int nibble = Unit<Form>::code_bit(2 * index, 0) / 4;
+      const uint32_t levels = four_levels(words_[word], nibble / 4 % 2), odd = __byte_perm(levels, 0, 0x4341);
+      codes = nibble % 2 == 0 ? odd * -256u + levels : odd;
     } else if (bit + kBits > 16) {
       const uint32_t low_mask = (1 << (16 - bit)) - 1;
       codes = (words_[word] >> bit & low_mask * kBothHalves) |
@@ -179,21 +239,16 @@ class QuantisedSlice {
     return as_bits(__hfma2(as_half2(codes), scale, __high2half2(affine)));
   }
 
-  // The raised levels of a row's codes from 4 * quad, a byte each.
-  SKERRY_DEVICE uint32_t four_levels(int row, int quad) const {
+  // The raised levels of one half of a word of codes, a byte each.
+  static SKERRY_DEVICE uint32_t four_levels(uint32_t nibbles, int upper) {
     constexpr uint64_t kLow = Form::Levels::kLowBytes, kHigh = Form::Levels::kHighBytes;
-    constexpr uint32_t kNibbles = 0x11111111;
-    const uint32_t* words = words_ + row * kBits;
-    const uint32_t nibbles =
-        quad / 2 < kBits ? words[quad / 2]
-                         : (words[0] >> 3 & kNibbles) | (words[1] >> 2 & 2 * kNibbles) | (words[2] >> 1 & 4 * kNibbles);
     // A dot product takes the upper half on another pipe than the busy one, which a shift would use.
-    const auto half_of = [&](uint32_t word) { return quad % 2 == 0 ? word : __dp2a_lo(word, 0x100u, 0u); };
-    if constexpr (kBits == 3) return permute_bytes(kLow, half_of(nibbles & 7 * kNibbles));
+    const auto half_of = [&](uint32_t word) { return upper == 0 ? word : __dp2a_lo(word, 0x100u, 0u); };
+    if constexpr (Form::kBits == 3) return permute_bytes(kLow, half_of(nibbles));
 
     // A nibble's top bit makes a permutation give the sign of its byte. So where all bytes are below 128, each half of
     // the table gives zeros for the other's codes.
-    const uint32_t low = half_of(nibbles), high = half_of(nibbles ^ 8 * kNibbles);
+    const uint32_t low = half_of(nibbles), high = half_of(nibbles ^ 8 * kEachNibble);
     constexpr uint64_t kTops = 0x8080808080808080;
     if constexpr (((kLow | kHigh) & kTops) == 0) {
       return permute_bytes(kLow, low) + permute_bytes(kHigh, high);
@@ -210,7 +265,7 @@ class QuantisedSlice {
 template <class Form>
 class FloatSlice {
  public:
-  SKERRY_DEVICE FloatSlice(const unsigned char* values, const unsigned char*, int, int lane, float gain)
+  SKERRY_DEVICE FloatSlice(const unsigned char* values, const unsigned char*, int, int lane, float gain, uint32_t)
       : vectors_(reinterpret_cast<const uint4*>(values) + lane), gain_(gain) {}
 
   SKERRY_DEVICE uint4 fragment(int step) const {
@@ -235,7 +290,8 @@ class FloatSlice {
   float gain_;
 };
 
-// A lane's part of one slice in shared memory. fragment(step) gives the A operand, times the gain.
+// A lane's part of one slice in shared memory. fragment(step) gives the A operand, times the gain. `grid` is
+// where in shared memory the form's grid is, if it has one.
 template <class Form>
 using Slice = std::conditional_t<Form::kQuantised, QuantisedSlice<Form>, FloatSlice<Form>>;
 
