@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 TOOLS = ROOT / ".env" / "lint" / "bin"
 FOLDERS = ("examples", "include", "python", "src", "tests")
+GCC_ONLY_FLAG = " -fno-ipa-icf"  # which clang refuses
 
 
 def passes(tool: str, *arguments: str | Path) -> bool:
@@ -27,11 +28,14 @@ def sources(*suffixes: str) -> list[Path]:
 
 
 def tidy() -> bool:
-    commands = json.loads((BUILD / "compile_commands.json").read_text(encoding="utf-8"))
-    built = {Path(command["file"]).resolve() for command in commands}
+    commands = (BUILD / "compile_commands.json").read_text(encoding="utf-8").replace(GCC_ONLY_FLAG, "")
+    database = BUILD / "tidy"
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(commands, encoding="utf-8")
+    built = {Path(command["file"]).resolve() for command in json.loads(commands)}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         files = [path for path in sources(".cpp") if path in built]
-        return all(list(pool.map(lambda path: passes("clang-tidy", "--quiet", "-p", BUILD, path), files)))
+        return all(list(pool.map(lambda path: passes("clang-tidy", "--quiet", "-p", database, path), files)))
 
 
 def main() -> None:
