@@ -19,7 +19,7 @@ namespace skerry {
 namespace {
 
 constexpr int64_t kTaskWeights = 1 << 15;  // as floats, they stay in a core's cache
-constexpr int64_t kTasksPerWrite = 256;
+constexpr int64_t kThreadTasks = 16;       // between writes, whose bytes are then still in a cache
 
 class TensorWriter {
  public:
@@ -37,7 +37,7 @@ class TensorWriter {
     const bool is_searched = type != source.type && info(type).block_weights > 1;
     const std::vector<float> importance = is_searched ? importance_.of_columns(tensor) : std::vector<float>();
     const size_t row_bytes = byte_size(source.type, columns);
-    const int64_t rows_per_write = divide_up(kTaskWeights, columns) * kTasksPerWrite;
+    const int64_t rows_per_write = divide_up(kTaskWeights, columns) * kThreadTasks * pool_.size();
     for (int64_t first = 0; first < rows; first += rows_per_write) {
       HostTensor part = source;
       part.shape = {std::min(rows_per_write, rows - first), columns};

@@ -64,22 +64,22 @@ HWY_INLINE V nearest_code(const Ladder& ladder, V exact) {
 // Weighted sums of the codes q and of what rounding left over, r, in steps. Sums of the values themselves would lose
 // the error to cancellation. Those that a caller leaves unused cost nothing.
 struct Sums {
-  V w, q, r, qq, qr, rr;
+  V per_step, shift, w, q, r, qq, qr, rr;
+
+  HWY_INLINE Sums(V step, V offset)
+      : per_step(inverse(step)), shift(offset * per_step), w(all(0)), q(w), r(w), qq(w), qr(w), rr(w) {}
+
+  HWY_INLINE void add(const Groups& groups, int i) {
+    const V exact = hn::MulAdd(groups.value(i), per_step, shift), weight = groups.weight(i);
+    const V code = nearest_code(groups.ladder, exact), rest = exact - code, wq = weight * code, wr = weight * rest;
+    w = w + weight, q = q + wq, r = r + wr;
+    qq = hn::MulAdd(wq, code, qq), qr = hn::MulAdd(wq, rest, qr), rr = hn::MulAdd(wr, rest, rr);
+  }
 };
 
 HWY_INLINE Sums round_groups(const Groups& groups, V step, V offset) {
-  const V per_step = inverse(step), shift = offset * per_step;
-  Sums sums{all(0), all(0), all(0), all(0), all(0), all(0)};
-  for (int i = 0; i < groups.ladder.group; ++i) {
-    const V exact = hn::MulAdd(groups.value(i), per_step, shift), w = groups.weight(i);
-    const V q = nearest_code(groups.ladder, exact), r = exact - q, wq = w * q, wr = w * r;
-    sums = {sums.w + w,
-            sums.q + wq,
-            sums.r + wr,
-            hn::MulAdd(wq, q, sums.qq),
-            hn::MulAdd(wq, r, sums.qr),
-            hn::MulAdd(wr, r, sums.rr)};
-  }
+  Sums sums(step, offset);
+  for (int i = 0; i < groups.ladder.group; ++i) sums.add(groups, i);
   return sums;
 }
 
@@ -124,9 +124,13 @@ HWY_INLINE Best search_steps(const Groups& groups) {
   // With more codes, moving the peak matters less and finding a step that suits the other values matters more.
   const float zero = groups.ladder.zero, spacing = 0.1f * std::sqrt(zero);
   Best best;
-  for (int i = 0; i < kStepsTried; ++i) {
-    const V step = peak * all(-1 / (zero + (2 - i) * spacing));
-    offer_refitted_step(round_groups(groups, step, all(0)), step, all(0), best);
+  // Two at a time, since each sum has to wait for its last term.
+  for (int i = 0; i < kStepsTried; i += 2) {
+    const V step = peak * all(-1 / (zero + (2 - i) * spacing)), next = peak * all(-1 / (zero + (1 - i) * spacing));
+    Sums sums(step, all(0)), next_sums(next, all(0));
+    for (int j = 0; j < groups.ladder.group; ++j) sums.add(groups, j), next_sums.add(groups, j);
+    offer_refitted_step(sums, step, all(0), best);
+    offer_refitted_step(next_sums, next, all(0), best);
   }
   return best;
 }
