@@ -25,8 +25,9 @@ endif()
 find_program(CCACHE ccache)
 if(CCACHE)
   # Relative paths let clones in different folders share one cache.
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}" "base_dir=${PROJECT_SOURCE_DIR}")
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER "${CCACHE}" "base_dir=${PROJECT_SOURCE_DIR}")
+  # Depend mode saves each miss a run of the preprocessor.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_CUDA_COMPILER_LAUNCHER} depend_mode=true)
 endif()
 
 # The packaged libraries need the C++ runtime that comes with them, which is newer than most compilers' own.

@@ -4,6 +4,10 @@ find_library(LIBEDIT edit REQUIRED)
 find_path(LIBEDIT_HEADERS histedit.h REQUIRED)
 skerry_layer(cli USES api check server PRIVATE CLI11::CLI11 indicators::indicators ${LIBEDIT} EXCLUDE "main.cpp$")
 target_include_directories(skerry_cli SYSTEM PRIVATE ${LIBEDIT_HEADERS})
+# Most commands leave their work to the layers below, so more optimising would only lengthen the build.
+target_compile_options(skerry_cli PRIVATE -Og)
+set_source_files_properties(embed.cpp passages.cpp perplexity.cpp text_file.cpp tokenize.cpp
+                            PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2>")
 # Optimising CLI11 doubles its build time, to parse a dozen arguments.
 set_source_files_properties(command.cpp PROPERTIES COMPILE_OPTIONS -O0
                             COMPILE_DEFINITIONS "SKERRY_VERSION=\"${PROJECT_VERSION}\"")
