@@ -79,7 +79,7 @@ SUITES = {
         ),
         *(
             Test("llama-1b", mix, prompt, part=4)
-            for mix in ("q5_0", "q3_k_s", "q2_k", "iq3_s", "iq2_xxs", "iq1_s", "f16", "bf16")
+            for mix in ("q5_0", "q3_k_s", "q2_k", "iq3_s", "iq2_xxs", "iq1_s", "tq1_0", "f16", "bf16")
             for prompt in (512, 0)
         ),
         *(Test("llama-1b", "q4_k_m", depth=8192, cache=cache, part=8) for cache in ("f16", "q8_0")),
@@ -88,6 +88,7 @@ SUITES = {
 }
 # A peer is given its best of these.
 PEER_BATCHES = {"cuda": "512,2048", "cpu": "512"}
+UNREAD = {(IK, "tq1_0")}  # formats that a peer lacks
 DECODED = {"cuda": 128, "cpu": 32}
 
 
@@ -142,7 +143,7 @@ def measure(test: Test, args: argparse.Namespace) -> Result:
     flags += ["--parallel", test.parallel, "--ctk", test.cache, "--ctv", test.cache, "-r", args.repetitions]
     flags += ["--device", args.device, "-t", args.threads, "--json"]
     line = json.loads(output_of(args.skerry, "bench", model_file(test, args.models), *flags).stdout)
-    peer_speeds = {peer: time_peer(peer, test, args) for peer in args.peers}
+    peer_speeds = {peer: 0 if (peer, test.mix) in UNREAD else time_peer(peer, test, args) for peer in args.peers}
     return Result(test, line["tokens_per_second"], line.get("gigabytes_per_second"), peer_speeds)
 
 
@@ -159,7 +160,7 @@ def print_result(result: Result, limits: list[float] | None) -> None:
     test, read = result.test, result.gigabytes_per_second or 0
     cells = [test.model, test.name, f"{result.speed:,.0f}"]
     for speed in result.peer_speeds.values():
-        cells += [f"{speed:,.0f}", f"{result.speed / speed:.2f}"]
+        cells += [f"{speed:,.0f}", f"{result.speed / speed:.2f}"] if speed else ["", ""]
     if limits:
         # A multiply-add of 16 bits takes as long as two of bytes.
         work = test.multiply_adds() * (2 if test.mix in ("f16", "bf16") else 1)

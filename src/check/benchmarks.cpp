@@ -190,7 +190,7 @@ Timing time_steps(const Case& one, Plan& plan) {
     if (const auto* experts = std::get_if<ExpertsStep>(&first); experts && operand == &experts->parts[0].weights) {
       elements = elements / operand->shape[0] * std::min(operand->shape[0], experts->choices.shape.elements());
     }
-    timing.bytes += resident_size(operand->type, elements);
+    timing.bytes += byte_size(operand->type, elements);
   }
   // Other steps only hand an element to the host.
   const Shape& shape = written[0]->shape;

@@ -24,7 +24,7 @@ StepCost matmul_cost(const MatmulStep& step) {
   int64_t rows = 0;
   for (const MatmulStep::Part& part : step.parts) {
     rows += part.weights.shape[0];
-    cost.bytes += resident_size(part.weights.type, part.weights.shape.elements()) + bytes_of(part.out);
+    cost.bytes += byte_size(part.weights.type, part.weights.shape.elements()) + bytes_of(part.out);
   }
   cost.shape = fmt::format("{} x [{}, {}]", format_as(step.x.shape), rows, step.x.shape[1]);
   cost.flops = 2.0 * step.x.shape.elements() * rows;
@@ -39,7 +39,7 @@ StepCost experts_cost(const ExpertsStep& step) {
   const int64_t parts = std::ssize(step.parts), rows = parts * weights.shape[1];
   return {
       .shape = fmt::format("{} x {} of [{}, {}, {}]", format_as(step.x.shape), used, experts, rows, weights.shape[2]),
-      .bytes = share_read * parts * resident_size(weights.type, weights.shape.elements()) + bytes_of(step.x) +
+      .bytes = share_read * parts * byte_size(weights.type, weights.shape.elements()) + bytes_of(step.x) +
                bytes_of(step.residual) + bytes_of(step.out),
       .flops = 2 * tokens * used * rows * weights.shape[2]};
 }

@@ -28,7 +28,7 @@ struct TypeInfo {
   std::string name;  // in lower case, such as "q4_k"
   int64_t block_weights;
   int64_t block_bytes;
-  int64_t resident_block_bytes;  // once a back end has repacked it for matmul
+  int64_t resident_block_bytes;  // the most, once a back end has repacked it for matmul
 };
 
 std::span<const TypeInfo> all_types();

@@ -12,6 +12,7 @@
 #include "check/check.h"
 #include "graph/mapping.h"
 #include "graph/ops.h"
+#include "graph/streaming.h"
 #include "plan/plan.h"
 #include "portable/half.h"
 #include "portable/sampling.h"
@@ -325,6 +326,15 @@ TEST(CpuDevice, RefusesASourceOfTheWrongSize) {
   for (const Use use : {Use::plain, Use::matmul}) {
     const Variable variable{"short", Type::F32, {4, 8}, use, [] { return random_matrix(Type::F32, 3, 8); }};
     EXPECT_THROW(open_cpu(1)->load(variable), Error);
+  }
+}
+
+TEST(CpuDevice, RepackedMatricesAreWithinTwoPercentOfTheirFiles) {
+  const auto device = open_cpu(1);
+  for (const TypeInfo& format : all_types()) {
+    if (format.type == Type::I32) continue;
+    const auto loaded = device->load({"matrix", format.type, {64, 512}, Use::matmul});
+    EXPECT_LE(dynamic_cast<HostMatrix&>(*loaded).span().size(), 1.02 * byte_size(format.type, 64 * 512)) << format.name;
   }
 }
 

@@ -21,7 +21,12 @@ class BandRow {
 
   // Weight i of one of the block's runs.
   SKERRY_FN int code(int run, int i) const {
-    return read<typename Packed::Codes>(words_ + Packed::first_code_word(run) * stride_, i);
+    if constexpr (std::is_same_v<Form, Ternary>) {
+      const auto at = portable::TQ1_0::place(run * kRun + i);
+      return portable::TQ1_0::digit_of(words_[at.byte / 4 * stride_] >> at.byte % 4 * 8 & 255, at.digit);
+    } else {
+      return read<typename Packed::Codes>(words_ + Packed::first_code_word(run) * stride_, i);
+    }
   }
 
   SKERRY_FN Header header() const {

@@ -98,12 +98,8 @@ class CpuProgram : public Program {
 // A matrix, described for a GPU that streams it.
 class MatrixBuffer : public CpuBuffer, public HostMatrix {
  public:
-  MatrixBuffer(Bytes bytes, const Variable& variable, int band_rows)
-      : CpuBuffer(std::move(bytes), band_rows > 0), band_rows_(band_rows) {
-    Shape padded = variable.shape;
-    if (band_rows > 0) padded[-2] = round_up(padded[-2], int64_t{band_rows});
-    size_ = (band_rows > 0 ? resident_size : byte_size)(variable.type, padded.elements());
-  }
+  MatrixBuffer(Bytes bytes, size_t size, int band_rows)
+      : CpuBuffer(std::move(bytes), band_rows > 0), band_rows_(band_rows), size_(size) {}
 
   std::span<const std::byte> span() const override { return {bytes.get(), size_}; }
   int band_rows() const override { return band_rows_; }
@@ -139,7 +135,7 @@ class CpuDevice : public Device, public WeightMapper, public RegionBorrower {
   std::shared_ptr<Buffer> map(const Variable& variable) override {
     const HostTensor source = read_source(variable);
     if (!lies_in_file(source)) return load_matrix(variable, source);
-    return std::make_shared<MatrixBuffer>(shared(source), variable, 0);
+    return std::make_shared<MatrixBuffer>(shared(source), source.bytes.size(), 0);
   }
 
   std::unique_ptr<Program> compile(const Schedule& schedule) override { return compile_over(schedule, {}); }
@@ -169,14 +165,15 @@ class CpuDevice : public Device, public WeightMapper, public RegionBorrower {
     const BandShape band{variable.type, context_->kernels.band_rows(), variable.shape[-1]};
     const int64_t rows = variable.shape[-2], matrix_bands = divide_up(rows, band.rows);
     const int64_t bands = (variable.shape.rank() == 3 ? variable.shape[0] : 1) * matrix_bands;
-    auto packed = std::make_shared<MatrixBuffer>(slabs_.allocate(bands * band.bytes()), variable, band.rows);
-    if (!variable.source || bands * band.bytes() == 0) return packed;
+    const size_t bytes = bands * band.bytes();
+    auto packed = std::make_shared<MatrixBuffer>(slabs_.allocate(bytes), bytes, band.rows);
+    if (!variable.source || bytes == 0) return packed;
 
     // A file's pages are dropped as the packing passes them, so that even a large matrix is never resident twice.
     constexpr size_t kTaskBytes = size_t{1} << 20;
     const size_t row_bytes = byte_size(band.type, band.columns);
     const int64_t task_bands =
-        divide_up(std::min<size_t>(kTaskBytes, bands * band.bytes() / (2 * context_->pool.size()) + 1), band.bytes());
+        divide_up(std::min<size_t>(kTaskBytes, bytes / (2 * context_->pool.size()) + 1), band.bytes());
     const auto start_of = [&](int64_t i) {
       return (i / matrix_bands * rows + i % matrix_bands * band.rows) * row_bytes;
     };

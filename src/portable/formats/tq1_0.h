@@ -16,10 +16,20 @@ struct TQ1_0 {
 
   static SKERRY_FN const SKERRY_MEMORY Form::Header& header(const SKERRY_MEMORY Block& block) { return block.header; }
   static SKERRY_FN int32_t code(const SKERRY_MEMORY Block& block, int32_t i) {
+    const Place at = place(i);
+    return digit_of(block.fractions[at.byte], at.digit);
+  }
+
+  struct Place {
+    int32_t byte, digit;
+  };
+  static SKERRY_FN Place place(int32_t i) {
     const int32_t first = i < 160 ? 0 : i < 240 ? 32 : 48, run = i < 160 ? 32 : i < 240 ? 16 : 4;
-    const int32_t byte = first + (i - 5 * first) % run, digit = (i - 5 * first) / run;
+    return {first + (i - 5 * first) % run, (i - 5 * first) / run};
+  }
+  static SKERRY_FN int32_t digit_of(int32_t fraction, int32_t digit) {
     const int32_t power = (digit & 1 ? 3 : 1) * (digit & 2 ? 9 : 1) * (digit & 4 ? 81 : 1);
-    return (block.fractions[byte] * power & 255) * 3 >> 8;
+    return (fraction * power & 255) * 3 >> 8;
   }
 };
 

@@ -14,6 +14,7 @@
 #include "backends/cpu/kernels/long_block_scheme-inl.h"
 #include "backends/cpu/kernels/product_loops-inl.h"
 #include "backends/cpu/kernels/short_block_scheme-inl.h"
+#include "backends/cpu/kernels/ternary_scheme-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace skerry::cpu::HWY_NAMESPACE {
@@ -39,13 +40,15 @@ constexpr bool gains_from_int16() {
 
 template <class Dots>
 MatmulKernel matmul(Type type, int64_t tokens) {
-  return visit_form(type, [=]<class Form>(Form) {
+  return visit_band_form(type, [=]<class Form>(Form) {
     if constexpr (gains_from_int16<Form, Dots>()) {
       constexpr int64_t kFewestTokens = 64;  // that repay the rounding of the weights
       if (tokens >= kFewestTokens) return kernel_of<Form, Int16Scheme<Form, Dots>>();
     }
     if constexpr (!Form::kQuantised) {
       return kernel_of<Form, FloatScheme<Form>>();
+    } else if constexpr (std::is_same_v<Form, Ternary>) {
+      return kernel_of<Form, TernaryScheme<Dots>>();
     } else if constexpr (QuantisedChunk<Form, Dots>::kBlocks == 1) {
       return kernel_of<Form, LongBlockScheme<Form, Dots>>();
     } else {
