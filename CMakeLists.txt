@@ -29,6 +29,7 @@ add_subdirectory(src/engine)
 add_subdirectory(src/api)
 add_subdirectory(src/server)
 add_subdirectory(src/cli)
+include(cmake/Precompiled.cmake)
 
 if(SKERRY_PYTHON)
   add_subdirectory(python)

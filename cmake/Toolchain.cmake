@@ -26,8 +26,8 @@ find_program(CCACHE ccache)
 if(CCACHE)
   # Relative paths let clones in different folders share one cache.
   set(CMAKE_CUDA_COMPILER_LAUNCHER "${CCACHE}" "base_dir=${PROJECT_SOURCE_DIR}")
-  # Depend mode saves each miss a run of the preprocessor.
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_CUDA_COMPILER_LAUNCHER} depend_mode=true)
+  # Depend mode saves each miss a run of the preprocessor. Precompiled headers are cached only with this sloppiness.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_CUDA_COMPILER_LAUNCHER} depend_mode=true sloppiness=pch_defines,time_macros)
 endif()
 
 # The packaged libraries need the C++ runtime that comes with them, which is newer than most compilers' own.

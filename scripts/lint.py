@@ -4,6 +4,7 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,8 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 TOOLS = ROOT / ".env" / "lint" / "bin"
 FOLDERS = ("examples", "include", "python", "src", "tests")
-GCC_ONLY_FLAG = " -fno-ipa-icf"  # which clang refuses
+# Clang refuses the first, and cannot read GCC's precompiled header. Without that, a missing include shows too.
+GCC_ONLY_FLAGS = re.compile(r" -fno-ipa-icf| -include .*?cmake_pch\.hxx(\\\")?")
 
 
 def passes(tool: str, *arguments: str | Path) -> bool:
@@ -28,7 +30,7 @@ def sources(*suffixes: str) -> list[Path]:
 
 
 def tidy() -> bool:
-    commands = (BUILD / "compile_commands.json").read_text(encoding="utf-8").replace(GCC_ONLY_FLAG, "")
+    commands = GCC_ONLY_FLAGS.sub("", (BUILD / "compile_commands.json").read_text(encoding="utf-8"))
     database = BUILD / "tidy"
     database.mkdir(exist_ok=True)
     (database / "compile_commands.json").write_text(commands, encoding="utf-8")
