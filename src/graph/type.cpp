@@ -5,6 +5,8 @@
 #include <cstring>
 #include <vector>
 
+#include "graph/kept_form.h"
+
 namespace skerry {
 namespace {
 
@@ -15,7 +17,7 @@ std::string lower_case(std::string name) {
 
 template <class Format>
 TypeInfo describe(const char* name) {
-  using Form = typename Format::Form;
+  using Form = KeptForm<Format>;
   constexpr int64_t kBytes = sizeof(typename Format::Block);
   TypeInfo described{Type{Format::kId}, lower_case(name), Form::kWeights, kBytes, kBytes};
   if constexpr (Form::kQuantised && !OnGrid<Form>) described.resident_block_bytes = Form::kBytes;

@@ -127,8 +127,9 @@ TEST(Fit, AMatrixCountsAsRepackedWhereItIsMultiplied) {
     const Weight matrix = std::make_shared<Variable>("matrix", type, Shape{4, 256}, use);
     return total_bytes({&matrix, 1});
   };
-  EXPECT_EQ(bytes(Type::TQ1_0, Use::plain), 4 * 54);
-  EXPECT_EQ(bytes(Type::TQ1_0, Use::matmul), 4 * (256 * 2 / 8 + 2));  // codes and the unit
+  EXPECT_EQ(bytes(Type::IQ4_XS, Use::plain), 4 * 136);
+  EXPECT_EQ(bytes(Type::IQ4_XS, Use::matmul), 4 * (256 / 2 + 8 + 2));  // codes, scales and the unit
+  EXPECT_EQ(bytes(Type::TQ1_0, Use::matmul), 4 * 54);
   EXPECT_EQ(bytes(Type::IQ2_XXS, Use::matmul), 4 * 66);
 }
 

@@ -11,6 +11,7 @@
 
 #include "base/math.h"
 #include "graph/grid_block.h"
+#include "graph/kept_form.h"
 
 namespace skerry::cpu {
 
@@ -72,22 +73,10 @@ struct PackedBlock<Form> : GridBlock<Form> {
   static constexpr int kUnits = 1, kFieldBits = 4, kRowBytes = GridBlock<Form>::kBytes;
 };
 
-// TQ1_0's form would take 22% more than its file, so a band keeps the file's bytes of five codes.
-struct Ternary : portable::TQ1_0::Form {};
-
 template <>
 struct PackedBlock<Ternary> : PackedBlock<portable::TQ1_0::Form> {
-  static constexpr int kRowBytes = sizeof(portable::TQ1_0::Block), kWords = (kRowBytes - kUnitBytes) / 4;
+  static constexpr int kRowBytes = Ternary::kBytes, kWords = (kRowBytes - kUnitBytes) / 4;
 };
-
-template <class Format>
-using BandForm = std::conditional_t<std::is_same_v<Format, portable::TQ1_0>, Ternary, typename Format::Form>;
-
-// As visit_form(), for the form that a band holds.
-template <class Visitor>
-decltype(auto) visit_band_form(Type type, Visitor&& visitor) {
-  return visit_format(type, [&]<class Format>(Format) { return visitor(BandForm<Format>{}); });
-}
 
 // Bytes that `columns` take in one row of a band.
 template <class Form>

@@ -111,14 +111,14 @@ HWY_INLINE void read_header(const typename Format::Block& block, uint8_t* HWY_RE
 template <class Format>
 HWY_INLINE void stage_blocks(const typename Format::Block* blocks, int rows, Stage<uint32_t>& stage, void* units,
                              int band_rows) {
-  using Packed = PackedBlock<BandForm<Format>>;
+  using Packed = PackedBlock<KeptForm<Format>>;
   if constexpr (OnGrid<typename Format::Form>) {
     for (int row = 0; row < rows; ++row) {
       const auto kept = Packed::template of<Format>(blocks[row]);
       std::ranges::copy(kept.words, stage.rows[row]);
       if constexpr (Packed::kUnitBytes > 0) static_cast<uint16_t*>(units)[row] = kept.unit;
     }
-  } else if constexpr (std::is_same_v<BandForm<Format>, Ternary>) {
+  } else if constexpr (std::is_same_v<KeptForm<Format>, Ternary>) {
     for (int row = 0; row < rows; ++row) {
       std::memcpy(stage.rows[row], blocks[row].fractions, sizeof blocks[row].fractions);
       static_cast<uint16_t*>(units)[row] = blocks[row].header.units[0];
@@ -143,7 +143,7 @@ HWY_INLINE void stage_blocks(const typename Format::Block* blocks, int rows, Sta
 template <class Format>
 void pack_quantised(const BandShape& shape, const std::byte* source, int rows, std::byte* band) {
   using Block = typename Format::Block;
-  using Packed = PackedBlock<BandForm<Format>>;
+  using Packed = PackedBlock<KeptForm<Format>>;
   static_assert(Packed::kWords <= Stage<uint32_t>::kColumns);
   Stage<uint32_t> stage;
   Block copies[kMaxBandRows];  // since a file need not align them
@@ -197,7 +197,7 @@ void unpack_block(const BandRow<Form>& row, float* out) {
 }  // namespace
 
 size_t BandShape::bytes() const {
-  return visit_band_form(type, [&]<class Form>(Form) { return packed_row_bytes<Form>(columns) * rows; });
+  return visit_kept_form(type, [&]<class Form>(Form) { return packed_row_bytes<Form>(columns) * rows; });
 }
 
 void pack_band(const BandShape& shape, const std::byte* source, int rows, std::byte* band) {
@@ -211,7 +211,7 @@ void pack_band(const BandShape& shape, const std::byte* source, int rows, std::b
 }
 
 void unpack_row(const BandShape& shape, const std::byte* band, int row, float* out) {
-  visit_band_form(shape.type, [&]<class Form>(Form) {
+  visit_kept_form(shape.type, [&]<class Form>(Form) {
     for (int64_t column = 0; column < shape.columns; column += Form::kWeights) {
       if constexpr (Form::kQuantised) {
         unpack_block<Form>({band, shape.rows, row, column}, out + column);

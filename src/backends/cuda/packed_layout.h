@@ -10,18 +10,30 @@
 // few tensor-core steps. The blocks' headers follow the first slice, so that either slice is contiguous with them.
 //
 // With a grid, a lane has its runs' own words of a GridBlock. In place of the headers, each shared word and then the
-// unit comes for all rows in turn.
+// unit comes for all rows in turn. For TQ1_0, see kernels/ternary.cuh.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
 #include "graph/grid_block.h"
+#include "graph/kept_form.h"
 
 namespace skerry::cuda {
 
 constexpr int kTileRows = 16, kSpanColumns = 128;
 constexpr int kMaxExperts = 4096;
+
+// Its levels are twice an E2M1, whose bits need only be put in place in an f16.
+template <class Form>
+constexpr bool kIsFp4 = requires { requires std::is_same_v<typename Form::Levels, portable::Fp4Levels>; };
+
+template <class Form>
+constexpr bool kIsTernary = std::is_same_v<Form, Ternary>;
+
+// Whether its levels can be had cheaply as bytes (kernels/unit.cuh).
+template <class Form>
+constexpr bool kHasQuads = Form::kQuantised && !kIsFp4<Form>;
 
 struct Geometry {
   int slice_columns, slices;
@@ -38,6 +50,8 @@ constexpr Geometry geometry_of() {
   if constexpr (OnGrid<Form>) {
     using Block = GridBlock<Form>;
     return {kSpanColumns, 2, 2 * Block::kOwnWords, kTileRows * (4 * Block::kSharedWords + Block::kUnitBytes)};
+  } else if constexpr (kIsTernary<Form>) {
+    return {kSpanColumns, 2, 3, kTileRows * static_cast<int>(sizeof(typename Form::Header)) + 2 * 32};
   } else if constexpr (Form::kQuantised) {
     const int slices = Form::kWeights > kSpanColumns ? Form::kWeights / kSpanColumns : 1;
     const int headers = kTileRows * slices * kSpanColumns / Form::kWeights;
@@ -48,19 +62,19 @@ constexpr Geometry geometry_of() {
 }
 
 inline Geometry geometry_of(Type type) {
-  return visit_form(type, []<class Form>(Form) { return geometry_of<Form>(); });
+  return visit_kept_form(type, []<class Form>(Form) { return geometry_of<Form>(); });
 }
 
 // Kernels have one branch for each form, under the first type that has it.
 template <class Form>
 constexpr Type kernel_type_of() {
-#define SKERRY_ENTRY(Format) std::is_same_v<Form, portable::Format::Form> ? Type::Format:
+#define SKERRY_ENTRY(Format) std::is_same_v<Form, KeptForm<portable::Format>> ? Type::Format:
   return SKERRY_FORMATS(SKERRY_ENTRY) Type::I32;
 #undef SKERRY_ENTRY
 }
 
 inline Type kernel_type_of(Type type) {
-  return visit_form(type, []<class Form>(Form) { return kernel_type_of<Form>(); });
+  return visit_kept_form(type, []<class Form>(Form) { return kernel_type_of<Form>(); });
 }
 
 // Empty for a type with no grid.

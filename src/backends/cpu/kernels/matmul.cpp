@@ -40,7 +40,7 @@ constexpr bool gains_from_int16() {
 
 template <class Dots>
 MatmulKernel matmul(Type type, int64_t tokens) {
-  return visit_band_form(type, [=]<class Form>(Form) {
+  return visit_kept_form(type, [=]<class Form>(Form) {
     if constexpr (gains_from_int16<Form, Dots>()) {
       constexpr int64_t kFewestTokens = 64;  // that repay the rounding of the weights
       if (tokens >= kFewestTokens) return kernel_of<Form, Int16Scheme<Form, Dots>>();

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cuda/chain/integer_product.cuh"
 #include "backends/cuda/chain/problem.cuh"
 #include "base/math.h"
 
@@ -12,7 +13,9 @@ namespace skerry::cuda {
 inline MatvecArea area_of(const Matvec& m, int chunk_columns) {
   const MatmulInput& input = m.input;
   constexpr int kHalfTheBanks = 64;
-  MatvecArea area{.squares = chunk_columns / MatvecArea::kStripColumns * kTokenSlots * 4};
+  const int factors = chunk_columns / MatvecArea::kStripColumns * kTokenSlots * sizeof(float);
+  const int terms = chunk_columns / kSpanColumns * IntegerActivations::kSpanTerms * sizeof(IntegerActivations::Term);
+  MatvecArea area{.squares = std::max(factors, input.tokens == 1 ? terms : 0)};
   area.token_strips = input.norm_weight == nullptr ? 0 : round_up(chunk_columns / MatvecArea::kStripColumns, 4);
   area.sums = area.squares + input.tokens * area.token_strips * 4;
   area.halves = round_up(area.sums + MatvecArea::kSlots * input.tokens * kTileRows * 4, 128) + m.grids.bytes;
@@ -96,6 +99,7 @@ inline void divide_work(Matvec& m, const Card& card) {
     const Geometry geometry = geometry_of(matrix.type);
     Matvec::Part& part = m.parts[i];
     part.unit_bytes = geometry.unit_bytes();
+    part.has_quads = visit_form(matrix.type, []<class Form>(Form) { return kHasQuads<Form>; });
     part.piece_units = mixed ? 1 : std::max(1, piece_bytes(card) / part.unit_bytes);  // never of two experts
     part.tile_units = matrix.tile_bytes / part.unit_bytes * (mixed ? m.experts.used : 1);
     part.chunk_units = m.chunk_columns / geometry.unit_columns();

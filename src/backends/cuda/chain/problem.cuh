@@ -37,7 +37,7 @@ struct MatvecArea {
   static constexpr int kStripColumns = 256;
   // Worker w's sums for row i have slot w + i: the two only ever grow together.
   static constexpr int kSlots = 2 * kWorkers - 1;
-  // Each strip's factor comes first: [strip][token].
+  // Each strip's factor comes first, as [strip][token], or else the terms of IntegerActivations.
   int32_t squares, token_strips;  // [token][strip, padded to a multiple of 4]
   int32_t sums;                   // [slot][token][row]
   int32_t halves, token_bytes;    // [token][column]. Any grids come just before
@@ -74,6 +74,7 @@ struct Matvec {
     int16_t end_team, teams_with_more;
     int32_t team_tiles, tiles_before, tile_units;
     int16_t chunk_units, unit_bytes, piece_units;
+    bool has_quads;
     int32_t first_sent;  // its place in the mailbox
   } parts[MatmulStep::kMaxParts];
   Divisor chunks;

@@ -1,6 +1,7 @@
-// A block's chunk of a matmul's activations, in shared memory as f16 and in the order of packed_layout.h.
+// A block's chunk of a matmul's activations, in shared memory as f16 in the order of packed_layout.h, or as integers.
 #pragma once
 
+#include "backends/cuda/chain/integer_product.cuh"
 #include "backends/cuda/chain/shares.cuh"
 
 namespace skerry::cuda {
@@ -15,8 +16,8 @@ class Staging {
       : m_(m), area_(m.area), chunk_(chunk), tokens_(kOneToken ? 1 : m.input.tokens), worker_(worker) {}
 
   // The workers call this together. A warp takes a few items at once, each of which is one token's strip.
-  SKERRY_DEVICE void fill(const Mailbox& mailbox, int experts_token) const {
-    constexpr int kAtOnce = kOneToken ? 4 : 5, kStripsAtOnce = kOneToken ? 4 : 2;
+  SKERRY_DEVICE void fill(const Mailbox& mailbox, int experts_token, bool as_integers) const {
+    constexpr int kAtOnce = kOneToken ? 4 : 5, kStripsAtOnce = kOneToken ? 4 : 2, kTogether = kOneToken ? 2 : kAtOnce;
     const uint32_t vectors = m_.input.columns / 4u,
                    first_strip = chunk_ * (m_.chunk_columns / static_cast<uint32_t>(kStripColumns));
     const uint32_t items = strips() * tokens_;
@@ -47,10 +48,11 @@ class Staging {
     for (uint32_t item = first, count = 0; item < end; item += count) {
       const uint32_t item_strip = kOneToken ? item : static_cast<int>(item) / Divisor::of(tokens_);
       count = min(min(end, (item_strip + kStripsAtOnce) * tokens_) - item, kAtOnce);
-      const auto each = [&](auto visit, bool even_past_the_end = false) {
+      // Items that go together have no branch between them, so their reductions overlap. They may be past the end.
+      const auto each = [&](auto visit, int together = 1) {
         uint32_t strip = item_strip, token = item - item_strip * tokens_;
 #pragma unroll
-        for (int i = 0; i < kAtOnce && (i < count || even_past_the_end); ++i) {
+        for (int i = 0; i < kAtOnce && (i < together || i / together * together < count); ++i) {
           visit(i, strip, token);
           if (++token == tokens_) token = 0, ++strip;
         }
@@ -88,7 +90,6 @@ class Staging {
         }
       });
 
-      // With no branches between the items, their reductions overlap.
       if (norm_weight != nullptr) {
         each(
             [&](int i, uint32_t strip, uint32_t token) {
@@ -103,7 +104,12 @@ class Staging {
                                                                                       : weights[1][half]);
               }
             },
-            !kOneToken);
+            kTogether);
+      }
+      if (as_integers) {
+        each([&](int i, uint32_t strip, uint32_t) { integers(area_).put_if(i < count, 2 * strip, values[i]); },
+             kTogether);
+        continue;
       }
       each(
           [&](int i, uint32_t strip, uint32_t token) {
@@ -115,9 +121,13 @@ class Staging {
             if (i < count) *reinterpret_cast<uint2*>(to + 2 * kSpanColumns) = {packed.z, packed.w};
             if (i < count) factors(strip)[token] = range.down;
           },
-          !kOneToken);
+          kTogether);
     }
     if (twins != 0) swap_with_twin(first, end);
+  }
+
+  static SKERRY_DEVICE IntegerActivations integers(const MatvecArea& area) {
+    return {ChainShared::area() + area.halves, reinterpret_cast<IntegerActivations::Term*>(ChainShared::area())};
   }
 
   // Undo each token's scaling in a strip.

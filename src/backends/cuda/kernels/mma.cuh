@@ -36,6 +36,13 @@ SKERRY_DEVICE void mma(float4& sums, uint4 a, uint32_t b0, uint32_t b1) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1), "C"(OperandTypes<Element>::kName));
 }
 
+// Unsigned bytes by signed ones. A word has four columns of A, or four rows of B, where it would have two halves.
+SKERRY_DEVICE void mma(int4& sums, uint4 a, uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+r"(sums.x), "+r"(sums.y), "+r"(sums.z), "+r"(sums.w)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
 // The tensor cores read a matrix of halves in atoms of 8 rows by 64 columns, each 1024-byte aligned. An atom's
 // 16-byte chunks are swizzled, so that the eight rows of one chunk fill all banks of shared memory.
 constexpr int kAtomBytes = 1024, kAtomColumns = 64;

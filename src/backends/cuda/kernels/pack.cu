@@ -26,6 +26,26 @@ class FileRun {
 };
 
 template <class Form>
+SKERRY_DEVICE int packed_code(const unsigned char* unit, int row, int column) {
+  using U = Unit<Form>;
+  const int slice = column / kSpanColumns, lane = row / 2 * 4 + column / 32 % 4, i = column % 32;
+  const unsigned char* codes = unit + U::slice_offset(slice);
+  if constexpr (kIsTernary<Form>) {
+    TernaryQuads quads;
+    quads.load(codes, unit + U::kSliceBytes, slice, lane);
+    return quads.quad(row % 2, quad_of(i)) >> 8 * byte_of(i) & 255;
+  } else {
+    int code = 0;
+#pragma unroll
+    for (int b = 0; b < Form::kBits; ++b) {
+      const int bit = U::code_bit(i, b), offset = U::word_offset(lane, row % 2 * Form::kBits + bit / 32);
+      code |= (*reinterpret_cast<const uint32_t*>(codes + offset) >> bit % 32 & 1) << b;
+    }
+    return code;
+  }
+}
+
+template <class Form>
 SKERRY_DEVICE float packed_weight(const unsigned char* tile, int row, int column) {
   using U = Unit<Form>;
   if constexpr (OnGrid<Form>) {
@@ -36,18 +56,10 @@ SKERRY_DEVICE float packed_weight(const unsigned char* tile, int row, int column
     return runs[row % 2].weight(column % 32);
   } else if constexpr (Form::kQuantised) {
     const unsigned char* unit = tile + static_cast<size_t>(column / U::kColumns) * U::kBytes;
-    const unsigned char* slice = unit + U::slice_offset(column % U::kColumns / kSpanColumns);
-    int code = 0;
-#pragma unroll
-    for (int b = 0; b < Form::kBits; ++b) {
-      const int bit = U::code_bit(column % 32, b);
-      const int offset = U::word_offset(row / 2 * 4 + column / 32 % 4, row % 2 * Form::kBits + bit / 32);
-      code |= (*reinterpret_cast<const uint32_t*>(slice + offset) >> bit % 32 & 1) << b;
-    }
     const auto* headers = reinterpret_cast<const typename Form::Header*>(unit + U::kSliceBytes);
     const auto scales =
         Form::scales(headers[U::header_index(row, column % U::kColumns)], column % Form::kWeights / Form::kGroup);
-    return Form::weight(scales, code);
+    return Form::weight(scales, packed_code<Form>(unit, row, column % U::kColumns));
   } else {
     return Form::value(*reinterpret_cast<const typename Form::Block*>(tile + float_offset<Form>(row, column)));
   }
@@ -71,7 +83,7 @@ __global__ void get_rows(GetRows p) {
        column += gridDim.y * kGetRowsThreads) {
     float value = 0;
     if (row >= 0 && row < p.rows && p.tile_bytes > 0) {
-      value = packed_weight<typename Format::Form>(p.table + row / kTileRows * p.tile_bytes, row % kTileRows, column);
+      value = packed_weight<KeptForm<Format>>(p.table + row / kTileRows * p.tile_bytes, row % kTileRows, column);
     } else if (row >= 0 && row < p.rows) {
       const auto* blocks = reinterpret_cast<const typename Format::Block*>(p.table);
       value = portable::unpack<Format>(blocks[(row * p.columns + column) / Format::Form::kWeights],
@@ -85,7 +97,7 @@ __global__ void get_rows(GetRows p) {
 
 void pack_rows(const PackJob& job, cudaStream_t stream) {
   const auto kernel =
-      visit_format(job.type, []<class Format>(Format) { return &pack<typename Format::Form, FileRun<Format>>; });
+      visit_format(job.type, []<class Format>(Format) { return &pack<KeptForm<Format>, FileRun<Format>>; });
   launch_pack(kernel, job, stream);
 }
 

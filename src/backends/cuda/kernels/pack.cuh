@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/reduce.cuh"
-#include "backends/cuda/kernels/unpack.cuh"
+#include "backends/cuda/kernels/runs.cuh"
 #include "backends/cuda/loader.h"
 #include "base/math.h"
 
@@ -37,8 +37,7 @@ SKERRY_DEVICE float size_of(const portable::Scales& s) {
 }
 
 template <class Form, class Source>
-SKERRY_DEVICE float pack_quantised_run(const Source& source, int row, int column, int count, unsigned char* tile,
-                                       bool wants_largest) {
+SKERRY_DEVICE void pack_codes(const Source& source, int row, int column, int count, unsigned char* unit) {
   using U = Unit<Form>;
   constexpr int kBits = Form::kBits;
   uint32_t words[kBits] = {};
@@ -50,11 +49,39 @@ SKERRY_DEVICE float pack_quantised_run(const Source& source, int row, int column
       for (int b = 0; b < kBits; ++b) words[U::code_bit(i, b) / 32] |= (code >> b & 1) << U::code_bit(i, b) % 32;
     }
   }
-  unsigned char* unit = tile + static_cast<size_t>(column / U::kColumns) * U::kBytes;
   unsigned char* slice = unit + U::slice_offset(column % U::kColumns / kSpanColumns);
 #pragma unroll
   for (int i = 0; i < kBits; ++i) {
     *reinterpret_cast<uint32_t*>(slice + U::word_offset(row / 2 * 4 + column / 32 % 4, row % 2 * kBits + i)) = words[i];
+  }
+}
+
+// The thread of an even row takes the next row's codes too.
+template <class Source>
+SKERRY_DEVICE void pack_ternary_codes(const Source& source, int row, int column, int count, unsigned char* unit) {
+  using U = Unit<Ternary>;
+  uint32_t quads[2 * kRunQuads] = {};
+#pragma unroll
+  for (int i = 0; i < 32; ++i) quads[2 * quad_of(i)] |= (count > 0 ? source.code(i) : 0) << 8 * byte_of(i);
+#pragma unroll
+  for (int i = 0; i < 2 * kRunQuads; i += 2) quads[i + 1] = __shfl_down_sync(kAllLanes, quads[i], 4);
+  if (row % 2 != 0) return;
+  const TernaryQuads packed = TernaryQuads::of(quads);
+  const int slice = column % U::kColumns / kSpanColumns, lane = row / 2 * 4 + column / 32 % 4;
+  for (int i = 0; i < U::kWords; ++i)
+    *reinterpret_cast<uint32_t*>(unit + U::slice_offset(slice) + U::word_offset(lane, i)) = packed.words[i];
+  unit[U::kSliceBytes + TernaryQuads::last_offset(slice, lane)] = packed.last;
+}
+
+template <class Form, class Source>
+SKERRY_DEVICE float pack_quantised_run(const Source& source, int row, int column, int count, unsigned char* tile,
+                                       bool wants_largest) {
+  using U = Unit<Form>;
+  unsigned char* unit = tile + static_cast<size_t>(column / U::kColumns) * U::kBytes;
+  if constexpr (kIsTernary<Form>) {
+    pack_ternary_codes(source, row, column, count, unit);
+  } else {
+    pack_codes<Form>(source, row, column, count, unit);
   }
   if (column % Form::kWeights != 0) return 0;
 

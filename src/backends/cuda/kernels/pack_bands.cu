@@ -49,8 +49,7 @@ void fetch_experts(const PackJob& job, const std::byte* all, size_t bytes, cudaS
 }
 
 void pack_bands(const PackJob& job, cudaStream_t stream) {
-  const auto kernel = []<class Format>(Format) { return &pack<typename Format::Form, BandRun<cpu::BandForm<Format>>>; };
-  launch_pack(visit_format(job.type, kernel), job, stream);
+  launch_pack(visit_kept_form(job.type, []<class Form>(Form) { return &pack<Form, BandRun<Form>>; }), job, stream);
 }
 
 }  // namespace skerry::cuda
