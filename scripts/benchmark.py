@@ -60,11 +60,12 @@ def main_tests(shape: str) -> list[Test]:
     return [Test(shape, "q4_k_m", prompt, depth) for prompt, depth in ((0, 0), (0, 16384), (512, 0), (4096, 0))]
 
 
+CUDA_MIXES = ("f16", "q8_0", "q6_k", "q5_k_m", "q4_0", "iq4_xs", "q3_k_s", "iq3_s", "q2_k", "iq2_xxs", "iq1_s")
 SUITES = {
     "cuda": [
         *main_tests("llama-8b"),
         *(Test("llama-8b", "q4_k_m", depth=512, parallel=parallel) for parallel in (4, 8, 32, 64)),
-        *(Test("llama-8b", mix, prompt) for mix in ("q8_0", "f16", "iq3_s", "iq2_xxs") for prompt in (0, 4096)),
+        *(Test("llama-8b", mix, prompt) for mix in CUDA_MIXES for prompt in (0, 4096)),
         *(Test("llama-1b", "q4_k_m", prompt) for prompt in (0, 512, 4096, 12800, 128000)),
         *(test for shape in ("qwen3-30b-a3b", "qwen35-27b", "gemma4-26b-a4b") for test in main_tests(shape)),
         *(Test("qwen3-30b-a3b", "q4_k_m", depth=512, parallel=parallel) for parallel in (8, 32, 64)),
