@@ -27,9 +27,11 @@ struct TQ1_0 {
     const int32_t first = i < 160 ? 0 : i < 240 ? 32 : 48, run = i < 160 ? 32 : i < 240 ? 16 : 4;
     return {first + (i - 5 * first) % run, (i - 5 * first) / run};
   }
+  static SKERRY_FN int32_t power_of(int32_t digit) {
+    return (digit & 1 ? 3 : 1) * (digit & 2 ? 9 : 1) * (digit & 4 ? 81 : 1);
+  }
   static SKERRY_FN int32_t digit_of(int32_t fraction, int32_t digit) {
-    const int32_t power = (digit & 1 ? 3 : 1) * (digit & 2 ? 9 : 1) * (digit & 4 ? 81 : 1);
-    return (fraction * power & 255) * 3 >> 8;
+    return (fraction * power_of(digit) & 255) * 3 >> 8;
   }
 };
 

@@ -40,7 +40,7 @@ struct TernaryQuads {
     const uint32_t even = word & 0x00ff00ff, odd = __byte_perm(word, 0, 0x4341);
     // The whole part of a fraction times 3^n is the number that its first n digits make.
     const auto whole_parts = [&](uint32_t power) { return __byte_perm(even * power, odd * power, 0x7351); };
-    const int digit = turn % kDigits, power = (digit & 1 ? 3 : 1) * (digit & 2 ? 9 : 1) * (digit & 4 ? 81 : 1);
+    const int digit = turn % kDigits, power = portable::TQ1_0::power_of(digit);
     return whole_parts(3 * power) - (digit == 0 ? 0 : 3 * whole_parts(power));
   }
 };
